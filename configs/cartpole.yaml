@@ -1,0 +1,1 @@
+env: {id: CartPole-v1}
