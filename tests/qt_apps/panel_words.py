@@ -1,0 +1,3 @@
+"""Imported by panel.py as a script's sibling."""
+
+GREETING = "Hello"

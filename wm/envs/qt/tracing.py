@@ -1,0 +1,28 @@
+"""Which lines the application ran since the last look."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from coverage import Coverage
+
+
+class LineTracer:
+    """Measures from construction on. A forked process inherits the running measurement."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        patterns = [re.sub(r"[][*]", "?", file) for file in files]
+        self._coverage: Any = Coverage(data_file=None, config_file=False, include=patterns)
+        self._coverage.start()
+        self._reported: dict[str, set[int]] = {}
+
+    def new_lines(self) -> dict[str, list[int]]:
+        # The public get_data() passes every measured file through SQLite, which on a large
+        # application costs more than the click. The collector holds the same lines as sets.
+        new = {}
+        for file, lines in self._coverage._collector.data.copy().items():
+            reported = self._reported.setdefault(file, set())
+            if len(lines) > len(reported):
+                new[file] = list(lines - reported)
+                reported.update(new[file])
+        return new
