@@ -8,9 +8,22 @@ class WmError(Exception):
 class BadInput(WmError):
     """A config, option, environment or folder that cannot be used. Exit status 2."""
 
+    def __init__(self, message: str, key: str | None = None) -> None:
+        """`key` is the dotted config key to blame, so that its file and line can be named."""
+        super().__init__(message)
+        self.key = key
+
 
 class RunFailed(WmError):
     """Work that started and could not finish. Exit status 1."""
+
+
+class CannotWrite(RunFailed):
+    """The disk is full, or refuses."""
+
+
+class DamagedFile(RunFailed):
+    """A stored file is missing, cut short or fails its checksum."""
 
 
 def missing_extra(extra: str, needed_for: str) -> BadInput:

@@ -1,0 +1,6 @@
+"""The same as `wm train-rnn`."""
+
+from wm.cli import main
+
+if __name__ == "__main__":
+    main("train-rnn")

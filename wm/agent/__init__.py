@@ -1,0 +1,1 @@
+"""What acts in a real environment: a policy behind the environment's interface."""

@@ -1,0 +1,1 @@
+"""Experiment configs: the schema, and reading files as people write them."""

@@ -1,0 +1,275 @@
+"""Every config key, with its default, range and meaning. The reference is generated from here."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value
+
+
+def _device(value: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", value):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return value
+
+
+def _workers(value: Any) -> Any:
+    if value != "auto" and not (re.fullmatch(r"\d{1,4}(\.0)?", str(value)) and float(value) >= 1):
+        raise ValueError("should be auto or a whole number from 1 to 9999")
+    return value
+
+
+def _crop(value: list[int]) -> list[int]:
+    if value[0] >= value[1] or value[2] >= value[3]:
+        raise ValueError("should be [top, bottom, left, right], with top < bottom and left < right")
+    return value
+
+
+_NUMBER = BeforeValidator(_not_a_flag)
+Whole = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
+Count = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
+Size = Annotated[int, Field(ge=1, le=16384), _NUMBER]
+Seed = Annotated[int, Field(ge=0, lt=2**64), _NUMBER]
+Real = Annotated[float, _NUMBER]
+Positive = Annotated[float, Field(gt=0), _NUMBER]
+Weight = Annotated[float, Field(ge=0), _NUMBER]
+Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
+Pair = Annotated[list[Size], Field(min_length=2, max_length=2)]
+Crop = Annotated[list[Whole], Field(min_length=4, max_length=4), AfterValidator(_crop)]
+Schedule = Literal["one_cycle", "constant"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+    )
+
+
+class EnvConfig(Section):
+    id: str = "wm/Dodge-v0"
+    """A Gymnasium id. `module:Id-v0` imports the module first."""
+    kwargs: dict[str, JsonValue] = {}
+    """Arguments for `gymnasium.make`."""
+    action_repeat: Count = 1
+    """Calls of `step` for each decision."""
+    time_limit: Count | None = None
+    """Calls of `step` after which an episode is cut. Empty: the environment's limit, else 1000."""
+    observation_key: str | None = None
+    """Use only this entry of a Dict observation."""
+    render: bool = False
+    """Observe rendered frames in place of the environment's observations."""
+    crop: Crop | None = None
+    """`[top, bottom, left, right]`: the pixels of an image to keep."""
+    resize: Pair | None = None
+    """`[height, width]` after the crop. Empty: shrink until the longer side is at most 64."""
+
+
+class CollectConfig(Section):
+    steps: Count = 50_000
+    """Calls of `step` to collect."""
+    policy: Literal["auto", "held", "correlated", "uniform", "suggested"] = "auto"
+    """How to explore. `auto`: correlated noise for Box actions, held random actions for the rest.
+    `suggested`: the environment's `suggest_action(rng)`."""
+    hold: Count = 4
+    """A held action lasts from 1 to this many decisions."""
+    correlation: Share = 0.8
+    """The correlation of the noise from one decision to the next."""
+    task_steps: Count = 2000
+    """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
+    validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
+    """The share of episodes held out to validate the models; at least one."""
+    seed: Seed | None = None
+    """This stage's seed. Empty: the top-level seed."""
+
+
+class VaeConfig(Section):
+    latent_size: Size | None = None
+    """The size of `z`. Empty: 32 for images, plus the length of the vector up to 32."""
+    learning_rate: Positive = 3e-3
+    """The peak learning rate."""
+    schedule: Schedule = "one_cycle"
+    """`one_cycle` rises for a tenth of the batches, then falls along a cosine."""
+    batches: Count = 2000
+    """Gradient steps."""
+    batch_size: Size = 32
+    """Observations in a batch."""
+    channels: Annotated[list[Size], Field(min_length=1, max_length=6)] = [32, 64]
+    """Channels of each convolution. The first has stride `patch`, the others stride 2."""
+    patch: Size = 4
+    """The kernel size and stride of the first convolution."""
+    hidden_size: Size = 256
+    """The width of the layer next to the latent."""
+    kl_weight: Weight = 1.0
+    """The weight of the KL term."""
+    kl_warmup: Share = 0.1
+    """The share of the batches over which the KL weight rises from 0."""
+    free_bits: Weight = 0.0
+    """KL that each latent dimension may use for free, in nats."""
+    rare_colour_power: Share = 0.5
+    """A pixel's error is weighted by its colour's frequency to minus this power, which keeps small
+    objects. 0: a plain loss."""
+    seed: Seed | None = None
+    """This stage's seed. Empty: the top-level seed."""
+
+
+class RnnConfig(Section):
+    hidden_size: Size = 128
+    """The size of the LSTM's state `h`."""
+    number_of_gaussians: Annotated[int, Field(ge=1, le=64), _NUMBER] = 3
+    """Mixture components."""
+    shared_components: bool = False
+    """One component is drawn for the whole latent, not one for each dimension. For worlds that
+    jump between distinct screens."""
+    pointer_grid: Pair | None = None
+    """`[rows, columns]`: treat a Box action of two numbers as a point (x, y) on this grid. The RNN
+    learns maps of what pointing at each cell does, and the controller weighs those maps."""
+    learning_rate: Positive = 4e-3
+    """The peak learning rate."""
+    schedule: Schedule = "one_cycle"
+    """As `vae.schedule`."""
+    batches: Count = 2000
+    """Gradient steps."""
+    batch_size: Size = 32
+    """Windows in a batch."""
+    sequence_length: Size = 32
+    """Decisions in a window. When no episode is longer, windows are whole episodes."""
+    reward_weight: Weight = 5.0
+    """The weight of the reward loss: squared error in units of the reward's variance."""
+    termination_weight: Weight = 20.0
+    """The weight of the termination loss."""
+    seed: Seed | None = None
+    """This stage's seed. Empty: the top-level seed."""
+
+
+class ControllerConfig(Section):
+    population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
+    """Candidates in a generation."""
+    sigma: Positive = 0.1
+    """The first step size of CMA-ES."""
+    number_of_samples: Size = 16
+    """Dreams that score each candidate."""
+    number_of_evaluations: Size = 16
+    """Fresh dreams that re-score a generation's best and the CMA mean."""
+    max_generations: Count = 150
+    """Generations to run. Raising it extends a finished run."""
+    target_return: Real | None = None
+    """Stop when a re-scored dream return is above this. Empty: never."""
+    time_limit: Annotated[int, Field(ge=1, le=100_000), _NUMBER] = 60
+    """Decisions in a dream."""
+    temperature: Positive = 1.0
+    """Divides the mixture's logits and multiplies its variances."""
+    stop_when_total_reward_exceeded: bool = False
+    """End a dream once its return reaches 1."""
+    hidden_size: Size | None = None
+    """The width of a tanh layer in the controller. Empty: linear."""
+    sample_actions: bool = False
+    """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
+    start: Literal["recorded", "episode_start"] = "recorded"
+    """Dreams begin at any recorded state after a warm-up, or where episodes begin."""
+    warmup: Annotated[int, Field(ge=0, le=1000), _NUMBER] = 12
+    """Real steps fed to the RNN before a dream from a recorded state."""
+    diagonal_above: Whole = 300
+    """CMA-ES keeps a diagonal covariance for controllers with more weights than this."""
+    candidates_per_task: Count | None = None
+    """Candidates stepped as one batch. Empty: about 512 dreams, and two tasks or more, on the CPU;
+    the whole population on a GPU."""
+    save_every: Count = 10
+    """Every so many generations, the CMA mean averaged over them is saved as a candidate."""
+    validation_candidates: Count = 5
+    """Saved candidates, evenly spaced up to the last, that meet the real environment."""
+    validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 10
+    """Real episodes for each of them. 0: none, and the last candidate is taken."""
+
+
+class EvaluationConfig(Section):
+    episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 100
+    """Held-out real episodes for the controller, and as many for a random policy. 0: none."""
+    stop_mode: Literal["episodes", "iterations", "time"] = "episodes"
+    """`iterations` and `time` also end each episode after `amount` steps or seconds."""
+    amount: Positive | None = None
+    """The budget of `stop_mode`. With `episodes`, it replaces `evaluation.episodes`."""
+
+    @property
+    def count(self) -> int:
+        return int(self.amount) if self.stop_mode == "episodes" and self.amount else self.episodes
+
+
+class LoggingConfig(Section):
+    progress_bars: bool = True
+    """Show progress bars on standard error."""
+    scalar_frequency: Count = 1
+    """Log every so many generations."""
+    checkpoint_seconds: Weight = 15.0
+    """Time between checkpoints."""
+    save_checkpoints: bool = True
+    """Off: evolution writes only its result, and starts again when interrupted."""
+    tensorboard: bool = True
+    """Write TensorBoard events."""
+    comet: Literal["auto", "offline", "off"] = "auto"
+    """`auto`: online when a Comet key is set up, otherwise off."""
+    mlflow: str | None = None
+    """An MLflow tracking URI, such as `sqlite:///mlflow.db`. Empty: off."""
+    wandb: Literal["online", "offline", "off"] = "off"
+    """Weights & Biases."""
+    project: str = "wm"
+    """The project's name in Comet, MLflow and Weights & Biases."""
+    report: bool = True
+    """End the run with a diagnosis and `report.html`."""
+
+
+class Config(Section):
+    seed: Seed = 0
+    """The root of every random choice."""
+    device: Annotated[str, AfterValidator(_device)] = "auto"
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto`: CUDA where there is one, else the CPU."""
+    workers: Annotated[Literal["auto"] | int, BeforeValidator(_workers)] = "auto"
+    """Worker processes. `auto`: one for each core, up to 16."""
+    worker_timeout: Positive = 60.0
+    """Seconds without a finished step after which a worker counts as stuck and is replaced."""
+    env: EnvConfig = EnvConfig()
+    collect: CollectConfig = CollectConfig()
+    vae: VaeConfig = VaeConfig()
+    rnn: RnnConfig = RnnConfig()
+    controller: ControllerConfig = ControllerConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    logging: LoggingConfig = LoggingConfig()
+
+    def seed_of(self, section: str) -> int:
+        """The seed of `collect`, `vae` or `rnn`."""
+        own: int | None = getattr(self, section).seed
+        return self.seed if own is None else own
+
+    def flat(self) -> dict[str, Any]:
+        """Every value by its dotted key."""
+        return _dotted(self.model_dump())
+
+
+def _dotted(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            flat |= _dotted(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+SECTIONS: dict[str, type[Section]] = {
+    name: type(field.default)
+    for name, field in Config.model_fields.items()
+    if isinstance(field.default, Section)
+}
+FIELDS = {(name,): field for name, field in Config.model_fields.items() if name not in SECTIONS} | {
+    (name, key): field
+    for name, section in SECTIONS.items()
+    for key, field in section.model_fields.items()
+}

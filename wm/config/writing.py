@@ -1,0 +1,68 @@
+"""Write a config as YAML, and the schema as a reference page."""
+
+import json
+import re
+import textwrap
+from typing import Any
+
+import yaml
+
+from wm.config.schema import FIELDS, SECTIONS, Config
+
+
+def _scalar(value: Any) -> str:
+    """One line that both this package and plain PyYAML read back as `value`."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_scalar(k)}: {_scalar(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_scalar, value)) + "]"
+    style = None
+    if isinstance(value, str):
+        word = re.fullmatch(r"[A-Za-z_][\w/.-]*", value, re.ASCII)
+        if not word or value.lower() in ("none", "nan", "inf", "null", "true", "false", "yes"):
+            style = "'" if value.isprintable() else '"'
+        elif value.lower() in ("no", "on", "off"):
+            style = "'"
+    text = yaml.safe_dump(value, default_style=style, width=2**30, allow_unicode=True)
+    return text.removesuffix("...\n").rstrip("\n")
+
+
+def _meaning(key: tuple[str, ...]) -> str:
+    meaning = " ".join((FIELDS[key].description or "").split())
+    choices = getattr(FIELDS[key].annotation, "__args__", ())
+    if choices and all(isinstance(choice, str) for choice in choices):
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
+    return meaning
+
+
+def to_yaml(config: Config, comments: bool = False) -> str:
+    lines: list[str] = []
+
+    def add(key: tuple[str, ...], value: Any) -> None:
+        indent = "  " * (len(key) - 1)
+        if comments:
+            wrapped = textwrap.wrap(_meaning(key).replace("`", ""), 96)
+            lines.extend(f"{indent}# {line}" for line in wrapped)
+        lines.append(f"{indent}{key[-1]}: {_scalar(value)}")
+
+    for name, value in config.model_dump().items():
+        if name in SECTIONS:
+            lines += ["", f"{name}:"]
+            for key, item in value.items():
+                add((name, key), item)
+        else:
+            add((name,), value)
+    return "\n".join(lines) + "\n"
+
+
+def reference() -> str:
+    """The Markdown of docs/config-reference.md."""
+    lines = ["# Config reference", "", "Generated from the schema by `make docs`."]
+    for section in [(), *((name,) for name in SECTIONS)]:
+        title = f"`{section[0]}`" if section else "Top level"
+        lines += ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        for key, field in FIELDS.items():
+            if key[:-1] == section:
+                default = "empty" if field.default is None else f"`{json.dumps(field.default)}`"
+                lines.append(f"| `{key[-1]}` | {default.replace(chr(34), '')} | {_meaning(key)} |")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Episodes on disk, and the batches that training draws from them."""

@@ -1,0 +1,107 @@
+"""One compressed file for each episode, and the index of a collection."""
+
+import io
+import zipfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from wm.envs.interface import Interface
+from wm.envs.observations import Observation
+from wm.errors import BadInput
+from wm.run import files
+
+INDEX = "index.json"
+FEWEST_EPISODES = 2
+
+
+@dataclass(frozen=True)
+class Episode:
+    """T + 1 observations, T actions `[T, A]` and T rewards. A time limit is no termination."""
+
+    observations: Observation
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+
+    def to_bytes(self) -> bytes:
+        """An `npz` file whose bytes depend on its content alone."""
+        arrays = {"action": self.actions, "reward": self.rewards, "terminated": self.terminated}
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, array in (self.observations | arrays).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
+        return buffer.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Episode":
+        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+            seen = {name: archive[name] for name in ("image", "vector") if name in archive}
+            return cls(seen, archive["action"], archive["reward"], bool(archive["terminated"]))
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    file: str
+    sha256: str
+    length: int
+    """Decisions."""
+    steps: int
+    """Calls of the environment's `step`."""
+    reward: float
+    terminated: bool
+
+    @property
+    def usable(self) -> int:
+        """How many observations count: the one after a termination is often blank."""
+        return self.length + (not self.terminated)
+
+
+@dataclass(frozen=True)
+class Index:
+    interface: Interface
+    episodes: list[Entry]
+
+
+_INDEX = TypeAdapter(Index)
+
+
+class EpisodeStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            index = _INDEX.validate_python(files.read_json(folder / INDEX))
+        except ValueError:
+            raise files.damaged(folder / INDEX, "it is not an index of episodes") from None
+        self.interface, self.entries = index.interface, index.episodes
+
+    @staticmethod
+    def write_index(folder: Path, interface: Interface, entries: list[Entry]) -> None:
+        files.write_json(folder / INDEX, asdict(Index(interface, entries)))
+
+    def read(self, entry: Entry) -> Episode:
+        path = self.folder / entry.file
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise files.damaged(path, error.strerror) from None
+        if files.digest(data) != entry.sha256:
+            raise files.damaged(path, "its checksum does not match; `wm run` collects it again")
+        return Episode.from_bytes(data)
+
+    def split(self, validation_share: float) -> tuple[list[Entry], list[Entry]]:
+        """Training and validation episodes, the latter spread evenly; neither list is empty."""
+        count = len(self.entries)
+        if count < FEWEST_EPISODES:
+            raise BadInput(
+                f"{count} episode was collected, and training needs at least {FEWEST_EPISODES}: "
+                "one is held out to validate. Raise collect.steps or lower env.time_limit",
+                "collect.steps",
+            )
+        held = max(1, int(count * validation_share))
+        chosen = {(2 * index + 1) * count // (2 * held) for index in range(held)}
+        training = [entry for index, entry in enumerate(self.entries) if index not in chosen]
+        return training, [self.entries[index] for index in sorted(chosen)]

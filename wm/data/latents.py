@@ -1,0 +1,135 @@
+"""The RNN's data: each observation's posterior, cached, and sampled afresh for every batch."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from wm.data.episodes import Entry, EpisodeStore
+from wm.data.table import mapped_table
+from wm.envs.observations import Observation
+from wm.errors import DamagedFile
+from wm.models.vae import Vae
+from wm.models.weights import arrays_of
+from wm.run import files
+from wm.run.files import Arrays
+
+log = logging.getLogger(__name__)
+
+_ROWS_IN_A_FILE = 8192
+_ENCODED_AT_ONCE = 256
+
+
+@torch.no_grad()
+def encode(vae: Vae, observations: Observation) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior means and standard deviations `[N, Z]` of any number of observations."""
+    device, count = next(vae.parameters()).device, len(next(iter(observations.values())))
+    pieces = []
+    for start in range(0, count, _ENCODED_AT_ONCE):
+        rows = slice(start, start + _ENCODED_AT_ONCE)
+        batch = {name: torch.tensor(x[rows], device=device) for name, x in observations.items()}
+        pieces.append(torch.stack(vae.encode(batch)).cpu().numpy())
+    mean, std = np.concatenate(pieces, axis=1)
+    return mean, std
+
+
+def _groups(entries: list[Entry]) -> Iterator[list[Entry]]:
+    group: list[Entry] = []
+    rows = 0
+    for entry in entries:
+        group.append(entry)
+        rows += entry.length + 1
+        if rows >= _ROWS_IN_A_FILE:
+            yield group
+            group, rows = [], 0
+    if group:
+        yield group
+
+
+def _encoded(store: EpisodeStore, group: list[Entry], vae: Vae) -> Arrays:
+    """T + 1 rows for each episode; the last has no action or reward."""
+    columns: dict[str, list[np.ndarray]] = {"mean": [], "std": [], "action": [], "reward": []}
+    for entry in group:
+        episode = store.read(entry)
+        actions = np.pad(episode.actions, ((0, 1), (0, 0)))
+        values = (*encode(vae, episode.observations), actions, np.append(episode.rewards, 0))
+        for column, value in zip(columns.values(), values, strict=True):
+            column.append(value.astype(np.float32))
+    return {name: np.concatenate(column) for name, column in columns.items()}
+
+
+def _cached(store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> Iterator[Arrays]:
+    weights = [files.digest(array.tobytes()) for array in arrays_of(vae).values()]
+    for group in _groups(entries):
+        key = files.digest([weights, [entry.sha256 for entry in group]])
+        path = cache / f"latents-{key[:32]}.safetensors"
+        if path.exists():
+            try:
+                yield files.read_arrays(path)[0]
+                continue
+            except DamagedFile as error:
+                log.warning("%s; encoding its episodes again", error)
+        block = _encoded(store, group, vae)
+        files.write_arrays(path, block, None)
+        yield block
+
+
+class Latents:
+    def __init__(self, store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> None:
+        with files.writing(cache):
+            cache.mkdir(exist_ok=True)
+        self.columns = mapped_table(cache, _cached(store, entries, vae, cache))
+        self.lengths = np.array([entry.length for entry in entries])
+        self.terminated = np.array([entry.terminated for entry in entries])
+        self.first_rows = np.cumsum(self.lengths + 1) - self.lengths - 1
+
+    def reward_moments(self) -> tuple[float, float]:
+        """The mean and standard deviation over all steps: a sample could miss rare rewards."""
+        spans = zip(self.first_rows, self.first_rows + self.lengths, strict=True)
+        episodes = [self.columns["reward"][first:last] for first, last in spans]
+        steps = int(self.lengths.sum())
+        mean = sum(float(rewards.sum(dtype=np.float64)) for rewards in episodes) / steps
+        squares = sum(float(np.square(rewards.astype(float) - mean).sum()) for rewards in episodes)
+        return mean, (squares / steps) ** 0.5
+
+    def positions(
+        self, rng: np.random.Generator, count: int, lead: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
+
+        The chance of a position never depends on what follows it, which would bias the hazard.
+        """
+        ends = np.cumsum(self.lengths + lead)
+        drawn = rng.integers(ends[-1], size=count)
+        episodes = np.searchsorted(ends, drawn, side="right")
+        return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
+
+    def windows(
+        self, rng: np.random.Generator, episodes: np.ndarray, starts: np.ndarray, length: int
+    ) -> Arrays:
+        """A batch for `MdnRnn.losses`. Steps past an episode's end are masked, not the next's."""
+        lengths = self.lengths[episodes, None]
+        steps = starts[:, None] + np.arange(length + 1)
+        rows = self.first_rows[episodes, None] + np.minimum(steps, lengths)
+        mean, std = self.columns["mean"][rows], self.columns["std"][rows]
+        steps, rows = steps[:, :-1], rows[:, :-1]
+        flags = {
+            "valid": steps < lengths,
+            "ended": (steps == lengths - 1) & self.terminated[episodes, None],
+            "changed": (np.abs(np.diff(mean, axis=1)) > std[:, 1:]).any(-1),
+        }
+        return {
+            "z": mean + std * rng.standard_normal(mean.shape, np.float32),
+            "action": self.columns["action"][rows],
+            "reward": self.columns["reward"][rows],
+            **{name: flag.astype(np.float32) for name, flag in flags.items()},
+        }
+
+    def batch(self, rng: np.random.Generator, size: int, length: int) -> Arrays:
+        longest = int(self.lengths.max())
+        if longest <= length:
+            episodes = rng.integers(len(self.lengths), size=size)
+            return self.windows(rng, episodes, np.zeros(size, int), longest)
+        return self.windows(rng, *self.positions(rng, size, lead=length // 2), length)

@@ -1,0 +1,100 @@
+"""Translate between an action space and the float vectors that episodes and models use."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from wm.errors import BadInput
+
+_MOST_OUTPUTS = 4096
+
+
+@dataclass(frozen=True)
+class ActionCodec:
+    """Our form of an action is float32 `[A]`: in [-1, 1] for a Box, else indices counted from 0."""
+
+    kind: Literal["box", "discrete", "multi_discrete", "multi_binary"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        """How many choices each entry has; empty for a Box."""
+        if self.kind == "box":
+            return ()
+        return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
+
+    def to_env(self, action: np.ndarray) -> Any:
+        low, high = np.array(self.low), np.array(self.high)
+        action = np.nan_to_num(action.astype(np.float64))
+        if self.kind == "box":
+            value = low / 2 + high / 2 + action.clip(-1, 1) * (high / 2 - low / 2)
+        else:
+            value = low + action
+        if np.dtype(self.dtype).kind != "f":
+            value = value.round()
+        value = value.clip(low, high).astype(self.dtype).reshape(self.shape)
+        return int(value) if self.kind == "discrete" else value
+
+    def from_env(self, action: Any) -> np.ndarray:
+        low, high = np.array(self.low), np.array(self.high)
+        value = np.ravel(action).astype(np.float64).clip(low, high) - low
+        if self.kind == "box":
+            value = 2 * value / np.where(high > low, high - low, 1) - 1
+        return value.astype(np.float32)
+
+    def from_uniform(self, numbers: np.ndarray) -> np.ndarray:
+        """Map numbers `[..., A]` in [0, 1] evenly onto the actions."""
+        if self.kind == "box":
+            return (2 * numbers - 1).astype(np.float32)
+        counts = np.array(self.categories)
+        return np.minimum(np.floor(numbers * counts), counts - 1).astype(np.float32)
+
+    def space(self) -> spaces.Space[Any]:
+        low, high = (np.array(x, self.dtype).reshape(self.shape) for x in (self.low, self.high))
+        dtype = np.dtype(self.dtype).type
+        if self.kind == "box":
+            return spaces.Box(low, high, dtype=dtype)
+        if self.kind == "discrete":
+            return spaces.Discrete(self.categories[0], start=int(low))
+        if self.kind == "multi_discrete":
+            return spaces.MultiDiscrete(high - low + 1, dtype=dtype, start=low)
+        return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
+
+
+def action_codec(space: spaces.Space[Any]) -> ActionCodec:
+    kind: Any
+    low: Any
+    if isinstance(space, spaces.Box):
+        if not space.is_bounded():
+            raise BadInput(f"the action space {space} needs finite bounds", "env.id")
+        kind, low, high = "box", space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        kind, low, high = "discrete", space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        kind, low, high = "multi_discrete", space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        kind, low, high = "multi_binary", np.zeros(space.shape), np.ones(space.shape)
+    else:
+        raise BadInput(
+            f"the action space {type(space).__name__} is not supported; "
+            "use Box, Discrete, MultiDiscrete or MultiBinary",
+            "env.id",
+        )
+    low, high = (tuple(np.ravel(bound).astype(float).tolist()) for bound in (low, high))
+    codec = ActionCodec(kind, tuple(map(int, space.shape or ())), str(space.dtype), low, high)
+    outputs = sum(codec.categories) or codec.size
+    if not 0 < outputs <= _MOST_OUTPUTS:
+        message = (
+            f"the action space needs {outputs:,} outputs; 1 to {_MOST_OUTPUTS:,} are supported"
+        )
+        raise BadInput(message, "env.id")
+    return codec

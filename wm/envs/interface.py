@@ -1,0 +1,110 @@
+"""Make a user's environment, and describe how the models talk to it."""
+
+import difflib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from wm.envs.actions import ActionCodec, action_codec
+from wm.envs.observations import ObservationCodec, observation_codec
+from wm.errors import BadInput, missing_extra
+
+Env = gymnasium.Env[Any, Any]
+
+DEFAULT_TIME_LIMIT = 1000
+_EXTRAS = {"vizdoom": "doom", "Box2D": "box2d", "PySide6": "gui"}
+
+
+@dataclass(frozen=True)
+class Interface:
+    """All that an agent needs to know about its environment."""
+
+    env_id: str
+    observation: ObservationCodec
+    action: ActionCodec
+    action_repeat: int
+    time_limit: int
+    """In calls of `step`."""
+    render: bool
+
+    @property
+    def decisions(self) -> int:
+        """The most decisions in an episode."""
+        return -(-self.time_limit // self.action_repeat)
+
+
+def _at_home(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_at_home(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _at_home(item) for key, item in value.items()}
+    is_path = isinstance(value, str) and value.startswith("~/")
+    return str(Path(value).expanduser()) if is_path else value
+
+
+def make_env(env_id: str, kwargs: dict[str, Any], time_limit: int | None, render: bool) -> Env:
+    """The plain environment, with a time limit."""
+    options = _at_home(kwargs)
+    if time_limit:
+        options["max_episode_steps"] = time_limit
+    if render:
+        options["render_mode"] = "rgb_array"
+    env = gymnasium.make(env_id, **{"disable_env_checker": True, **options})
+    if not (env.spec and env.spec.max_episode_steps):
+        env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
+    return env
+
+
+def probe(settings: dict[str, Any], needs_suggestions: bool = False) -> Interface:
+    """Make and reset the environment of an `env` section once, refusing what cannot work."""
+    env_id = settings["id"]
+    try:
+        env = make_env(env_id, settings["kwargs"], settings["time_limit"], settings["render"])
+    except BadInput as error:
+        raise BadInput(str(error), error.key or "env.kwargs") from None
+    except Exception as error:
+        raise _explain(error, env_id, bool(settings["kwargs"])) from None
+    try:
+        action = action_codec(env.action_space)
+        if needs_suggestions and not hasattr(env.unwrapped, "suggest_action"):
+            raise BadInput(f"{env_id} has no method suggest_action(rng)", "collect.policy")
+        space, (sample, _) = env.observation_space, env.reset(seed=0)
+        if settings["render"]:
+            sample = env.render() if "rgb_array" in env.metadata.get("render_modes", ()) else None
+            if not isinstance(sample, np.ndarray):
+                raise BadInput(f"{env_id} renders no rgb_array frames", "env.render")
+            space = spaces.Box(0, 255, sample.shape, np.uint8)
+        observation = observation_codec(
+            space, sample, settings["observation_key"], settings["crop"], settings["resize"]
+        )
+        observation.encode(sample)
+        limit = (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
+    finally:
+        env.close()
+    repeat, render = settings["action_repeat"], settings["render"]
+    return Interface(env_id, observation, action, repeat, limit, render)
+
+
+def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
+    cause = error.__cause__ if isinstance(error.__cause__, ImportError) else error
+    module = (getattr(cause, "name", None) or "").partition(".")[0]
+    if isinstance(cause, ImportError) and module in _EXTRAS:
+        return BadInput(str(missing_extra(_EXTRAS[module], env_id)), "env.id")
+    if isinstance(cause, ModuleNotFoundError) and env_id.startswith((f"{module}:", f"{module}.")):
+        return BadInput(
+            f"no module named '{cause.name}'; put it beside the config, in the working "
+            "directory or on PYTHONPATH",
+            "env.id",
+        )
+    if isinstance(error, gymnasium.error.UnregisteredEnv):
+        close = difflib.get_close_matches(env_id.rpartition(":")[2], list(gymnasium.registry), 1)
+        hint = f"did you mean {close[0]}?" if close else "name your own as module:Id-v0"
+        if env_id.startswith("Vizdoom"):
+            hint = f"did you mean vizdoom.gymnasium_wrapper:{env_id}?"
+        return BadInput(f"unknown environment {env_id}; {hint}", "env.id")
+    key = "env.kwargs" if has_kwargs and isinstance(error, TypeError) else "env.id"
+    return BadInput(f"{env_id} cannot be made: {type(error).__name__}: {error}", key)

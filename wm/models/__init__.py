@@ -1,0 +1,1 @@
+"""The VAE, the MDN-RNN and the controller. They know tensors, not environments or files."""

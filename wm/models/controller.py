@@ -1,0 +1,60 @@
+"""C: a population of small controllers, each a flat vector of weights, run as one batch."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from wm.models.actions import MAPS, ActionShape
+
+
+@dataclass(frozen=True)
+class ControllerShape:
+    features: int
+    action: ActionShape
+    hidden: int | None = None
+    sample: bool = False
+
+    @property
+    def widths(self) -> list[int]:
+        outputs = MAPS if self.action.grid else self.action.features
+        return [self.features, *([self.hidden] if self.hidden else []), outputs]
+
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
+
+
+class Controllers:
+    def __init__(self, shape: ControllerShape, parameters: Tensor) -> None:
+        """`parameters` is `[P, D]`: for each layer, a row for each input and then the bias."""
+        self.shape = shape
+        self.layers: list[tuple[Tensor, Tensor]] = []
+        for inputs, outputs in pairwise(shape.widths):
+            size = (inputs + 1) * outputs
+            layer = parameters[:, :size].unflatten(1, (inputs + 1, outputs))
+            self.layers.append((layer[:, :-1].mT.contiguous(), layer[:, -1:].mT.contiguous()))
+            parameters = parameters[:, size:]
+
+    def act(self, features: Tensor, uniform: Tensor, maps: Tensor | None = None) -> Tensor:
+        """`[z, h]` `[P, R, F]` to actions `[P, R, A]`.
+
+        `uniform` `[R, A]` draws sampled actions. `maps` `[P, R, MAPS, cells]` are a pointer's.
+        """
+        x = features.mT
+        for index, (weights, bias) in enumerate(self.layers):
+            x = torch.baddbmm(bias, weights, x.tanh() if index else x)
+        x, action = x.mT, self.shape.action
+        if maps is not None:
+            logits = (x.unsqueeze(-2) @ maps).squeeze(-2)
+            return action.point(self._choose(logits, uniform[:, 0]))
+        if not action.categories:
+            return x.tanh()
+        entries = enumerate(x.split(list(action.categories), -1))
+        return torch.stack([self._choose(y, uniform[:, entry]) for entry, y in entries], -1).float()
+
+    def _choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
+        if not self.shape.sample:
+            return logits.max(-1).indices
+        return (logits.softmax(-1).cumsum(-1)[..., :-1] <= uniform.unsqueeze(-1)).sum(-1)

@@ -1,0 +1,30 @@
+"""Choose where the models run."""
+
+import torch
+
+from wm.errors import BadInput
+
+
+def resolve_device(name: str) -> torch.device:
+    """The device of a `device` setting. One that is missing is an error, not a fall back."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    kind, _, index = name.partition(":")
+    if kind == "cuda" and int(index or 0) >= gpus:
+        found = f"{gpus} CUDA device(s)" if gpus else "no CUDA device"
+        raise BadInput(f"{name} is not available: torch {torch.__version__} sees {found}", "device")
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise BadInput(f"mps is not available to torch {torch.__version__} here", "device")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on GPUs that have it natively. It needs no loss scaling, hence no further state."""
+    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled)
+
+
+def full_precision(like: torch.Tensor) -> torch.autocast:
+    """For the parts that bfloat16's three digits would blur."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)

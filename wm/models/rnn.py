@@ -1,0 +1,170 @@
+"""M: an LSTM that predicts the next latent, the reward and the end of the episode."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wm.models.actions import ActionShape, Pointer
+from wm.models.devices import full_precision
+from wm.models.mixture import HALF_LOG_TAU, Mixture
+
+State = tuple[Tensor, Tensor]
+"""The LSTM's `h` and `c`, each `[B, H]`."""
+
+LOG_STD_RANGE = (-7.0, 2.0)
+_POINTER_WEIGHT = 10.0
+
+
+@dataclass(frozen=True)
+class RnnShape:
+    latents: int
+    action: ActionShape
+    hidden: int
+    gaussians: int
+    shared_components: bool = False
+
+    @property
+    def inputs(self) -> int:
+        """The width of the layer before the LSTM."""
+        return min(max(self.hidden, 32), 128)
+
+    @property
+    def draws(self) -> int:
+        """How many components are drawn for one latent."""
+        return 1 if self.shared_components else self.latents
+
+    @property
+    def heads(self) -> list[int]:
+        """The sizes of the logits, the means, the log deviations, the reward and the end."""
+        return [self.gaussians * self.draws, *[self.gaussians * self.latents] * 2, 1, 1]
+
+
+class Prediction(NamedTuple):
+    next_latent: Mixture
+    reward: Tensor
+    end_logit: Tensor
+    state: State
+    pointer: tuple[Tensor, Tensor] | None
+
+
+class MdnRnn(nn.Module):
+    """Each mean is a learned share of the last latent plus a step in units of `step_scale`.
+
+    The LSTM then spends its state on what changes, however small the changes are.
+    """
+
+    step_scale: Tensor
+    repeat_scale: Tensor
+    low: Tensor
+    high: Tensor
+    reward_mean: Tensor
+    reward_scale: Tensor
+    hazard_logit: Tensor
+
+    def __init__(self, shape: RnnShape) -> None:
+        super().__init__()
+        self.shape = shape
+        latents, grid = shape.latents, shape.action.grid
+        self.input = nn.Linear(shape.action.features + latents, shape.inputs)
+        self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
+        self.head = nn.Linear(shape.hidden, sum(shape.heads))
+        self.keep = nn.Parameter(torch.ones(shape.gaussians, latents))
+        self.pointer = Pointer(grid, latents + shape.hidden) if grid else None
+        for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
+            self.register_buffer(name, torch.full((latents,), float(value)))
+        for name, value in {"reward_mean": 0, "reward_scale": 1, "hazard_logit": -4}.items():
+            self.register_buffer(name, torch.tensor(float(value)))
+
+    @torch.no_grad()
+    def calibrate(
+        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
+    ) -> None:
+        """Take scales and the trivial predictors from a sample of transitions `[N, Z]`."""
+        slope = (z * next_z).sum(0) / z.square().sum(0).clamp(min=1e-12)
+        self.keep.copy_(slope.clamp(0, 1))
+        self.step_scale.copy_((next_z - self.keep[0] * z).square().mean(0).sqrt().clamp(min=1e-4))
+        self.repeat_scale.copy_((next_z - z).square().mean(0).sqrt().clamp(min=1e-4))
+        low, high = torch.cat([z, next_z]).aminmax(dim=0)
+        self.low.copy_(low - (high - low) / 2)
+        self.high.copy_(high + (high - low) / 2)
+        self.reward_mean.fill_(reward_mean)
+        self.reward_scale.fill_(reward_std)
+        self.hazard_logit.copy_(torch.tensor(hazard).logit(eps=1e-6))
+
+    def action_features(self, actions: Tensor) -> Tensor:
+        action = self.shape.action
+        if self.pointer:
+            return functional.embedding(action.cell(actions), self.pointer.embedding())
+        if not action.categories:
+            return actions
+        one_hot = [
+            actions[..., entry, None] == torch.arange(count, device=actions.device)
+            for entry, count in enumerate(action.categories)
+        ]
+        return torch.cat(one_hot, -1).float()
+
+    def remember(self, z: Tensor, actions: Tensor, state: State | None) -> tuple[Tensor, State]:
+        """Feed `z` `[B, T, Z]` and `actions` `[B, T, A]`: every `h` `[B, T, H]`, the last state."""
+        x = functional.silu(self.input(torch.cat([self.action_features(actions), z], -1)))
+        stacked = None if state is None else (state[0][None], state[1][None])
+        memory, (h, c) = self.lstm(x, stacked)
+        return memory.float(), (h[0].float(), c[0].float())
+
+    def forward(self, z: Tensor, actions: Tensor, state: State | None = None) -> Prediction:
+        """A single step is a sequence of length one."""
+        memory, after = self.remember(z, actions, state)
+        with full_precision(z):
+            *mixture, reward, end = self.head(memory).split(self.shape.heads, -1)
+            logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in mixture)
+            mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
+            log_std = log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log()
+            reward, pointed = reward.squeeze(-1), None
+            if self.pointer:
+                first = torch.zeros_like(memory[:, :1]) if state is None else state[0][:, None]
+                before = torch.cat([z, torch.cat([first, memory[:, :-1]], 1)], -1)
+                pointed = self.pointer.at(before, self.shape.action.cell(actions))
+                reward = reward + self.pointer.payoff * pointed[0][..., 0].sigmoid()
+        reward = self.reward_mean + self.reward_scale * reward
+        end_logit = end.squeeze(-1) + self.hazard_logit
+        return Prediction(Mixture(logits, mean, log_std), reward, end_logit, after, pointed)
+
+    def losses(
+        self, batch: dict[str, Tensor], reward_weight: float, termination_weight: float
+    ) -> dict[str, Tensor]:
+        """Each loss per step, beside that of its trivial predictor.
+
+        `batch` holds `z` `[B, T + 1, Z]` and `action` `[B, T, A]`; `reward`, `ended`, `changed` and
+        `valid` are `[B, T]`. What follows a termination is no target: it is often a blank frame.
+        """
+        z, next_z = batch["z"][:, :-1], batch["z"][:, 1:]
+        valid, ended, rewards = batch["valid"], batch["ended"], batch["reward"]
+        predicted = self(z, batch["action"])
+
+        def mean(values: Tensor, mask: Tensor = valid) -> Tensor:
+            return (values * mask).sum() / mask.sum().clamp(min=1)
+
+        def surprise(logits: Tensor, events: Tensor) -> Tensor:
+            return functional.softplus(logits) - logits * events
+
+        goes_on = valid * (1 - ended)
+        repeat = ((next_z - z) / self.repeat_scale).square() / 2 + self.repeat_scale.log()
+        scale = torch.where(self.reward_scale > 0, self.reward_scale, 1)
+        losses = {
+            "latent": mean(-predicted.next_latent.log_prob(next_z), goes_on),
+            "latent_baseline": mean((repeat + HALF_LOG_TAU).sum(-1), goes_on),
+            "reward": mean(((predicted.reward - rewards) / scale).square()),
+            "reward_baseline": mean(((self.reward_mean - rewards) / scale).square()),
+            "termination": mean(surprise(predicted.end_logit, ended)),
+            "termination_baseline": mean(surprise(self.hazard_logit, ended)),
+        }
+        loss = losses["latent"] + reward_weight * losses["reward"]
+        loss = loss + termination_weight * losses["termination"]
+        if predicted.pointer:
+            logits, choice = predicted.pointer
+            events = torch.stack([(rewards > 0).float(), batch["changed"], 1 - ended], -1)
+            losses["pointer"] = mean(surprise(logits, events).sum(-1) - choice / 4)
+            loss = loss + _POINTER_WEIGHT * losses["pointer"]
+        return {"loss": loss, **losses}

@@ -1,0 +1,195 @@
+"""V: a convolutional VAE for an observation's image, beside an MLP VAE for its vector."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from wm.models.devices import full_precision
+
+# These two set how much detail is worth one nat of KL.
+_PIXEL_SCALE = 4.0
+_VECTOR_NOISE = 0.02
+
+_COLOURS = 4096
+_HEAVIEST_PIXEL = 30.0
+
+
+@dataclass(frozen=True)
+class VaeShape:
+    image: tuple[int, int, int] | None
+    vector: int
+    image_latents: int
+    vector_latents: int
+    channels: tuple[int, ...]
+    patch: int
+    hidden: int
+
+    @property
+    def latents(self) -> int:
+        return self.image_latents + self.vector_latents
+
+
+class ImageVae(nn.Module):
+    """Frames of any size: they are padded to a multiple of the total stride."""
+
+    centre: Tensor
+    colour_weights: Tensor
+
+    def __init__(self, shape: VaeShape) -> None:
+        super().__init__()
+        assert shape.image
+        self.height, self.width, depth = shape.image
+        self.latents = shape.image_latents
+        channels, patch = shape.channels, shape.patch
+        stride = patch * 2 ** (len(channels) - 1)
+        grid = (channels[-1], -(-self.height // stride), -(-self.width // stride))
+        self.padding = (0, -self.width % stride, 0, -self.height % stride)
+        down: list[nn.Module] = []
+        up: list[nn.Module] = []
+        for fine, coarse in pairwise(channels):
+            down += [nn.Conv2d(fine, coarse, 4, 2, 1), nn.SiLU()]
+            up = [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), nn.SiLU(), *up]
+        self.encoder = nn.Sequential(
+            *(nn.Conv2d(depth, channels[0], patch, patch), nn.SiLU(), *down, nn.Flatten()),
+            *(nn.Linear(math.prod(grid), shape.hidden), nn.SiLU()),
+            nn.Linear(shape.hidden, 2 * self.latents),
+        )
+        self.decoder = nn.Sequential(
+            *(nn.Linear(self.latents, shape.hidden), nn.SiLU()),
+            *(nn.Linear(shape.hidden, math.prod(grid)), nn.SiLU(), nn.Unflatten(1, grid), *up),
+            *(nn.Conv2d(channels[0], depth * patch**2, 1), nn.PixelShuffle(patch)),
+        )
+        self.register_buffer("centre", torch.zeros(depth))
+        self.register_buffer("colour_weights", torch.ones(_COLOURS))
+
+    def calibrate(self, images: Tensor, rare_colour_power: float) -> None:
+        self.centre.copy_(images.flatten(0, 2).mean(0, dtype=torch.float32))
+        counts = torch.bincount(_colour(images).flatten(), minlength=_COLOURS)
+        frequency = counts / counts.sum()
+        weights = (frequency + 1e-9) ** -rare_colour_power
+        self.colour_weights.copy_((weights / (weights @ frequency)).clamp(max=_HEAVIEST_PIXEL))
+
+    def _scaled(self, images: Tensor) -> Tensor:
+        return (images.float() - self.centre) * (_PIXEL_SCALE / 255)
+
+    def _decoded(self, z: Tensor) -> Tensor:
+        return self.decoder(z)[..., : self.height, : self.width].permute(0, 2, 3, 1).float()
+
+    def encode(self, images: Tensor) -> Tensor:
+        pixels = self._scaled(images).permute(0, 3, 1, 2)
+        padded = nn.functional.pad(pixels, self.padding) if any(self.padding) else pixels
+        return self.encoder(padded).float()
+
+    def decode(self, z: Tensor) -> Tensor:
+        pixels = self._decoded(z) * (255 / _PIXEL_SCALE) + self.centre
+        return pixels.round().clamp(0, 255).to(torch.uint8)
+
+    def error(self, z: Tensor, images: Tensor) -> Tensor:
+        weights = self.colour_weights[_colour(images)].unsqueeze(-1)
+        return ((self._decoded(z) - self._scaled(images)).square() * weights).sum() / len(z)
+
+
+def _colour(images: Tensor) -> Tensor:
+    """Each pixel's bin, from three bits of each channel."""
+    first, *others = (images >> 5).int().unbind(-1)
+    for channel in others:
+        first = (first * 8 + channel) % (_COLOURS - 3)
+    return first
+
+
+class _LinearPlusMlp(nn.Module):
+    """Starts as the identity, so that a vector's own coordinates are the first guess."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int, copied: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, outputs)
+        last = nn.Linear(hidden, outputs, bias=False)
+        self.mlp = nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), last)
+        for weights in (self.linear.weight, self.linear.bias, last.weight):
+            nn.init.zeros_(weights)
+        nn.init.eye_(self.linear.weight[:copied, :copied])
+
+    def forward(self, x: Tensor) -> Tensor:
+        with full_precision(x):
+            return self.linear(x) + self.mlp(x)
+
+
+class VectorVae(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, shape: VaeShape) -> None:
+        super().__init__()
+        self.latents = shape.vector_latents
+        copied = min(self.latents, shape.vector)
+        self.encoder = _LinearPlusMlp(shape.vector, shape.hidden, 2 * self.latents, copied)
+        self.decoder = _LinearPlusMlp(self.latents, shape.hidden, shape.vector, copied)
+        log_variance = self.encoder.linear.bias[self.latents : self.latents + copied]
+        nn.init.constant_(log_variance, 2 * math.log(_VECTOR_NOISE))
+        self.register_buffer("centre", torch.zeros(shape.vector))
+        self.register_buffer("spread", torch.ones(shape.vector))
+
+    def calibrate(self, vectors: Tensor, _: float) -> None:
+        spread, centre = torch.std_mean(vectors.double(), 0, correction=0)
+        self.centre.copy_(centre)
+        self.spread.copy_(torch.where(spread > 0, spread, centre.abs().clamp(min=1)))
+
+    def _scaled(self, vectors: Tensor) -> Tensor:
+        return ((vectors - self.centre) / self.spread).clamp(-100, 100)
+
+    def encode(self, vectors: Tensor) -> Tensor:
+        return self.encoder(self._scaled(vectors))
+
+    def decode(self, z: Tensor) -> Tensor:
+        return self.decoder(z) * self.spread + self.centre
+
+    def error(self, z: Tensor, vectors: Tensor) -> Tensor:
+        errors = (self.decoder(z) - self._scaled(vectors)) / _VECTOR_NOISE
+        return errors.square().sum() / (2 * len(z))
+
+
+class Vae(nn.Module):
+    """Observations are dicts: `image` uint8 `[B, H, W, C]`, `vector` float `[B, V]`."""
+
+    def __init__(self, shape: VaeShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.parts: dict[str, ImageVae | VectorVae] = {}
+        if shape.image:
+            self.parts["image"] = self.image = ImageVae(shape)
+            nn.Module.to(self.image, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if shape.vector:
+            self.parts["vector"] = self.vector = VectorVae(shape)
+
+    def calibrate(self, sample: dict[str, Tensor], rare_colour_power: float) -> None:
+        """Take the scale of the data and the frequency of its colours from a sample."""
+        for name, part in self.parts.items():
+            part.calibrate(sample[name], rare_colour_power)
+
+    def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The posterior's mean and standard deviation, each `[B, Z]`."""
+        halves = [part.encode(observations[name]).chunk(2, 1) for name, part in self.parts.items()]
+        mean, log_variance = (torch.cat(half, 1) for half in zip(*halves, strict=True))
+        return mean, (log_variance.clamp(-16, 8) / 2).exp()
+
+    def _split(self, z: Tensor) -> dict[str, Tensor]:
+        pieces = z.split([part.latents for part in self.parts.values()], 1)
+        return dict(zip(self.parts, pieces, strict=True))
+
+    def decode(self, z: Tensor) -> dict[str, Tensor]:
+        return {name: self.parts[name].decode(piece) for name, piece in self._split(z).items()}
+
+    def losses(
+        self, batch: dict[str, Tensor], kl_weight: float, free_bits: float
+    ) -> dict[str, Tensor]:
+        """`batch` holds the observations, and standard normal `noise` `[B, Z]`."""
+        mean, std = self.encode(batch)
+        pieces = self._split(mean + std * batch["noise"])
+        errors = [part.error(pieces[name], batch[name]) for name, part in self.parts.items()]
+        error = torch.stack(errors).sum()
+        kl = ((mean.square() + std.square() - 1) / 2 - std.log()).mean(0)
+        loss = error + kl_weight * kl.clamp(min=free_bits).sum()
+        return {"loss": loss, "reconstruction": error, "kl": kl.sum()}

@@ -1,0 +1,41 @@
+"""A model as plain arrays, which travel to workers and into files."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.vae import Vae, VaeShape
+from wm.seeds import private_global_random
+
+Shape = TypeVar("Shape", VaeShape, RnnShape)
+Model = TypeVar("Model", bound=nn.Module)
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Weights(Generic[Shape]):
+    shape: Shape
+    arrays: Arrays
+
+
+def arrays_of(model: nn.Module) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
+
+
+def fill(model: Model, arrays: Arrays) -> Model:
+    model.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
+    return model
+
+
+def frozen_vae(weights: Weights[VaeShape]) -> Vae:
+    with private_global_random():
+        return fill(Vae(weights.shape), weights.arrays).requires_grad_(False)
+
+
+def frozen_rnn(weights: Weights[RnnShape]) -> MdnRnn:
+    with private_global_random():
+        return fill(MdnRnn(weights.shape), weights.arrays).requires_grad_(False)

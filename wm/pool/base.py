@@ -1,0 +1,90 @@
+"""What every pool offers, and how a task meets its shared state."""
+
+import uuid
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+from wm.pool.heartbeat import patience
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
+
+
+class Shared:
+    """A recipe for state that travels to a worker once and is built there once.
+
+    Pass it as an argument of a task; the task receives `build(*args)`. A worker keeps one state
+    for each `slot`, and closes the one that a newer recipe replaces.
+    """
+
+    def __init__(self, slot: str, build: Callable[..., Any], *args: Any) -> None:
+        self.slot = slot
+        self.identity = uuid.uuid4().hex
+        self.recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = (build, args)
+
+
+class Workbench:
+    """One worker's built state."""
+
+    def __init__(self) -> None:
+        self._built: dict[str, tuple[str, Any]] = {}
+
+    def run(self, function: Callable[..., T], args: Iterable[Any]) -> T:
+        return function(*[self._get(arg) if isinstance(arg, Shared) else arg for arg in args])
+
+    def _get(self, shared: Shared) -> Any:
+        if self._built.get(shared.slot, ("",))[0] != shared.identity:
+            self._drop(shared.slot)
+            assert shared.recipe, "a recipe is left out only for a worker that has built it"
+            build, args = shared.recipe
+            with patience():
+                self._built[shared.slot] = (shared.identity, build(*args))
+        return self._built[shared.slot][1]
+
+    def _drop(self, slot: str) -> None:
+        _, state = self._built.pop(slot, ("", None))
+        if hasattr(state, "close"):
+            # The state may be an environment that has just failed; that cause is the one to report.
+            with suppress(Exception):
+                state.close()
+
+    def clear(self) -> None:
+        for slot in list(self._built):
+            self._drop(slot)
+
+
+class Pool(ABC):
+    """Tasks are pure functions of their arguments, so any worker may run one, or run it again."""
+
+    size: int
+
+    @abstractmethod
+    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]": ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def result(self, future: "Future[T]") -> T:
+        """Wait for a task."""
+        return future.result()
+
+    def map(self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]]) -> Iterator[T]:
+        """Results in the order of the tasks, of which a bounded number is in flight."""
+        pending: deque[Future[T]] = deque()
+        for args in tasks:
+            pending.append(self.submit(function, *args))
+            while pending and (pending[0].done() or len(pending) >= 4 * self.size):
+                yield self.result(pending.popleft())
+        while pending:
+            yield self.result(pending.popleft())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

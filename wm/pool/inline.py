@@ -1,0 +1,47 @@
+"""The pool of `--debug`: the same tasks, in the caller's process."""
+
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import chdir, contextmanager, redirect_stdout
+from typing import Any
+
+from wm.pool.base import Pool, T, Workbench
+from wm.pool.scratch import Scratch, marked
+
+
+class InlinePool(Pool):
+    size = 1
+
+    def __init__(self) -> None:
+        self._bench = Workbench()
+        self._scratch = Scratch()
+        self._folder = self._scratch.folder()
+
+    @contextmanager
+    def _like_a_worker(self) -> Iterator[None]:
+        torch = sys.modules.get("torch")
+        threads = torch.get_num_threads() if torch else 1
+        # A debugger at a terminal needs standard output; anywhere else it is kept for results.
+        output = sys.stdout if sys.stdout.isatty() else sys.stderr
+        with chdir(self._folder), marked(self._scratch.mark), redirect_stdout(output):
+            if torch:
+                torch.set_num_threads(1)
+            try:
+                yield
+            finally:
+                if torch:
+                    torch.set_num_threads(threads)
+
+    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        future: Future[T] = Future()
+        with self._like_a_worker():
+            future.set_result(self._bench.run(function, args))
+        return future
+
+    def close(self) -> None:
+        try:
+            with self._like_a_worker():
+                self._bench.clear()
+        finally:
+            self._scratch.close()

@@ -1,0 +1,64 @@
+"""A working directory and a process mark for tasks, both cleaned up however the owner ends."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from wm.pool import reaper
+
+_ENVIRON = threading.RLock()
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self.mark = uuid.uuid4().hex
+        self._home = Path.cwd()
+        self._root = Path(tempfile.mkdtemp(prefix="wm-"))
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def folder(self) -> Path:
+        """A new folder that links to the working directory's entries, and its parent's.
+
+        An environment finds its files by their relative paths there, and the files that it creates
+        do not land in the user's directory.
+        """
+        outer = Path(tempfile.mkdtemp(dir=self._root))
+        inner = outer / (self._home.name or "root")
+        inner.mkdir()
+        for real, mirror in ((self._home, inner), (self._home.parent, outer)):
+            with suppress(OSError):
+                for entry in real.iterdir():
+                    with suppress(FileExistsError):
+                        (mirror / entry.name).symlink_to(entry)
+        return inner
+
+    def close(self) -> None:
+        self._reaper.communicate()
+
+
+@contextmanager
+def marked(mark: str, **variables: str) -> Iterator[None]:
+    """Processes started in this block carry `mark` and `variables`."""
+    with _ENVIRON:
+        variables[reaper.MARK] = f"{os.environ.get(reaper.MARK, '')} {mark}"
+        before = {name: os.environ.get(name) for name in variables}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value

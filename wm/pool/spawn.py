@@ -1,0 +1,104 @@
+"""Supervised spawn-context workers. One thread feeds each worker and replaces it when it fails."""
+
+import logging
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import suppress
+from typing import Any
+
+from wm.errors import RunFailed
+from wm.pool.base import ATTEMPTS, Pool, T
+from wm.pool.scratch import Scratch
+from wm.pool.worker import TaskFailed, Worker
+
+log = logging.getLogger(__name__)
+
+_INSPECTION_SECONDS = 0.25
+_MOST_BY_DEFAULT = 16
+
+_Job = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
+
+
+def worker_count(setting: int | str) -> int:
+    if isinstance(setting, int):
+        return setting
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_BY_DEFAULT)
+
+
+class SpawnPool(Pool):
+    """Workers start when their first task arrives."""
+
+    def __init__(self, size: int, timeout: float) -> None:
+        self.size, self._timeout = size, timeout
+        self._scratch = Scratch()
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._workers: dict[int, Worker] = {}
+        self._starting = threading.Lock()
+        self._closed = threading.Event()
+        self._failure: Future[Any] = Future()
+        self._threads = [threading.Thread(target=self._watch, daemon=True)] + [
+            threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in range(size)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        future: Future[T] = Future()
+        self._jobs.put((future, function, args))
+        return future
+
+    def result(self, future: "Future[T]") -> T:
+        """Wait for a task, but raise as soon as any task has failed for good."""
+        wait([future, self._failure], return_when=FIRST_COMPLETED)
+        return (future if future.done() else self._failure).result()
+
+    def _feed(self, seat: int) -> None:
+        while (job := self._jobs.get()) is not None:
+            future, function, args = job
+            try:
+                future.set_result(self._attempt(seat, function, args))
+            except Exception as error:
+                future.set_exception(error)
+                with suppress(InvalidStateError):
+                    self._failure.set_exception(error)
+
+    def _attempt(self, seat: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:
+        for attempt in range(1, ATTEMPTS + 1):
+            with self._starting:
+                if self._closed.is_set():
+                    raise RunFailed("the workers were stopped")
+                if seat not in self._workers or self._workers[seat].ended:
+                    self._workers[seat] = Worker(self._scratch)
+            try:
+                return self._workers[seat].call(function, args)
+            except TaskFailed as failure:
+                cause = str(failure)
+            if attempt < ATTEMPTS and not self._closed.is_set():
+                lines = cause.splitlines()
+                log.warning("A worker %s; its task is redone", " ".join(lines[:1] + lines[1:][-1:]))
+        raise RunFailed(f"A task failed {ATTEMPTS} times. The last time, its worker {cause}")
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_INSPECTION_SECONDS):
+            for worker in list(self._workers.values()):
+                worker.inspect(_INSPECTION_SECONDS, self._timeout)
+
+    def close(self) -> None:
+        with self._starting:
+            self._closed.set()
+        try:
+            for _ in range(self.size):
+                self._jobs.put(None)
+            for worker in self._workers.values():
+                worker.ask_to_leave()
+            for worker in self._workers.values():
+                worker.kill(grace=3)
+            for thread in self._threads:
+                thread.join(5)
+        finally:
+            self._scratch.close()
+            self._workers.clear()

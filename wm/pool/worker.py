@@ -1,0 +1,144 @@
+"""One spawned worker: the loop that runs in it, and the parent's handle on it."""
+
+import copy
+import faulthandler
+import multiprocessing
+import os
+import pickle
+import signal
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wm.errors import WmError
+from wm.pool import heartbeat
+from wm.pool.base import Shared, Workbench
+from wm.pool.reaper import end_marked
+from wm.pool.scratch import Scratch, marked
+
+_CONTEXT = multiprocessing.get_context("spawn")
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_LOADING_SECONDS = 120.0
+
+
+class TaskFailed(Exception):
+    """One attempt at a task failed; the message says how."""
+
+
+def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # Ctrl-C is for the parent, which ends its workers itself.
+    os.chdir(folder)
+    os.dup2(2, 1)  # Standard output is kept for results.
+    faulthandler.enable()
+    heartbeat.attach(counters)
+    counters[heartbeat.PATIENCE] = 0
+    bench = Workbench()
+    while (message := parameters.get()) is not None:
+        try:
+            with heartbeat.patience():
+                function, args = pickle.loads(message)
+            answer = pickle.dumps(("done", bench.run(function, args)))
+        except WmError as error:
+            answer = pickle.dumps(("refused", error))
+        except BaseException:
+            answer = pickle.dumps(("raised", traceback.format_exc()))
+            bench.clear()
+        results.put(answer)
+    bench.clear()
+
+
+class Worker:
+    """Each worker has its own queues: one killed while it held a shared lock would block all."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._parameters: Any = _CONTEXT.Queue()
+        self._parameters.cancel_join_thread()
+        self._parameters._ignore_epipe = True
+        self._results: Any = _CONTEXT.SimpleQueue()
+        self._counters = _CONTEXT.RawArray("q", [0, 1])
+        self._mark = f"{scratch.mark}-{uuid.uuid4().hex}"
+        self._built: dict[str, str] = {}
+        self._beats, self._silence = 0, 0.0
+        self._verdict = ""
+        self.busy = self.ended = False
+        self._process = _CONTEXT.Process(
+            target=_serve, args=(self._parameters, self._results, self._counters, scratch.folder())
+        )
+        with marked(self._mark, **_ONE_THREAD, PYGAME_HIDE_SUPPORT_PROMPT="1"):
+            self._process.start()
+        # With the worker's ends closed here, its death ends every read and write at once.
+        self._results._writer.close()
+        self._parameters._reader.close()
+
+    def call(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        self._parameters.put(pickle.dumps((function, [self._lighten(arg) for arg in args])))
+        self._silence, self.busy = 0.0, True
+        try:
+            outcome, value = pickle.loads(self._results.get())
+        except (EOFError, OSError):
+            self._process.join(1)
+            cause = self._verdict or self._cause_of_death()
+            self.kill()
+            raise TaskFailed(cause) from None
+        finally:
+            self.busy = False
+        if outcome == "done":
+            return value
+        self._built.clear()
+        raise value if outcome == "refused" else TaskFailed(f"raised an error:\n{value.rstrip()}")
+
+    def _lighten(self, arg: Any) -> Any:
+        """Leave out the recipe of state that this worker has built."""
+        if isinstance(arg, Shared):
+            if self._built.get(arg.slot) == arg.identity:
+                arg = copy.copy(arg)
+                arg.recipe = None
+            self._built[arg.slot] = arg.identity
+        return arg
+
+    def _cause_of_death(self) -> str:
+        code = self._process.exitcode
+        if code is not None and code < 0:
+            hint = " (is memory short?)" if -code == 9 else ""
+            return f"was killed by {signal.Signals(-code).name}{hint}"
+        cause = f"died with exit status {code}"
+        if self._counters[heartbeat.BEATS] == 0:
+            cause += " as it started; a script must call wm under `if __name__ == '__main__':`"
+        return cause
+
+    def inspect(self, elapsed: float, timeout: float) -> None:
+        """End a worker that has been silent for too long, and what a dead one left running.
+
+        Silence is summed over inspections, so a suspended machine does not count as stuck.
+        """
+        if not self.busy:
+            return
+        beats = self._counters[heartbeat.BEATS]
+        self._silence = self._silence + elapsed if beats == self._beats else 0.0
+        self._beats = beats
+        if self._counters[heartbeat.PATIENCE]:
+            timeout = max(timeout, _LOADING_SECONDS)
+        if self._silence > timeout:
+            self._verdict = f"was stuck for {timeout:g} s (worker_timeout)"
+        if self._verdict or not self._process.is_alive():
+            self.kill()
+
+    def ask_to_leave(self) -> None:
+        if self.busy:
+            self.kill()
+        elif not self.ended:
+            self._parameters.put(None)
+
+    def kill(self, grace: float = 0.0) -> None:
+        self._process.join(grace)
+        end_marked(self._mark)
+        if not self.ended and hasattr(os, "killpg"):
+            with suppress(OSError):
+                os.killpg(self._process.pid or 0, signal.SIGKILL)
+        self.ended = True
+        self._process.kill()
+        self._process.join(5)

@@ -1,0 +1,98 @@
+"""A run's dream as a Gymnasium environment."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from wm.agent.snapshot import rnn_of, vae_of
+from wm.data.episodes import EpisodeStore
+from wm.data.latents import encode
+from wm.data.pictures import bars, rgb
+from wm.errors import BadInput
+from wm.models.weights import frozen_rnn, frozen_vae
+from wm.run.folder import Run
+
+_STARTS = 64
+
+
+class DreamEnv(gymnasium.Env[Any, Any]):
+    """Takes the real environment's actions, one for each decision, and starts where it starts.
+
+    Observations are decoded latents: the cropped and resized image, the flat vector, or a Dict of
+    `image` and `vector`. The reward is the expected one; the end is drawn from its probability.
+    `temperature` may be changed at any time.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(
+        self, run: str | Path, temperature: float | None = None, render_mode: str | None = None
+    ) -> None:
+        folder = Run.open(run)
+        self._rnn, self._vae = frozen_rnn(rnn_of(folder)), frozen_vae(vae_of(folder))
+        store = EpisodeStore(folder / "collect")
+        self._interface = store.interface
+        self._starts = [
+            encode(self._vae, {k: x[:1] for k, x in store.read(entry).observations.items()})
+            for entry in store.entries[:_STARTS]
+        ]
+        self.temperature = (
+            folder.config().controller.temperature if temperature is None else temperature
+        )
+        if not 0 < self.temperature < np.inf:
+            raise BadInput(f"the temperature should be above 0; got {temperature}")
+        self.render_mode = render_mode
+        self.action_space = self._interface.action.space()
+        shape, parts = self._vae.shape, dict[str, spaces.Space[Any]]()
+        if shape.image:
+            parts["image"] = spaces.Box(0, 255, shape.image, np.uint8)
+        if shape.vector:
+            largest = float(np.finfo(np.float32).max) / 4
+            parts["vector"] = spaces.Box(-largest, largest, (shape.vector,), np.float32)
+        self.observation_space = spaces.Dict(parts) if len(parts) > 1 else parts.popitem()[1]
+
+    def _noise(self, like: torch.Tensor, gumbel: bool = False) -> torch.Tensor:
+        draw = self.np_random.gumbel if gumbel else self.np_random.normal
+        return torch.tensor(draw(size=like.shape), dtype=torch.float32)
+
+    def _observation(self) -> Any:
+        seen = {name: x[0].numpy() for name, x in self._vae.decode(self._z).items()}
+        return seen if len(seen) > 1 else seen.popitem()[1]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        mean, std = map(torch.tensor, self._starts[self.np_random.integers(len(self._starts))])
+        blank = torch.zeros(1, self._rnn.shape.hidden)
+        self._z, self._state, self._steps = mean + std * self._noise(mean), (blank, blank), 0
+        return self._observation(), self._info()
+
+    def _info(self) -> dict[str, Any]:
+        """What a controller sees."""
+        return {"z": self._z[0].numpy().copy(), "h": self._state[0][0].numpy().copy()}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        ours = torch.tensor(self._interface.action.from_env(action))
+        predicted = self._rnn(self._z[None], ours[None, None], self._state)
+        mixture = predicted.next_latent.at(self.temperature)
+        z = mixture.sample(self._noise(mixture.logits, gumbel=True), self._noise(self._z[None]))
+        self._z, self._state = z[0].clamp(self._rnn.low, self._rnn.high), predicted.state
+        self._steps += 1
+        terminated = bool(self.np_random.random() < float(predicted.end_logit.sigmoid()))
+        truncated = self._steps >= self._interface.decisions
+        return self._observation(), float(predicted.reward), terminated, truncated, self._info()
+
+    def render(self) -> Any:
+        """The image, or a bar for each entry of the vector, in standard deviations of the data."""
+        if self.render_mode != "rgb_array":
+            return None
+        seen = self._vae.decode(self._z)
+        if "image" in seen:
+            return rgb(seen["image"][0].numpy())
+        part = self._vae.vector
+        return bars(((seen["vector"][0] - part.centre) / part.spread).numpy())

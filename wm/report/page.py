@@ -1,0 +1,88 @@
+"""Write `report.html`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from wm.config.schema import Config
+from wm.report import panels
+from wm.report.charts import COLOURS, Panel
+from wm.report.coverage import coverage, findings
+from wm.report.diagnosis import Problem, diagnose
+from wm.report.evidence import WARMUP, Evidence
+from wm.run import files
+from wm.run.folder import REPORT, Run
+from wm.stages.lineage import STAGES
+from wm.stages.results import Results, duration, gather, number, score_rows, verdict
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str
+    panels: list[Panel]
+
+
+def _sections(evidence: Evidence, results: Results) -> list[Section]:
+    run = evidence.run
+    text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
+    sections = [Section("Learning curves", text, panels.learning_curves(run))]
+    if evidence.has("vae"):
+        text = "A validation episode (top, or solid) and what the VAE keeps of it."
+        sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))
+    if evidence.has("rnn"):
+        text = (
+            "A validation episode (top, or solid) and the dream of the same actions. "
+            f"The dream sees no observation after decision {WARMUP}."
+        )
+        sections.append(Section("Real beside dream", text, panels.open_loop(evidence)))
+        text = "Saved candidates, from episode starts. Real validation episodes chose among them."
+        sections.append(Section("Candidates", text, panels.candidates(run)))
+        text = "Validation episodes, dreamed from their first observation on their real actions."
+        rewards = panels.rewards_by_temperature(evidence)
+        sections.append(Section("Predicted against real reward", text, rewards))
+    sections.append(Section("Time per stage", "", panels.stage_times(results)))
+    return [section for section in sections if section.panels]
+
+
+def _bars(results: Results) -> list[dict[str, Any]]:
+    """Each score, with the place of its interval on a scale that all share."""
+    rows = [(name, score) for name, score in score_rows(results) if score["mean"] is not None]
+    spans = [[score["mean"] if end is None else end for end in score["ci95"]] for _, score in rows]
+    low = min((span[0] for span in spans), default=0)
+    width = max((span[1] for span in spans), default=0) - low or 1
+    return [
+        score
+        | {"name": name, "colour": COLOURS[name.partition(",")[0]]}
+        | {"left": 100 * (span[0] - low) / width, "width": 100 * (span[1] - span[0]) / width}
+        for (name, score), span in zip(rows, spans, strict=True)
+    ]
+
+
+def write_report(run: Run) -> list[Problem]:
+    evidence, results = Evidence(run), gather(run)
+    problems = diagnose(evidence, results)
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters |= {"number": number, "duration": duration}
+    defaults = Config().flat()
+    page = templates.get_template("page.html").render(
+        name=run.path.name,
+        config=evidence.config,
+        changed={k: v for k, v in evidence.config.flat().items() if v != defaults.get(k)},
+        results=results,
+        verdict=verdict(results),
+        missing=[stage for stage in STAGES if not evidence.has(stage)],
+        bars=_bars(results),
+        problems=problems,
+        coverage=coverage(run, results),
+        findings=findings(run),
+        sections=_sections(evidence, results),
+    )
+    files.write_bytes(run / REPORT, page.encode(errors="replace"))
+    return problems

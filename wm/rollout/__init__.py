@@ -1,0 +1,1 @@
+"""Episodes played in the real environment and in dreams. Workers run this code."""

@@ -1,0 +1,172 @@
+"""Score many controllers in many dreams as one batch. Evolution spends its time here."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wm.models.controller import Controllers, ControllerShape
+from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
+from wm.models.weights import Weights, frozen_rnn
+from wm.pool import beat
+
+_NOISE_BLOCK = 20
+
+
+@dataclass(frozen=True)
+class Starts:
+    """States to dream from: a posterior `[N, Z]` and the RNN's state `[N, H]` on reaching it."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    h: np.ndarray
+    c: np.ndarray
+
+
+@dataclass(frozen=True)
+class DreamRules:
+    steps: int
+    temperature: float
+    stop_at_one: bool = False
+
+
+class Chance:
+    """All that is random in some dreams. A dream's share depends on its seed alone."""
+
+    def __init__(self, shape: RnnShape, seeds: Sequence[int]) -> None:
+        self._shape = shape
+        self._generators = [np.random.default_rng(seed) for seed in seeds]
+
+    def begin(self, starts: Starts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`z`, `h` and `c`, with a row for each dream."""
+        rows = [rng.integers(len(starts.mean)) for rng in self._generators]
+        noise = [rng.standard_normal(self._shape.latents, np.float32) for rng in self._generators]
+        z = starts.mean[rows] + starts.std[rows] * np.stack(noise)
+        return z, starts.h[rows], starts.c[rows]
+
+    def steps(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For each step: Gumbel noise `[K, G, R]`, normal `[Z, R]` and uniform `[A, R]`."""
+        shape = self._shape
+        sizes = [shape.heads[0], shape.latents, shape.action.size]
+        while True:
+            drawn = [rng.random((_NOISE_BLOCK, sum(sizes)), np.float32) for rng in self._generators]
+            block = torch.from_numpy(np.stack(drawn, -1)).to(device).clamp_(min=2**-24)
+            gumbel, normal, uniform = block.split(sizes, 1)
+            gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
+            normal = (2 * normal - 1).erfinv_().mul_(math.sqrt(2))
+            yield from zip(gumbel, normal, uniform, strict=True)
+
+
+class Dreamer:
+    """The dream objective: `(parameters[P, D], seeds[R]) -> returns[P, R]`.
+
+    It computes what `MdnRnn.forward` and `Mixture.sample` do, arranged for speed. Features are
+    rows and dreams are columns, so each elementwise operation runs over contiguous memory. Biases,
+    scales and the temperature are folded into three matrices that read slices of one buffer.
+    Rewards are expected rewards, weighted by the chance of having survived so far.
+    """
+
+    def __init__(
+        self,
+        weights: Weights[RnnShape],
+        controller: ControllerShape,
+        starts: Starts,
+        rules: DreamRules,
+        device: str = "cpu",
+    ) -> None:
+        self.controller, self.starts, self.rules = controller, starts, rules
+        self.device = torch.device(device)
+        self.rnn = rnn = frozen_rnn(weights).to(self.device)
+        self._input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
+        self._gates = _gate_matrix(rnn)
+        self._head = _head_matrix(rnn, rules.temperature)
+        self._map_weights = rnn.pointer.weights() if rnn.pointer else None
+
+    def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        return self.returns(parameters, seeds).cpu().numpy().astype(np.float64)
+
+    @torch.inference_mode()
+    def returns(self, parameters: np.ndarray, seeds: Sequence[int]) -> Tensor:
+        rnn, shape, device = self.rnn, self.rnn.shape, self.device
+        grid = (len(seeds), len(parameters))
+        controllers = Controllers(self.controller, torch.tensor(parameters, device=device).float())
+
+        def rows(count: int, value: float = 0) -> Tensor:
+            return torch.full((count, math.prod(grid)), value, dtype=torch.float32, device=device)
+
+        sizes = [1, shape.action.features, shape.latents, shape.hidden, 1, shape.inputs]
+        edges = np.cumsum(sizes).tolist()
+        buffer = rows(edges[-1], 1)
+        _, action, z, h, _, layer = buffer.split(sizes)
+        for_input, for_controller = buffer[: edges[2]], buffer[edges[1] : edges[3]]
+        for_head, for_gates = buffer[edges[2] : edges[4]], buffer[edges[2] :]
+        c, gates, head = rows(shape.hidden), rows(4 * shape.hidden), rows(sum(shape.heads))
+        input_gate, forget_gate, cell, output_gate = gates.chunk(4)
+        logits, components, reward, go_on = head.split([shape.heads[0], 2 * shape.heads[1], 1, 1])
+        logits = logits.view(shape.gaussians, shape.draws, *grid)
+        components = components.view(2, shape.gaussians, shape.latents, *grid)
+        chosen, *others = components.unbind(1)
+        z_grid, action_grid = z.view(-1, *grid), action.view(-1, *grid).permute(2, 1, 0)
+        features = for_controller.view(-1, *grid).permute(2, 1, 0)
+        keep, low, high = (x[..., None, None] for x in (rnn.keep, rnn.low, rnn.high))
+        noise_scale = rnn.step_scale[:, None] * math.sqrt(self.rules.temperature)
+        alive, total = rows(1, 1), rows(1)
+
+        chance = Chance(shape, seeds)
+        for target, start in zip((z, h, c), chance.begin(self.starts), strict=True):
+            target.view(-1, *grid).copy_(torch.tensor(start.T, device=device).unsqueeze(-1))
+        for _, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
+            gumbel, normal, uniform = noise
+            seen = features.contiguous()
+            maps = rnn.pointer.maps(seen, self._map_weights) if rnn.pointer else None
+            actions = controllers.act(seen, uniform.T, maps)
+            action_grid.copy_(rnn.action_features(actions))
+
+            torch.nn.functional.silu(torch.mm(self._input, for_input, out=layer), inplace=True)
+            torch.mm(self._gates, for_gates, out=gates).sigmoid_()
+            c.mul_(forget_gate).addcmul_(input_gate, cell, value=2).sub_(input_gate)
+            torch.mul(c, 2, out=h).sigmoid_().mul_(2).sub_(1).mul_(output_gate)
+            torch.mm(self._head, for_head, out=head)
+
+            if rnn.pointer and maps is not None:
+                rewarded = maps[:, :, 0].gather(-1, shape.action.cell(actions).unsqueeze(-1)).exp()
+                reward += rnn.reward_scale * rnn.pointer.payoff * rewarded[..., 0].T.flatten()
+            total.addcmul_(alive, reward)
+            alive.mul_(go_on.sigmoid_())
+            if self.rules.stop_at_one:
+                alive.mul_(total < 1)
+
+            components[0].addcmul_(keep, z_grid)
+            wins = logits.add_(gumbel.unsqueeze(-1)).ge_(logits.amax(0))
+            for component, won in zip(others, wins[1:], strict=True):
+                chosen.lerp_(component, won)
+            std = chosen[1].clamp_(*LOG_STD_RANGE).exp_()
+            torch.addcmul(chosen[0], std, (normal * noise_scale).unsqueeze(-1), out=z_grid)
+            z_grid.clamp_(min=low).clamp_(max=high)
+            beat()
+        return total.view(grid).T
+
+
+def _gate_matrix(rnn: MdnRnn) -> Tensor:
+    """Reads `[h, 1, input]`. The cell's rows are doubled: tanh(x) = 2 sigmoid(2x) - 1."""
+    lstm = dict(rnn.lstm.named_parameters())
+    bias = lstm["bias_ih_l0"] + lstm["bias_hh_l0"]
+    matrix = torch.cat([lstm["weight_hh_l0"], bias[:, None], lstm["weight_ih_l0"]], 1)
+    matrix.chunk(4)[2].mul_(2)
+    return matrix
+
+
+def _head_matrix(rnn: MdnRnn, temperature: float) -> Tensor:
+    """Reads `[h, 1]`. The last row is the logit of going on."""
+    matrix = torch.cat([rnn.head.weight, rnn.head.bias[:, None]], 1)
+    logits, step, _, reward, end = matrix.split(rnn.shape.heads)
+    logits /= temperature
+    step *= rnn.step_scale.repeat(rnn.shape.gaussians)[:, None]
+    reward *= rnn.reward_scale
+    reward[0, -1] += rnn.reward_mean
+    end[0, -1] += rnn.hazard_logit
+    end.neg_()
+    return matrix

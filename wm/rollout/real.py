@@ -1,0 +1,103 @@
+"""Play one episode in the real environment. Collection, selection and the test share this loop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wm.agent.agent import Agent, Policy, RecordingAgent
+from wm.config.schema import EnvConfig
+from wm.data.episodes import Episode
+from wm.envs.interface import Env, Interface, make_env
+from wm.errors import RunFailed
+from wm.pool import Shared, beat, patience
+from wm.seeds import private_global_random
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Ends an episode early."""
+
+    steps: float = math.inf
+    seconds: float = math.inf
+
+
+@dataclass(frozen=True)
+class Played:
+    rewards: np.ndarray
+    """One for each call of `step`."""
+    terminated: bool
+    first_info: dict[str, Any]
+    last_info: dict[str, Any]
+    last_observation: Any
+    seconds: float
+
+
+def shared_env(settings: EnvConfig) -> Shared:
+    return Shared(
+        "env", _seeded_env, settings.id, settings.kwargs, settings.time_limit, settings.render
+    )
+
+
+def _seeded_env(*arguments: Any) -> Env:
+    """Every worker builds the same environment, even one whose constructor draws at random."""
+    with private_global_random(0):
+        return make_env(*arguments)
+
+
+def play(
+    env: Env,
+    interface: Interface,
+    agent: Agent,
+    seed: int,
+    budget: Budget,
+    watch: Callable[[Any], None] | None = None,
+) -> Played:
+    """`watch` is called with every observation."""
+    rewards: list[float] = []
+    began = time.monotonic()
+    # Many environments ignore their seed and draw from the global generators.
+    with private_global_random(seed):
+        with patience():
+            observation, first_info = env.reset(seed=seed)
+        agent.reset(seed)
+        deadline = time.monotonic() + budget.seconds
+        over = terminated = False
+        info = first_info
+        while True:
+            if interface.render:
+                observation = env.render()
+            if watch:
+                watch(observation)
+            if over:
+                break
+            try:
+                action = agent.act(observation)
+            except RunFailed as error:
+                raise RunFailed(f"{error}, at step {len(rewards)} (episode seed {seed})") from None
+            observation, reward, terminated, truncated, info = env.step(action)
+            rewards.append(float(np.asarray(reward).item()))
+            spent = len(rewards) >= budget.steps or time.monotonic() >= deadline
+            over = terminated or truncated or spent
+            beat()
+    seconds = time.monotonic() - began
+    return Played(np.array(rewards), bool(terminated), first_info, info, observation, seconds)
+
+
+def record(
+    env: Env, interface: Interface, policy: Policy, seed: int, budget: Budget
+) -> tuple[Episode, Played]:
+    agent = RecordingAgent(interface, policy)
+    played = play(env, interface, agent, seed, budget)
+    seen, actions = zip(*agent.decisions, strict=True)
+    try:
+        last = interface.observation.encode(played.last_observation)
+    except RunFailed:
+        last = seen[-1]  # A simulation may end by blowing up.
+    observations = {name: np.stack([*(each[name] for each in seen), last[name]]) for name in last}
+    decisions = np.arange(0, len(played.rewards), interface.action_repeat)
+    rewards = np.add.reduceat(played.rewards, decisions)
+    return Episode(observations, np.stack(actions), rewards, played.terminated), played

@@ -1,0 +1,107 @@
+"""The tasks that play real episodes in workers. Those of explorers do not import torch."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from wm.agent.agent import Agent
+from wm.config.schema import CollectConfig, EnvConfig
+from wm.envs.interface import Env, Interface, probe
+from wm.errors import RunFailed
+from wm.pool import patience
+from wm.rollout.explore import explorer
+from wm.rollout.real import Budget, Played, play, record
+from wm.seeds import Purpose, private_global_random, seed
+
+_SECONDS_IN_A_TASK = 5.0
+_BYTES_IN_A_TASK = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Collected:
+    data: bytes
+    length: int
+    steps: int
+    reward: float
+    terminated: bool
+    finding: dict[str, Any] | None
+
+
+def probe_env(settings: EnvConfig, collect: CollectConfig) -> Interface:
+    with patience(), private_global_random(0):
+        return probe(settings.model_dump(), needs_suggestions=collect.policy == "suggested")
+
+
+def collect_share(
+    env: Env,
+    interface: Interface,
+    settings: CollectConfig,
+    root_seed: int,
+    share: int,
+    first: int,
+    steps: int,
+) -> list[Collected]:
+    """Episodes of one share from number `first` on, until `steps` are spent.
+
+    A slow task hands in early and is asked for the rest; the episodes do not depend on that.
+    """
+    policy = explorer(settings, interface.action, env)
+    deadline, size = time.monotonic() + _SECONDS_IN_A_TASK, 0
+    collected: list[Collected] = []
+    while steps and size < _BYTES_IN_A_TASK and (not collected or time.monotonic() < deadline):
+        episode_seed = seed(root_seed, Purpose.COLLECT, share, first + len(collected))
+        episode, played = record(env, interface, policy, episode_seed, Budget(steps))
+        (unusable,) = np.nonzero(~np.isfinite(played.rewards))
+        if len(unusable):
+            raise RunFailed(
+                "the environment gave a reward that is NaN or infinite, "
+                f"at step {unusable[0] + 1} (episode seed {episode_seed})"
+            )
+        data, spent, total = episode.to_bytes(), len(played.rewards), float(played.rewards.sum())
+        finding = played.last_info.get("finding")
+        length = len(episode.actions)
+        collected.append(Collected(data, length, spent, total, episode.terminated, finding))
+        steps, size = steps - spent, size + len(data)
+    return collected
+
+
+def _score(env: Any, played: Played, horizon: int) -> dict[str, Any]:
+    """`early` is the return of the first `horizon` steps, to compare with a dream's."""
+    rewards = played.rewards
+    score = {"return": float(rewards.sum()), "early": float(rewards[:horizon].sum())}
+    extras: dict[str, Any] = {"steps": len(rewards), "finding": played.last_info.get("finding")}
+    if hasattr(env.unwrapped, "covered_lines"):
+        extras["coverage"] = np.cumsum([played.first_info["coverage"], *rewards]).tolist()
+        extras["lines"] = env.unwrapped.covered_lines()
+        extras["seconds"] = played.seconds
+    return score | extras
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How episodes are played for a score."""
+
+    interface: Interface
+    budget: Budget
+    horizon: int
+
+
+def play_trial(
+    env: Env, trial: Trial, player: Any, parameters: np.ndarray | None, seed: int
+) -> dict[str, Any]:
+    """`player` is an explorer's settings, or the world model for a controller's `parameters`."""
+    if parameters is None:
+        policy = explorer(player, trial.interface.action, env)
+    else:
+        policy = player.with_parameters(parameters)
+    played = play(env, trial.interface, Agent(trial.interface, policy), seed, trial.budget)
+    return _score(env, played, trial.horizon)
+
+
+def shrink_finding(env: Any, finding: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    """The finding with a short reproduction, and the steps that took."""
+    with patience():
+        shrunk: tuple[dict[str, Any], int] = env.unwrapped.shrink(finding)
+    return shrunk

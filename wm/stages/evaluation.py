@@ -1,0 +1,72 @@
+"""The final test: the chosen controller beside random play, on the same held-out seeds."""
+
+from typing import Any
+
+from wm.agent.policy import ControllerPolicy
+from wm.agent.snapshot import Snapshot
+from wm.config.schema import CollectConfig, EvaluationConfig
+from wm.pool import Shared
+from wm.rollout.real import Budget
+from wm.rollout.tasks import Trial, play_trial
+from wm.run import files
+from wm.run.stage import StageFolder
+from wm.seeds import Purpose, seeds
+from wm.stages.dreams import compared_decisions, dream_objective
+from wm.stages.findings import findings_of
+from wm.stages.job import Job, Outcome, rewind_metrics
+from wm.stages.scores import describe
+
+EPISODES = "episodes.json"
+_DREAMS = 100
+
+Scores = dict[str, list[dict[str, Any]]]
+
+
+def _budget(settings: EvaluationConfig) -> Budget:
+    if settings.stop_mode == "episodes" or settings.amount is None:
+        return Budget()
+    if settings.stop_mode == "time":
+        return Budget(seconds=settings.amount)
+    return Budget(steps=settings.amount)
+
+
+def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None) -> Scores:
+    """Each episode's score for `real`, `random` and, where it explored the data, `suggested`."""
+    interface, settings = snapshot.interface, job.config.evaluation
+    horizon = compared_decisions(job, interface) * interface.action_repeat
+    trial = Trial(interface, _budget(settings), horizon)
+    players: dict[str, tuple[Any, ...]] = {
+        "real": (Shared("policy", ControllerPolicy, snapshot), snapshot.parameters),
+        "random": (CollectConfig(policy="uniform"), None),
+    }
+    if job.config.collect.policy == "suggested":
+        players["suggested"] = (job.config.collect, None)
+    held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
+    tasks = [(job.env, trial, *player, seed) for seed in held_out for player in players.values()]
+    scores = job.map_resumably(stage, play_trial, tasks) if tasks else []
+    return {name: scores[offset :: len(players)] for offset, name in enumerate(players)}
+
+
+def described(scores: Scores, key: str = "return") -> dict[str, Any]:
+    return {name: describe(score[key] for score in rows) for name, rows in scores.items()}
+
+
+def evaluate(job: Job, stage: StageFolder) -> Outcome:
+    snapshot = Snapshot.read(job.run.path)
+    scores = final_test(job, snapshot, stage)
+    files.write_json(stage / EPISODES, scores)
+
+    fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
+    (dreamt,) = dream_objective(job, whole_episodes=True)(snapshot.parameters[None], fresh)
+    steps = compared_decisions(job, snapshot.interface) * snapshot.interface.action_repeat
+    summary = described(scores) | {"dream": describe(dreamt) | {"steps": steps}}
+    summary["same_horizon"] = described(scores, "early")
+
+    values = {"dream_return": summary["dream"]["mean"]}
+    if scores["real"]:
+        values |= {f"eval_{name}": summary["real"][name] for name in ("min", "max", "mean", "std")}
+        values["random_return"] = summary["random"]["mean"]
+    rewind_metrics(stage, -1)
+    job.tracker.scalars("evaluation", 0, values)
+    found = findings_of(score for rows in scores.values() for score in rows)
+    return [EPISODES], summary | {"findings": found}

@@ -1,0 +1,38 @@
+"""Crashes that an environment reports in `info["finding"]`: each is shrunk and saved once."""
+
+import logging
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from wm.rollout.tasks import shrink_finding
+from wm.run import files
+from wm.stages.job import Job
+
+log = logging.getLogger(__name__)
+
+FOLDER = "findings"
+
+
+def keep_first(findings: dict[str, Any], finding: Any, order: str = "") -> None:
+    """Keep the earliest example of each crash by `order`, whichever arrived first."""
+    if isinstance(finding, dict) and {"name", "clicks"} <= set(finding):
+        name = re.sub(r"[^\w-]", "_", str(finding["name"]), flags=re.ASCII)[:100]
+        if name not in findings or order < findings[name]["order"]:
+            findings[name] = {"order": order, "finding": finding}
+
+
+def findings_of(scores: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    findings: dict[str, Any] = {}
+    for score in scores:
+        keep_first(findings, score["finding"])
+    return findings
+
+
+def save_findings(job: Job, findings: dict[str, Any]) -> None:
+    paths = {name: job.run / FOLDER / f"{name}.json" for name in findings}
+    new = [name for name, path in paths.items() if not path.exists()]
+    tasks = [(job.env, findings[name]["finding"]) for name in new]
+    for name, (finding, steps) in zip(new, job.pool.map(shrink_finding, tasks), strict=True):
+        files.write_json(paths[name], finding | {"steps_to_shrink": steps})
+        log.info("Found a crash that takes %d click(s): %s", len(finding["clicks"]), paths[name])

@@ -1,0 +1,132 @@
+"""Which settings each stage depends on, and so which stages are stale or can be borrowed."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from wm.config.schema import Config
+from wm.errors import DamagedFile
+from wm.run import files
+from wm.run.folder import REPORT, RESULTS, Run
+from wm.run.stage import Record, StageFolder
+
+log = logging.getLogger(__name__)
+
+STAGES = ("collect", "vae", "rnn", "controller", "selection", "evaluation")
+WORLD_MODEL = STAGES[:3]
+LOADED_KEY = "--load"
+
+_SECTIONS = {"collect": ("env", "collect"), "selection": ()}
+_MOVED = {
+    "collect.validation_share": "vae",
+    "controller.validation_candidates": "selection",
+    "controller.validation_episodes": "selection",
+}
+_LENGTH = "controller.max_generations"
+
+Settings = dict[str, Any]
+
+
+def settings_of(config: Config, stage: str) -> Settings:
+    """The values that a stage depends on, beside the stages before it."""
+    sections = _SECTIONS.get(stage, (stage,))
+    settings = {
+        key: value
+        for key, value in config.flat().items()
+        if _MOVED.get(key, stage if key.partition(".")[0] in sections else None) == stage
+    }
+    settings.pop(f"{stage}.seed", None)
+    return settings | {"seed": config.seed_of(stage) if stage in WORLD_MODEL else config.seed}
+
+
+def world_model_identity(config: Config) -> str:
+    return files.digest([settings_of(config, stage) for stage in WORLD_MODEL])[:12]
+
+
+def changes(old: Settings, new: Settings) -> list[str]:
+    """The keys that differ. One that a stored record lacks counts as having its default."""
+    defaults = Config().flat()
+
+    def text(settings: Settings, key: str) -> str:
+        return json.dumps(settings.get(key, defaults.get(key)))
+
+    return [key for key in old | new if text(old, key) != text(new, key)]
+
+
+def _explain(old: Settings, new: Settings, keys: list[str]) -> str:
+    def shown(value: Any) -> str:
+        return "empty" if value is None else json.dumps(value)[:40]
+
+    return ", ".join(f"{k} changed from {shown(old.get(k))} to {shown(new.get(k))}" for k in keys)
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run
+    settings: dict[str, Settings]
+
+    def reconcile(self, donors: Sequence[Path], last: str) -> None:
+        """Set stale stages aside, reopen damaged ones, and borrow what donors have finished."""
+        self._set_stale_aside()
+        upstream = ""
+        for name in STAGES[: STAGES.index(last) + 1]:
+            stage = self.run.stage(name)
+            self.drop_if_orphaned(name, upstream)
+            if not stage.finished():
+                self._borrow(stage, upstream, [*donors, *self.run.earlier()])
+            record = stage.finished()
+            if record and (damaged := stage.damaged_outputs(record)):
+                for path in damaged[:5]:
+                    log.warning("%s; making it again", files.damaged(path, "it has changed"))
+                stage.write(replace(record, done=False))
+            if not (record := stage.finished()):
+                return
+            upstream = record.digest
+
+    def _set_stale_aside(self) -> None:
+        for position, name in enumerate(STAGES):
+            stage, new = self.run.stage(name), self.settings[name]
+            try:
+                record = stage.read()
+            except DamagedFile as error:
+                return self._set_aside(position, str(error))
+            if record is None or not (keys := changes(record.settings, new)):
+                continue
+            why = _explain(record.settings, new, keys)
+            if keys != [_LENGTH] or new[_LENGTH] < record.progress:
+                return self._set_aside(position, why)
+            log.info("%s, so evolution goes on from generation %d", why, record.progress)
+            self._set_aside(position + 1, "the controller changes")
+            stage.write(replace(record, settings=new, done=False))
+
+    def drop_if_orphaned(self, name: str, upstream: str) -> None:
+        """A stage is void once the one before it has given other results, as on a GPU it may."""
+        record = self.run.stage(name).read()
+        if record and record.upstream != upstream:
+            self._set_aside(STAGES.index(name), "the stage before has other results now")
+
+    def _set_aside(self, position: int, why: str) -> None:
+        stale = [name for name in STAGES[position:] if self.run.stage(name).path.exists()]
+        if stale or (self.run / RESULTS).exists() or (self.run / REPORT).exists():
+            target = self.run.set_aside(stale)
+            again = ", ".join(stale) or "the results"
+            log.info("Out of date: %s, because %s. Set aside in %s", again, why, target)
+
+    def _borrow(self, stage: StageFolder, upstream: str, donors: Sequence[Path]) -> None:
+        for folder in donors:
+            donor = StageFolder(folder / stage.name)
+            try:
+                record = donor.finished()
+            except DamagedFile:
+                continue
+            if record and self._fits(stage.name, record, upstream):
+                if stage.path.exists():
+                    self._set_aside(STAGES.index(stage.name), f"{folder} has finished it")
+                log.info("%s: taken from %s", stage.name, folder)
+                return stage.copy_from(donor)
+
+    def _fits(self, name: str, record: Record, upstream: str) -> bool:
+        return record.upstream == upstream and not changes(record.settings, self.settings[name])

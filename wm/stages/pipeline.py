@@ -1,0 +1,129 @@
+"""Run every stage that is missing or stale."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import numpy as np
+
+from wm.agent.snapshot import Snapshot, controller_digest
+from wm.config.writing import to_yaml
+from wm.errors import BadInput, DamagedFile
+from wm.models.devices import resolve_device
+from wm.run import files
+from wm.run.folder import CONFIG, Run
+from wm.run.provenance import record_command
+from wm.run.stage import StageFolder
+from wm.stages import dashboards
+from wm.stages.collect import collect
+from wm.stages.controller import LOADED, train_controller
+from wm.stages.dreams import controller_shape
+from wm.stages.evaluation import evaluate
+from wm.stages.findings import save_findings
+from wm.stages.job import Job, Outcome
+from wm.stages.lineage import LOADED_KEY, STAGES, WORLD_MODEL, Plan, changes, settings_of
+from wm.stages.request import Request
+from wm.stages.rnn import train_rnn
+from wm.stages.selection import select
+from wm.stages.vae import train_vae
+from wm.stages.workplace import check_unchanged, probe, workplace
+
+log = logging.getLogger(__name__)
+
+_WORK: dict[str, Callable[[Job, StageFolder], Outcome]] = dict(
+    zip(STAGES, [collect, train_vae, train_rnn, train_controller, select, evaluate], strict=True)
+)
+
+
+def _needs_environment(request: Request) -> bool:
+    """A controller can be evolved on a borrowed world model where the environment is missing."""
+    config = request.config
+    if request.last not in WORLD_MODEL and (
+        config.controller.validation_episodes or config.evaluation.count
+    ):
+        return True
+    for folder in (*request.donors, request.output):
+        try:
+            stage = Run(folder).stage("collect")
+            record = stage.finished()
+        except DamagedFile:
+            continue
+        if record and not changes(record.settings, settings_of(config, "collect")):
+            return bool(stage.damaged_outputs(record))
+    return True
+
+
+def _warm_start(request: Request, run: Run) -> np.ndarray | None:
+    """The controller of `--load`. A run remembers it, so that any later command resumes."""
+    own = run.stage("controller") / LOADED
+    if request.loaded is None or (
+        request.loaded.path.samefile(run.path) and not run.summary("selection")
+    ):
+        if own.exists():
+            record = run.stage("controller").read()
+            stale = (
+                changes(record.settings, settings_of(request.config, "controller"))
+                if record
+                else []
+            )
+            if set(stale) <= {LOADED_KEY, "controller.max_generations"}:
+                return files.read_arrays(own)[0]["parameters"]
+        if request.loaded is None:
+            return None
+    snapshot = Snapshot.read(request.loaded.path)
+    if (
+        controller_shape(request.config.controller, snapshot.rnn.shape).size
+        != snapshot.controller.size
+    ):
+        message = f"the controller to load has {snapshot.controller.hidden or 'none'}"
+        raise BadInput(message, "controller.hidden_size")
+    return snapshot.parameters
+
+
+@contextmanager
+def performed(request: Request) -> Iterator[Run]:
+    """Do the work, then lend the run, still locked, to whoever writes its results."""
+    config = request.config
+    with request.blaming(), ExitStack() as stack:
+        device = resolve_device(config.device)
+        dashboards.check_extras(config.logging)
+        if not request.numbered:
+            Run(request.output).check_writable()
+        pool = stack.enter_context(workplace(config, request.folders, request.debug))
+        interface = probe(config, pool) if _needs_environment(request) else None
+        run = request.run()
+        stack.enter_context(run.locked())
+        loaded = _warm_start(request, run)
+        settings = {name: settings_of(config, name) for name in STAGES}
+        if loaded is not None:
+            settings["controller"][LOADED_KEY] = controller_digest(loaded)
+        plan = Plan(run, settings)
+        plan.reconcile(request.donors, request.last)
+        files.write_bytes(run / CONFIG, to_yaml(config).encode())
+        record_command(run, request.folders)
+        trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
+        job = Job(run, config, pool, device, trackers, interface)
+        _work(job, plan, request.last, loaded)
+        yield run
+
+
+def _work(job: Job, plan: Plan, last: str, loaded: np.ndarray | None) -> None:
+    upstream = ""
+    for name in STAGES[: STAGES.index(last) + 1]:
+        stage = job.run.stage(name)
+        plan.drop_if_orphaned(name, upstream)
+        if stage.finished():
+            log.info("%s: up to date", name)
+        else:
+            if (begun := stage.read()) and begun.progress:
+                log.info("%s: resuming", name)
+            stage.begin(plan.settings[name], upstream)
+            if name == "controller" and loaded is not None:
+                files.write_arrays(stage / LOADED, {"parameters": loaded}, None)
+            stage.finish(*_WORK[name](job, stage))
+        record = stage.finished()
+        assert record
+        upstream = record.digest
+        if job.probed:
+            check_unchanged(job.probed, job.store.interface)
+            save_findings(job, record.summary.get("findings", {}))

@@ -1,0 +1,123 @@
+"""Turn a config and the command's options into one validated request, before any work starts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from wm.config.document import problem
+from wm.config.layers import Layer, layer_of_values, stack, validate
+from wm.config.loading import ConfigSource, load
+from wm.config.schema import Config
+from wm.errors import BadInput
+from wm.run.folder import CONFIG, Run, next_numbered
+from wm.stages.lineage import STAGES, WORLD_MODEL, changes, settings_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    layer: Layer
+    folders: list[Path]
+    """Where a user's environment module may lie."""
+    output: Path
+    numbered: bool = False
+    """`output` is a parent, in which the run gets a new `version_N` folder."""
+    last: str = STAGES[-1]
+    donors: tuple[Path, ...] = ()
+    loaded: Run | None = None
+    debug: bool = False
+
+    def run(self) -> Run:
+        return Run(next_numbered(self.output, "version_{}") if self.numbered else self.output)
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Add the file and line to an error that names a config key."""
+        try:
+            yield
+        except BadInput as error:
+            if not error.key:
+                raise
+            key = tuple(error.key.split("."))
+            inside = [at for at in self.layer if at[: len(key)] == key]
+            # Of the entries of env.kwargs, blame the one that the message quotes.
+            inside = [at for at in inside if f"'{at[-1]}'" in str(error)] or inside
+            raise problem(self.layer[inside[0]].origin if inside else "", key, str(error)) from None
+
+
+def make_request(
+    source: ConfigSource,
+    overrides: Layer,
+    output: str | Path | None = None,
+    command: str | None = None,
+    from_run: str | Path | None = None,
+    load_run: str | Path | None = None,
+    debug: bool = False,
+) -> Request:
+    """`command` is the stage to make, with whatever it lacks before it; None means all of them."""
+    written = load(source)
+    layer = stack([written.layer, overrides])
+    config = validate(layer)
+    options = written.legacy_options
+    loaded = Run.open(load_run) if load_run else None
+    donor = Run.open(from_run) if from_run else None
+    if options and options.source and not donor:
+        try:
+            donor = Run.open(options.source)
+            donor.output("rnn", "")
+        except BadInput as error:
+            raise BadInput(f"{options.source_origin}: {error}") from None
+    if donor := donor or loaded:
+        earlier = (
+            WORLD_MODEL[: WORLD_MODEL.index(command)] if command in WORLD_MODEL else WORLD_MODEL
+        )
+        layer = _on_stages_of(donor, earlier, written.layer, overrides)
+        config = validate(layer)
+    if loaded:
+        theirs = loaded.config()
+        for stage in WORLD_MODEL:
+            if keys := changes(settings_of(theirs, stage), settings_of(config, stage)):
+                raise BadInput(
+                    f"--load: the controller in {load_run} reads another world model "
+                    f"({keys[0]} differs in its {stage} stage)"
+                )
+    parent = options.save_dir if options and output is None else None
+    return Request(
+        config,
+        layer,
+        [*written.folders, Path.cwd()],
+        Path(output or parent or Path("runs") / written.name).expanduser(),
+        numbered=parent is not None,
+        last=command if command in WORLD_MODEL else STAGES[-1],
+        donors=(donor.path,) if donor else (),
+        loaded=loaded,
+        debug=debug or bool(options and options.debug),
+    )
+
+
+def _on_stages_of(donor: Run, earlier: tuple[str, ...], written: Layer, overrides: Layer) -> Layer:
+    """The donor's settings replace the file's for the stages that it lends; `--set` beats both."""
+    theirs, ours = donor.config(), validate(written)
+    if ("env", "id") in written and ours.env.id != theirs.env.id:
+        message = f"is {ours.env.id}, but {donor.path} was trained on {theirs.env.id}"
+        raise problem(written["env", "id"].origin, ("env", "id"), message)
+    lent = [stage for stage in earlier if donor.stage(stage).finished()]
+    if not lent:
+        raise BadInput(f"{donor.path} has no finished stage that this command could build on")
+    values = theirs.model_dump(include={"env", *lent})
+    for stage in lent:
+        values[stage]["seed"] = theirs.seed_of(stage)
+    kept = {key: node for key, node in written.items() if key[0] not in values}
+    layer = stack([kept, layer_of_values(values, str(donor / CONFIG))])
+    replaced = [
+        ".".join(key)
+        for key, node in written.items()
+        if key not in kept and (key not in layer or layer[key].plain() != node.plain())
+    ]
+    if replaced:
+        log.info("%s: as in %s, not as in the config", ", ".join(replaced), donor.path)
+    return stack([layer, overrides])

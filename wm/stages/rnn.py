@@ -1,0 +1,83 @@
+"""Train M."""
+
+import logging
+from collections.abc import Iterator
+
+import torch
+
+from wm.agent.snapshot import BEST, vae_of, write_weights
+from wm.config.schema import RnnConfig
+from wm.data.latents import Latents
+from wm.envs.actions import ActionCodec
+from wm.errors import BadInput
+from wm.models.actions import ActionShape
+from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.weights import Weights, frozen_vae
+from wm.run.files import Arrays
+from wm.run.stage import StageFolder
+from wm.seeds import Purpose, generator, private_global_random, seed
+from wm.stages.fit import Batch, Course, fit
+from wm.stages.job import Job, Outcome
+
+log = logging.getLogger(__name__)
+
+CACHE = "cache"
+_CALIBRATION_STEPS = 16_384
+_VALIDATION_STEPS = 20_000
+_WEIGHT_DECAY = 0.05
+_GRADIENT_LIMIT = 10.0
+
+
+def rnn_shape(settings: RnnConfig, codec: ActionCodec, latents: int) -> RnnShape:
+    grid = None
+    if settings.pointer_grid:
+        if (codec.kind, codec.size) != ("box", 2):
+            raise BadInput("needs a Box action of two numbers, x and y", "rnn.pointer_grid")
+        grid = (settings.pointer_grid[0], settings.pointer_grid[1])
+    action = ActionShape(codec.size, codec.categories, grid)
+    mixture = (settings.number_of_gaussians, settings.shared_components)
+    return RnnShape(latents, action, settings.hidden_size, *mixture)
+
+
+def latents_of(job: Job, validation: bool = False) -> Latents:
+    entries = job.store.split(job.config.collect.validation_share)[validation]
+    return Latents(job.store, entries, frozen_vae(vae_of(job.run)).to(job.device), job.run / CACHE)
+
+
+def rnn_course(job: Job, shape: RnnShape, training: Latents, validation: Latents) -> Course:
+    settings, root = job.config.rnn, job.config.seed_of("rnn")
+    size, length = settings.batch_size, settings.sequence_length
+    with private_global_random(seed(root, Purpose.RNN)):
+        rnn = MdnRnn(shape)
+    rng = generator(root, Purpose.RNN)
+    sample = training.windows(rng, *training.positions(rng, _CALIBRATION_STEPS), 1)
+    goes_on = sample["ended"][:, 0] == 0
+    z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
+    hazard = float(training.terminated.sum() / training.lengths.sum())
+    rnn.calibrate(z, next_z, *training.reward_moments(), hazard)
+
+    def batch(step: int) -> Arrays:
+        return training.batch(generator(root, Purpose.RNN, step), size, length)
+
+    def held_out() -> Iterator[Arrays]:
+        rng = generator(root, Purpose.RNN, 0)
+        for _ in range(0, min(_VALIDATION_STEPS, 2 * int(validation.lengths.sum())), size * length):
+            yield validation.batch(rng, size, length)
+
+    def losses(batch: Batch, _: float) -> Batch:
+        return rnn.losses(batch, settings.reward_weight, settings.termination_weight)
+
+    return Course(rnn, settings, batch, held_out, losses, _WEIGHT_DECAY, _GRADIENT_LIMIT)
+
+
+def train_rnn(job: Job, stage: StageFolder) -> Outcome:
+    shape = rnn_shape(job.config.rnn, job.store.interface.action, vae_of(job.run).shape.latents)
+    course = rnn_course(job, shape, latents_of(job), latents_of(job, validation=True))
+    best, losses = fit(job, stage, course)
+    write_weights(stage / BEST, Weights(shape, best))
+    trivial = {"latent": "repeating", "reward": "constant", "termination": "constant"}
+    pairs = (
+        f"{k} {losses[k]:.3g} ({v}: {losses[f'{k}_baseline']:.3g})" for k, v in trivial.items()
+    )
+    log.info("rnn: validation losses: %s", ", ".join(pairs))
+    return [BEST], {"validation": losses}

@@ -1,0 +1,85 @@
+"""Train V."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from wm.agent.snapshot import BEST, write_weights
+from wm.config.schema import VaeConfig
+from wm.data.frames import Frames
+from wm.data.pictures import grid
+from wm.envs.observations import ObservationCodec
+from wm.errors import BadInput
+from wm.models.vae import Vae, VaeShape
+from wm.models.weights import Weights
+from wm.run.files import Arrays
+from wm.run.stage import StageFolder
+from wm.seeds import Purpose, generator, private_global_random, seed
+from wm.stages.fit import Batch, Course, fit
+from wm.stages.job import Job, Outcome
+
+_DEFAULT_LATENTS = 32
+_CALIBRATION_PIXELS = 2**21
+_VALIDATION_FRAMES = 1024
+_SHOWN = 8
+
+
+def vae_shape(settings: VaeConfig, codec: ObservationCodec) -> VaeShape:
+    image, vector = codec.image_shape, codec.vector_size
+    for_vector = min(vector, _DEFAULT_LATENTS)
+    latents = settings.latent_size or for_vector + (_DEFAULT_LATENTS if image else 0)
+    if not image:
+        for_vector = latents
+    elif vector:
+        if latents < 2:
+            raise BadInput("an image and a vector need at least 2", "vae.latent_size")
+        for_vector = min(for_vector, latents // 2)
+    channels = tuple(settings.channels)
+    sizes = (latents - for_vector, for_vector, channels, settings.patch, settings.hidden_size)
+    return VaeShape(image, vector, *sizes)
+
+
+def vae_course(job: Job, training: Frames, validation: Frames) -> Course:
+    settings, root = job.config.vae, job.config.seed_of("vae")
+    shape = vae_shape(settings, job.store.interface.observation)
+    with private_global_random(seed(root, Purpose.VAE)):
+        vae = Vae(shape)
+    pixels = shape.image[0] * shape.image[1] if shape.image else 256
+    sample = training.spread(max(16, _CALIBRATION_PIXELS // pixels))
+    vae.calibrate({name: torch.tensor(x) for name, x in sample.items()}, settings.rare_colour_power)
+
+    def drawn(frames: Frames, rng: np.random.Generator) -> Arrays:
+        noise = rng.standard_normal((settings.batch_size, shape.latents), np.float32)
+        return frames.take(rng.integers(frames.count, size=settings.batch_size)) | {"noise": noise}
+
+    def held_out() -> Iterator[Arrays]:
+        rng = generator(root, Purpose.VAE, 0)
+        for _ in range(0, min(_VALIDATION_FRAMES, 2 * validation.count), settings.batch_size):
+            yield drawn(validation, rng)
+
+    def losses(batch: Batch, done: float) -> Batch:
+        warm = min(1, done / settings.kl_warmup) if settings.kl_warmup else 1
+        return vae.losses(batch, warm * settings.kl_weight, settings.free_bits)
+
+    @torch.no_grad()
+    def show(step: int) -> None:
+        if shape.image:
+            real = validation.spread(_SHOWN)
+            z, _ = vae.encode({n: torch.tensor(x, device=job.device) for n, x in real.items()})
+            rows = [real["image"], vae.decode(z)["image"].cpu().numpy()]
+            job.tracker.image("vae", "reconstructions", step, grid(rows))
+
+    def batch(step: int) -> Arrays:
+        return drawn(training, generator(root, Purpose.VAE, step))
+
+    return Course(vae, settings, batch, held_out, losses, on_validation=show)
+
+
+def train_vae(job: Job, stage: StageFolder) -> Outcome:
+    splits = job.store.split(job.config.collect.validation_share)
+    training, validation = (Frames(job.store, entries, stage.path) for entries in splits)
+    best, losses = fit(job, stage, vae_course(job, training, validation))
+    shape = vae_shape(job.config.vae, job.store.interface.observation)
+    write_weights(stage / BEST, Weights(shape, best))
+    return [BEST], {"validation": losses, "distinct_frames": training.count}

@@ -1,0 +1,52 @@
+"""Start the workers that a config asks for, and try its environment in one."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wm.config.schema import Config
+from wm.envs.interface import Interface
+from wm.errors import BadInput
+from wm.pool import Pool
+from wm.pool.inline import InlinePool
+from wm.pool.spawn import SpawnPool, worker_count
+from wm.rollout.tasks import probe_env
+from wm.seeds import private_global_random
+from wm.stages.rnn import rnn_shape
+from wm.stages.vae import vae_shape
+
+
+@contextmanager
+def importing_from(folders: Iterable[Path]) -> Iterator[None]:
+    """Let this process, and the workers that it starts, import a user's modules."""
+    added = [path for folder in dict.fromkeys(folders) if (path := str(folder)) not in sys.path]
+    sys.path.extend(added)
+    try:
+        yield
+    finally:
+        sys.path[:] = [path for path in sys.path if path not in added]
+
+
+@contextmanager
+def workplace(config: Config, folders: Iterable[Path], debug: bool) -> Iterator[Pool]:
+    size = worker_count(config.workers)
+    with (
+        importing_from(folders),
+        private_global_random(),
+        InlinePool() if debug else SpawnPool(size, config.worker_timeout) as pool,
+    ):
+        yield pool
+
+
+def probe(config: Config, pool: Pool) -> Interface:
+    """Try the environment in a worker, and refuse models that cannot fit it."""
+    interface = pool.result(pool.submit(probe_env, config.env, config.collect))
+    rnn_shape(config.rnn, interface.action, vae_shape(config.vae, interface.observation).latents)
+    return interface
+
+
+def check_unchanged(now: Interface, then: Interface) -> None:
+    if (now.observation, now.action) != (then.observation, then.action):
+        message = "its spaces have changed since the episodes were collected; start a new run"
+        raise BadInput(message, "env.id")

@@ -1,0 +1,1 @@
+"""Send hyperparameters, scalars and images to JSON Lines, TensorBoard and hosted trackers."""

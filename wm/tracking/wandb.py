@@ -1,0 +1,56 @@
+"""Weights & Biases."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from wm.tracking.base import Hyperparameters
+
+
+class WeightsAndBiases:
+    def __init__(self, project: str, name: str, folder: Path, mode: str) -> None:
+        # Otherwise it reports errors to its makers, offline too.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        settings = wandb.Settings(
+            console="off",
+            silent=True,
+            save_code=False,
+            disable_git=True,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_disable_machine_info=True,
+            x_save_requirements=False,
+        )
+        self._picture = wandb.Image
+        self._run = wandb.init(
+            project=project,
+            name=name,
+            dir=folder,
+            mode=mode,
+            reinit="create_new",
+            settings=settings,
+        )
+        self._stages: set[str] = set()
+
+    def _log(self, stage: str, step: int, values: dict[str, object]) -> None:
+        """Its own step may only rise, so each stage gets an axis of its own."""
+        if stage not in self._stages:
+            self._stages.add(stage)
+            self._run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
+        self._run.log({f"{stage}/{k}": v for k, v in (values | {"step": step}).items()})
+
+    def hyperparameters(self, values: Hyperparameters) -> None:
+        self._run.config.update(values)
+
+    def scalars(self, stage: str, step: int, values: dict[str, float]) -> None:
+        self._log(stage, step, dict(values))
+
+    def image(self, stage: str, name: str, step: int, pixels: np.ndarray) -> None:
+        self._log(stage, step, {name: self._picture(Image.fromarray(pixels))})
+
+    def close(self) -> None:
+        self._run.finish()
