@@ -25,7 +25,7 @@ def group() -> None:
 
 
 def _config_options(command: Command) -> Command:
-    options = [
+    options: list[Callable[[Command], Command]] = [
         click.option("-c", "--config", required=True, help="A YAML file, or a preset's name."),
         click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key."),
         click.option("--debug", is_flag=True, help="Do all the work in this process."),
@@ -36,7 +36,7 @@ def _config_options(command: Command) -> Command:
 
 
 def _training_options(command: Command) -> Command:
-    options = [
+    options: list[Callable[[Command], Command]] = [
         _config_options,
         click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/CONFIG."),
         click.option(

@@ -30,6 +30,7 @@ _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?")
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9.]+(?:,[0-9]+)+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
+_ESCAPED_PATH = re.compile(r'"[A-Za-z]:\\[^\\]')
 _COMMA = "a number with a comma; use a point for decimals and no thousands separator"
 
 
@@ -89,7 +90,7 @@ def parse(text: str, source: str, key: Key = ()) -> Node:
     try:
         return reader.document(key)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line if error.problem_mark else 0
+        line = getattr(error.problem_mark, "line", 0)
         written = "".join(text.splitlines()[line : line + 1])
         if "\t" in written:
             message = "holds a tab; YAML needs spaces"
@@ -97,8 +98,8 @@ def parse(text: str, source: str, key: Key = ()) -> Node:
             message = "a backslash in double quotes starts an escape; use single quotes"
         else:
             message = f"is not valid YAML: {error.problem}"
-            if error.context_mark and error.context_mark.line != line:
-                message += f" ({error.context} on line {error.context_mark.line + 1})"
+            if (start := error.context_mark) is not None and start.line != line:
+                message += f" ({error.context} on line {start.line + 1})"
         raise problem(reader.origin(line), key, message) from None
     except yaml.reader.ReaderError as error:
         origin = reader.origin(text.count("\n", 0, error.position))
@@ -146,7 +147,7 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             quoted = event.tag.endswith("str") if event.tag else bool(event.style)
             value = event.value if quoted else _typed(event.value, origin, key)
-            if event.style == '"' and re.match(r"[A-Za-z]:[\x00-\x1f\x85\xa0]", event.value):
+            if _ESCAPED_PATH.match(self.text, event.start_mark.index):
                 raise problem(origin, key, "a Windows path in double quotes; use single quotes")
             node = Node(value, origin, event.value)
         else:
@@ -180,7 +181,7 @@ class _Reader:
             if name in own:
                 raise problem(origin, (*key, name), f"is repeated (first at {own[name].origin})")
             node = self.node(next(self.events), (*key, name), origin, depth + 1)
-            if name != "<<":
+            if name != "<<" or event.style:
                 own[name] = node
                 continue
             for part in node.value if isinstance(node.value, list) else [node]:

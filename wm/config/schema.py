@@ -4,6 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic.fields import FieldInfo
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -268,7 +269,9 @@ SECTIONS: dict[str, type[Section]] = {
     for name, field in Config.model_fields.items()
     if isinstance(field.default, Section)
 }
-FIELDS = {(name,): field for name, field in Config.model_fields.items() if name not in SECTIONS} | {
+FIELDS: dict[tuple[str, ...], FieldInfo] = {
+    (name,): field for name, field in Config.model_fields.items() if name not in SECTIONS
+} | {
     (name, key): field
     for name, section in SECTIONS.items()
     for key, field in section.model_fields.items()

@@ -24,7 +24,8 @@ def _scalar(value: Any) -> str:
         elif value.lower() in ("no", "on", "off"):
             style = "'"
     text = yaml.safe_dump(value, default_style=style, width=2**30, allow_unicode=True)
-    return text.removesuffix("...\n").rstrip("\n")
+    # The tag says that backslashes in double quotes are meant as escapes, not as a Windows path.
+    return "!!str " * (style == '"') + text.removesuffix("...\n").rstrip("\n")
 
 
 def _meaning(key: tuple[str, ...]) -> str:

@@ -73,6 +73,7 @@ class ActionCodec:
 def action_codec(space: spaces.Space[Any]) -> ActionCodec:
     kind: Any
     low: Any
+    high: Any
     if isinstance(space, spaces.Box):
         if not space.is_bounded():
             raise BadInput(f"the action space {space} needs finite bounds", "env.id")

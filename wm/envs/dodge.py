@@ -14,7 +14,7 @@ _DRIFTS = (-4, -3, -2, 2, 3, 4)
 _LANDING = SIZE - _PADDLE_HEIGHT - _BALL + 1
 
 
-class Dodge(gymnasium.Env[np.ndarray, int]):
+class Dodge(gymnasium.Env[np.ndarray, Any]):
     """Balls fall one after another, slanting left or right and bouncing off the walls.
 
     A ball's slant shows only in its motion, and the player is too slow to step aside at the last

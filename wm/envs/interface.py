@@ -106,5 +106,7 @@ def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
         if env_id.startswith("Vizdoom"):
             hint = f"did you mean vizdoom.gymnasium_wrapper:{env_id}?"
         return BadInput(f"unknown environment {env_id}; {hint}", "env.id")
+    if isinstance(error, TypeError) and "keyword argument 'render_mode'" in str(error):
+        return BadInput(f"{env_id} renders no frames: it takes no render_mode", "env.render")
     key = "env.kwargs" if has_kwargs and isinstance(error, TypeError) else "env.id"
     return BadInput(f"{env_id} cannot be made: {type(error).__name__}: {error}", key)

@@ -95,8 +95,8 @@ class ObservationCodec:
         if image.shape[:2] == self.size:
             return image
         planes = [image] if image.shape[2] == 3 else list(np.moveaxis(image, 2, 0))
-        box = Image.Resampling.BOX
-        return np.dstack([Image.fromarray(plane).resize(self.size[::-1], box) for plane in planes])
+        resized = [Image.fromarray(x).resize(self.size[::-1], Image.Resampling.BOX) for x in planes]
+        return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def observation_codec(

@@ -19,7 +19,7 @@ from wm.pool.base import Shared, Workbench
 from wm.pool.reaper import end_marked
 from wm.pool.scratch import Scratch, marked
 
-_CONTEXT = multiprocessing.get_context("spawn")
+_CONTEXT: Any = multiprocessing.get_context("spawn")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _LOADING_SECONDS = 120.0
 
@@ -55,10 +55,10 @@ class Worker:
     """Each worker has its own queues: one killed while it held a shared lock would block all."""
 
     def __init__(self, scratch: Scratch) -> None:
-        self._parameters: Any = _CONTEXT.Queue()
+        self._parameters = _CONTEXT.Queue()
         self._parameters.cancel_join_thread()
         self._parameters._ignore_epipe = True
-        self._results: Any = _CONTEXT.SimpleQueue()
+        self._results = _CONTEXT.SimpleQueue()
         self._counters = _CONTEXT.RawArray("q", [0, 1])
         self._mark = f"{scratch.mark}-{uuid.uuid4().hex}"
         self._built: dict[str, str] = {}

@@ -48,7 +48,7 @@ class Estimate:
 
 def _seconds(work: Callable[[], object]) -> float:
     """The quickest of a few calls after a first one."""
-    times = []
+    times: list[float] = []
     while len(times) < 2 or (len(times) < 6 and sum(times) < 1):
         began = time.perf_counter()
         work()

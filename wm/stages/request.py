@@ -101,10 +101,10 @@ def make_request(
 
 def _on_stages_of(donor: Run, earlier: tuple[str, ...], written: Layer, overrides: Layer) -> Layer:
     """The donor's settings replace the file's for the stages that it lends; `--set` beats both."""
-    theirs, ours = donor.config(), validate(written)
-    if ("env", "id") in written and ours.env.id != theirs.env.id:
-        message = f"is {ours.env.id}, but {donor.path} was trained on {theirs.env.id}"
-        raise problem(written["env", "id"].origin, ("env", "id"), message)
+    theirs, named = donor.config(), (written | overrides).get(("env", "id"))
+    if named and named.value != theirs.env.id:
+        message = f"is {named.value}, but {donor.path} was trained on {theirs.env.id}"
+        raise problem(named.origin, ("env", "id"), message)
     lent = [stage for stage in earlier if donor.stage(stage).finished()]
     if not lent:
         raise BadInput(f"{donor.path} has no finished stage that this command could build on")

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from PIL import Image
@@ -10,7 +11,9 @@ from wm.tracking.base import Hyperparameters
 
 
 class WeightsAndBiases:
-    def __init__(self, project: str, name: str, folder: Path, mode: str) -> None:
+    def __init__(
+        self, project: str, name: str, folder: Path, mode: Literal["online", "offline"]
+    ) -> None:
         # Otherwise it reports errors to its makers, offline too.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb

@@ -1,0 +1,98 @@
+"""Dream steps per second on one core, against a loop that dreams one rollout at a time."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+
+import click
+import numpy as np
+import torch
+from torch.nn import functional
+
+from wm.models.actions import ActionShape
+from wm.models.controller import ControllerShape
+from wm.models.devices import resolve_device
+from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
+from wm.models.weights import Weights, arrays_of
+from wm.rollout.dream import Dreamer, DreamRules, Starts
+
+# z, h, Gaussians, candidates, rollouts for each
+SIZES = {"small": (50, 32, 5, 100, 3), "car": (32, 256, 5, 64, 16), "doom": (64, 512, 5, 64, 16)}
+ACTIONS = 3
+STEPS = 40
+
+
+@torch.inference_mode()
+def one_rollout(rnn: MdnRnn, controller: torch.nn.Linear) -> float:
+    """The same model and the same work, written the usual way, with no gradient and no waste."""
+    shape = rnn.shape
+    z = torch.randn(1, shape.latents)
+    state = (torch.zeros(1, 1, shape.hidden), torch.zeros(1, 1, shape.hidden))
+    total, alive = 0.0, 1.0
+    for _ in range(STEPS):
+        action = controller(torch.cat([z, state[0][0]], 1)).tanh()
+        h, state = rnn.lstm(functional.silu(rnn.input(torch.cat([action, z], 1)))[None], state)
+        *mixture, reward, end = rnn.head(h[0, 0]).split(shape.heads)
+        logits, step, log_std = (x.view(shape.gaussians, -1) for x in mixture)
+        chosen = torch.multinomial(logits.softmax(0).T, 1).T
+        mean = (rnn.keep * z + rnn.step_scale * step).gather(0, chosen)
+        std = rnn.step_scale * log_std.gather(0, chosen).clamp(*LOG_STD_RANGE).exp()
+        z = (mean + std * torch.randn_like(mean)).clamp(rnn.low, rnn.high)
+        total += alive * reward.item()
+        alive *= 1 - end.sigmoid().item()
+    return total
+
+
+def rate(work: Callable[[], object], steps: int, seconds: float) -> float:
+    began, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - began < seconds:
+        work()
+        calls += 1
+    return calls * steps / (time.perf_counter() - began)
+
+
+def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]:
+    latents, hidden, gaussians, candidates, rollouts = size
+    rng = np.random.default_rng(0)
+    rnn = MdnRnn(RnnShape(latents, ActionShape(ACTIONS), hidden, gaussians))
+    shape = ControllerShape(latents + hidden, rnn.shape.action)
+    starts = Starts(*(rng.random((64, n), np.float32) for n in (latents, latents, hidden, hidden)))
+    weights = Weights(rnn.shape, arrays_of(rnn))
+    dreamer = Dreamer(weights, shape, starts, DreamRules(STEPS, 1.0), device)
+    parameters = rng.standard_normal((candidates, shape.size), np.float32) / 10
+    controller = torch.nn.Linear(shape.features, ACTIONS)
+    work = [
+        (lambda: one_rollout(rnn, controller), STEPS),
+        (lambda: dreamer(parameters, range(rollouts)), STEPS * candidates * rollouts),
+    ]
+    # The two take turns, so that a busy moment hits both. The first round warms up.
+    rates = [[rate(*each, seconds=0.4) for each in work] for _ in range(rounds + 1)][1:]
+    baseline, batched = (statistics.median(column) for column in zip(*rates, strict=True))
+    return {
+        "baseline_steps_per_second": baseline,
+        "steps_per_second": batched,
+        "speedup": batched / baseline,
+    }
+
+
+@click.command(help=__doc__)
+@click.option("--json", "as_json", is_flag=True)
+@click.option("--device", default="cpu", help="For the batched dreams; the loop stays on the CPU.")
+@click.option("--rounds", default=5)
+def main(as_json: bool, device: str, rounds: int) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    results = {
+        name: measure(size, str(resolve_device(device)), rounds) for name, size in SIZES.items()
+    }
+    if as_json:
+        click.echo(json.dumps(results))
+        return
+    for name, row in results.items():
+        baseline, batched, speedup = row.values()
+        click.echo(f"{name:6} {batched:9,.0f} steps/s, {speedup:4.0f} x the loop's {baseline:,.0f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Configs that run in a moment, and ways to run `wm` as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+import wm
+
+ROOT = Path(__file__).parents[1]
+
+TINY = {
+    "extends": "smoke",
+    "device": "cpu",
+    "collect": {"steps": 400, "task_steps": 100},
+    "vae": {"batches": 10},
+    "rnn": {"batches": 10},
+    "logging": {"tensorboard": False, "comet": "off", "report": False, "progress_bars": False},
+}
+LEARNS_MATCH = {
+    "env.id": "toy_envs:Match-v0",
+    "env.time_limit": 20,
+    "collect.steps": 3000,
+    "collect.policy": "uniform",
+    "collect.validation_share": 0.2,
+    "vae.latent_size": None,
+    "rnn.batches": 250,
+    "rnn.learning_rate": 0.02,
+    "controller.population_size": 16,
+    "controller.max_generations": 30,
+    "controller.save_every": 10,
+    "evaluation.episodes": 10,
+}
+
+
+def train(folder, overrides=None, debug=True, **options):
+    return wm.train(TINY, folder, overrides=overrides, debug=debug, **options)
+
+
+def config_file(folder, overrides=None):
+    values = json.loads(json.dumps(TINY))
+    for key, value in (overrides or {}).items():
+        *sections, name = key.split(".")
+        (values.setdefault(sections[0], {}) if sections else values)[name] = value
+    path = folder / "experiment.yaml"
+    path.write_text(yaml.safe_dump(values))
+    return path
+
+
+def start(*arguments, cwd, script=None, **options):
+    program = [str(ROOT / script)] if script else ["-m", "wm"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | options.pop("env", {})
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *program, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=environment, **(pipes | options))
+
+
+def command(*arguments, cwd, status=0, **options):
+    """Run to the end, check the exit status, and return standard output and standard error."""
+    process = start(*arguments, cwd=cwd, **options)
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    if status == 2:
+        assert "Traceback" not in err
+    return out, err
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def results(run):
+    return json.loads((run / "results.json").read_text())
+
+
+def metrics(run, stage):
+    return [json.loads(line) for line in (run / stage / "metrics.jsonl").read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

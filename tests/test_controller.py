@@ -1,0 +1,173 @@
+import logging
+
+import numpy as np
+import pytest
+from support import LEARNS_MATCH, metrics, results, train
+
+import wm
+from wm.run import files
+from wm.stages.scores import describe
+from wm.stages.search import Search, ranks
+from wm.stages.selection import choose, shortlist
+
+MATCH = {"env.id": "toy_envs:Match-v0"}
+
+
+def test_the_pipeline_learns_a_toy_task(match_run):
+    learned = results(match_run)
+    assert learned["real"]["mean"] > 19 > 9 > learned["random"]["mean"]
+    assert learned["dream"]["mean"] == pytest.approx(learned["real"]["mean"], abs=2)
+    last = metrics(match_run, "rnn")[-1]
+    assert last["validation_latent"] < last["validation_latent_baseline"]
+    assert last["validation_reward"] < last["validation_reward_baseline"] / 10
+
+
+def test_a_pointer_learns_where_to_click(tmp_path):
+    settings = LEARNS_MATCH | {
+        "env.id": "toy_envs:Target-v0",
+        "vae.latent_size": 4,
+        "vae.batches": 60,
+        "rnn.pointer_grid": [4, 4],
+        "rnn.shared_components": True,
+        "rnn.learning_rate": 0.01,
+        "controller.start": "episode_start",
+        "controller.sample_actions": True,
+    }
+    learned = train(tmp_path, settings)
+    assert learned["real"]["mean"] > 15 > 3 > learned["random"]["mean"]
+
+
+def test_each_generation_and_the_end_are_logged(pixel_run):
+    rows = metrics(pixel_run, "controller")
+    assert [row["step"] for row in rows] == [1, 2, 3, 4]
+    for row in rows:
+        assert row["min"] <= row["mean"] <= row["max"]
+        assert (
+            min(row[k] for k in ("best", "best_std", "cma_mean", "sigma", "dream_steps_per_second"))
+            > 0
+        )
+    (final,), real = metrics(pixel_run, "evaluation"), results(pixel_run)["real"]
+    assert all(final[f"eval_{name}"] == real[name] for name in ("min", "max", "mean", "std"))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"population_size": 6},
+        {"number_of_samples": 2},
+        {"number_of_evaluations": 2},
+        {"time_limit": 5},
+        {"temperature": 0.3},
+        {"stop_when_total_reward_exceeded": True},
+        {"hidden_size": 3},
+        {"sample_actions": True},
+        {"start": "episode_start"},
+        {"warmup": 0},
+        {"diagonal_above": 0},
+    ],
+    ids=lambda setting: next(iter(setting)),
+)
+def test_every_key_has_an_effect(pixel_run, run, setting):
+    train(run, {"controller": setting})
+    before, after = (
+        [row["cma_mean"] for row in metrics(r, "controller")] for r in (pixel_run, run)
+    )
+    assert before != after
+
+
+def test_sigma_is_the_first_step_size(run):
+    train(run, {"controller.sigma": 7})
+    assert metrics(run, "controller")[0]["sigma"] == pytest.approx(7, rel=0.2)
+
+
+def test_a_target_return_stops_evolution(run):
+    outcome = train(run, {"controller.target_return": 1})
+    assert (outcome["generations"], outcome["stop_reason"]) == (1, "target_return")
+    assert train(run, {"controller.target_return": 1e3})["stop_reason"] == "max_generations"
+
+
+def test_without_validation_no_real_step_is_spent_and_the_last_candidate_is_taken(run):
+    outcome = train(run, {"controller.validation_episodes": 0})
+    assert (outcome["real_steps"], outcome["chosen_generation"]) == (400, 4)
+
+
+@pytest.mark.parametrize("episodes", [0, 3])
+def test_a_loaded_controller_is_never_replaced_by_a_worse_one(match_run, tmp_path, episodes):
+    ruinous = {"controller.sigma": 1e3, "controller.max_generations": 1, "seed": 5}
+    settings = MATCH | ruinous | {"controller.validation_episodes": episodes}
+    outcome = train(tmp_path, settings, stage="controller", load=match_run)
+    assert outcome["controller_sha256"] == results(match_run)["controller_sha256"]
+    assert train(tmp_path, settings, from_run=match_run) == outcome
+
+
+def test_a_loaded_controller_gives_way_to_a_better_one(match_run, tmp_path):
+    poor = train(tmp_path, MATCH | {"controller.max_generations": 1}, from_run=match_run)
+    better = train(tmp_path, MATCH | {"controller.max_generations": 40}, load=tmp_path)
+    assert better["real"]["mean"] > poor["real"]["mean"] + 3
+
+
+def test_a_controller_that_does_not_fit_is_not_loaded(pixel_run, tmp_path):
+    with pytest.raises(wm.BadInput, match=r"controller\.hidden_size"):
+        train(tmp_path / "a", {"controller.hidden_size": 4}, load=pixel_run)
+    with pytest.raises(wm.BadInput, match="another world model"):
+        train(tmp_path / "b", {"rnn.hidden_size": 4}, load=pixel_run)
+
+
+def test_a_controller_of_fifty_thousand_weights_runs(run):
+    train(run, {"controller.hidden_size": 1800})
+    assert files.read_arrays(run / "selection/agent.safetensors")[0]["controller"].size > 50_000
+
+
+def test_flat_fitness_warns_once_and_goes_on(run, caplog):
+    outcome = train(run, {"controller.stop_when_total_reward_exceeded": True})
+    assert outcome["generations"] == 4
+    assert caplog.text.count("Flat fitness") == 1
+
+
+def test_nan_ranks_last():
+    assert list(ranks(np.array([1, np.nan, -1e30, 2]))) == [1, 3, 2, 0]
+    assert choose(np.array([[-5.0, -5], [np.nan, 9]]), has_loaded=False) == 0
+    search = Search(np.zeros(3), 1.0, 12, False, 0)
+    for _ in range(40):
+        x = search.ask()
+        search.tell(np.where(x[:, 0] > 1, np.nan, -np.square(x - 3).sum(1)))
+    assert search.mean[0] < 1.1 < 2 < search.mean[1]
+
+
+def test_the_shortlist_is_spread_up_to_the_last():
+    assert shortlist([10, 20, 30, 40, 50, 60], 3) == [1, 3, 5]
+    assert shortlist([0, 10, 20], 1) == [0, 2]
+    assert shortlist([7], 5) == [0]
+
+
+def advance(search, generations):
+    for _ in range(generations):
+        search.tell(-np.square(search.ask() - 1).sum(1))
+    return search
+
+
+@pytest.mark.parametrize("diagonal", [False, True])
+def test_a_search_over_400_parameters_resumes_exactly(diagonal):
+    first, second = (Search(np.zeros(400), 0.3, 8, diagonal, 0) for _ in range(2))
+    state = advance(first, 12).state()
+    np.random.seed(99)
+    second.restore(*state)
+    np.testing.assert_array_equal(advance(second, 12).mean, advance(first, 12).mean)
+
+
+def test_a_search_that_replays_differently_says_so_and_goes_on(caplog):
+    arrays, facts = advance(Search(np.zeros(9), 0.3, 8, False, 0), 5).state()
+    search = Search(np.zeros(9), 0.3, 8, False, 0)
+    with caplog.at_level(logging.WARNING):
+        search.restore(arrays, facts | {"seed": 1, "versions": "cma 0.1"})
+    assert "exact resume is impossible: the search was saved with cma 0.1" in caplog.text
+    np.testing.assert_array_equal(search.mean, arrays["mean"])
+
+
+@pytest.mark.parametrize(
+    ("count", "student"), [(2, 12.706), (10, 2.262), (11, 2.228), (100, 1.984)]
+)
+def test_intervals_use_students_t(count, student):
+    values = np.arange(count)
+    low, high = describe(values)["ci95"]
+    assert (high - low) / 2 == pytest.approx(student * values.std(ddof=1) / count**0.5, rel=2e-3)

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+import torch
+from test_models import ACTIONS, DEVICES
+
+from wm.models.controller import Controllers, ControllerShape
+from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.weights import Weights, arrays_of
+from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
+
+
+def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu", reward=(0.3, 2)):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    rnn = MdnRnn(RnnShape(5, action, 12, 3, shared))
+    z = torch.randn(100, 5)
+    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, *reward, 0.05)
+    with torch.no_grad():
+        for parameter in rnn.parameters():
+            parameter += torch.randn_like(parameter) / 5
+    starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, 12)))
+    shape = ControllerShape(17, action, hidden, sample)
+    dream = Dreamer(Weights(rnn.shape, arrays_of(rnn)), shape, starts, rules, device)
+    return dream, rng.standard_normal((4, shape.size), np.float32) / 2
+
+
+def naive(dream, parameters, seed):
+    """One controller in one dream, through the model's own forward pass."""
+    rnn, rules, chance = dream.rnn, dream.rules, Chance(dream.rnn.shape, [seed])
+    z, *state = map(torch.tensor, chance.begin(dream.starts))
+    controller = Controllers(dream.controller, torch.tensor(parameters)[None])
+    total, alive, noise = 0.0, 1.0, chance.steps(torch.device("cpu"))
+    for _ in range(rules.steps):
+        gumbel, normal, uniform = next(noise)
+        features = torch.cat([z, state[0]], 1)[None]
+        action = controller.act(features, uniform.T, rnn.pointer and rnn.pointer.maps(features))
+        predicted = rnn(z[None], action, state)
+        total += alive * float(predicted.reward)
+        alive *= 1 - float(predicted.end_logit.sigmoid())
+        if rules.stop_at_one and total >= 1:
+            break
+        z = predicted.next_latent.at(rules.temperature).sample(gumbel[..., 0], normal[:, 0])[0]
+        z, state = z.clamp(rnn.low, rnn.high), predicted.state
+    return total
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.parametrize(
+    ("rules", "options"),
+    [
+        (DreamRules(25, 1.0), {}),
+        (DreamRules(8, 0.4), {"shared": True, "sample": True}),
+        (DreamRules(8, 1.7, stop_at_one=True), {"hidden": 6}),
+    ],
+)
+def test_batched_dreams_equal_a_naive_loop(action, rules, options):
+    dream, parameters = dreamer(action, rules, **options)
+    expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
+    assert np.std(expected, axis=0).max() > 0.01
+    np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_noise_has_the_right_distributions():
+    steps = Chance(RnnShape(5, ACTIONS[0], 12, 3), range(200)).steps(torch.device("cpu"))
+    gumbel, normal, uniform = map(torch.stack, zip(*(next(steps) for _ in range(50)), strict=True))
+    moments = [float(f(x)) for x in (gumbel, normal, uniform) for f in (torch.mean, torch.std)]
+    assert moments == pytest.approx([0.5772, np.pi / 6**0.5, 0, 1, 0.5, 12**-0.5], abs=0.015)
+
+
+def test_candidates_share_their_starts_and_noise():
+    dream, parameters = dreamer(ACTIONS[0], DreamRules(10, 1.0))
+    returns = dream(parameters[[0, 0, 0]], [1, 2])
+    np.testing.assert_allclose(returns, returns[[0, 0, 0]], rtol=1e-4)
+    assert abs(returns[0, 0] - returns[0, 1]) > 0.01
+
+
+def test_a_dream_can_end_when_its_return_reaches_one():
+    def returns(stop):
+        dream, parameters = dreamer(ACTIONS[0], DreamRules(30, 1.0, stop), reward=(0.3, 0))
+        return dream(parameters, [1, 2])
+
+    assert (returns(False) > 1.5).all()
+    assert ((returns(True) >= 1) & (returns(True) < 1.3)).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_dream_stays_on_its_device_and_never_waits_for_it(device, action):
+    dream, parameters = dreamer(action, DreamRules(3, 1.0, True), sample=True, device=device)
+    returns = dream.returns(parameters, [1, 2])
+    assert (returns.device.type, returns.shape) == (device, (4, 2))

@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+import torch
+from torch import distributions
+
+from wm.config.schema import RnnConfig, VaeConfig
+from wm.errors import BadInput
+from wm.models.actions import ActionShape
+from wm.models.controller import Controllers, ControllerShape
+from wm.models.devices import resolve_device
+from wm.models.mixture import Mixture
+from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.vae import Vae, VaeShape
+from wm.stages.fit import Course, descend, on_device, rate_factor
+
+ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), ActionShape(2, grid=(3, 4))]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def reference(mixture, temperature=1.0):
+    logits, mean = mixture.logits / temperature, mixture.mean
+    std = mixture.log_std.exp() * temperature**0.5
+    if logits.shape[-1] < mean.shape[-1]:
+        normals = distributions.Independent(distributions.Normal(mean, std), 1)
+        return distributions.MixtureSameFamily(
+            distributions.Categorical(logits=logits[..., 0]), normals
+        )
+    choice, normals = (
+        distributions.Categorical(logits=logits.mT),
+        distributions.Normal(mean.mT, std.mT),
+    )
+    return distributions.Independent(distributions.MixtureSameFamily(choice, normals), 1)
+
+
+@pytest.mark.parametrize("draws", [1, 6])
+@pytest.mark.parametrize("temperature", [0.3, 1.0, 2.0])
+def test_the_likelihood_is_that_of_torch_distributions(draws, temperature):
+    mixture = Mixture(torch.randn(7, 4, draws), torch.randn(7, 4, 6), torch.randn(7, 4, 6))
+    z = 3 * torch.randn(7, 6)
+    expected = reference(mixture, temperature).log_prob(z)
+    torch.testing.assert_close(mixture.at(temperature).log_prob(z), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("draws", [1, 2])
+@pytest.mark.parametrize("temperature", [0.3, 1.0, 2.0])
+def test_samples_follow_the_likelihood(draws, temperature):
+    means = torch.tensor([[-2.0, 2.0], [0.5, -1.0], [2.5, 0.0]])
+    mixture = Mixture(torch.randn(3, draws), means, torch.randn(3, 2) / 4 - 0.7).at(temperature)
+    count = 200_000
+    gumbel = -torch.empty(count, 3, draws).exponential_().log()
+    samples = Mixture(*(x.expand(count, -1, -1) for x in mixture)).sample(
+        gumbel, torch.randn(count, 2)
+    )
+    fine = torch.linspace(-6, 6, 601)[:-1] + 0.01
+    density = mixture.log_prob(torch.cartesian_prod(fine, fine)).exp().view(12, 50, 12, 50)
+    seen, _, _ = np.histogram2d(*samples.T.numpy(), bins=12, range=[[-6, 6]] * 2)
+    np.testing.assert_allclose(seen / count, density.sum((1, 3)) * 0.02**2, atol=0.004)
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_stepping_the_rnn_equals_running_the_sequence(action):
+    rnn = MdnRnn(RnnShape(5, action, 12, 3))
+    z, actions = torch.randn(4, 9, 5), torch.randint(2, (4, 9, 2)).float()
+    whole, state = rnn(z, actions), None
+    for t in range(9):
+        step = rnn(z[:, t : t + 1], actions[:, t : t + 1], state)
+        state = step.state
+        ours, theirs = ([*p.next_latent, p.reward, p.end_logit] for p in (step, whole))
+        for one, all_steps in zip(ours, theirs, strict=True):
+            torch.testing.assert_close(one[:, 0], all_steps[:, t])
+    torch.testing.assert_close(state, whole.state)
+
+
+def rnn_batch():
+    flags = {name: np.zeros((3, 4), np.float32) for name in ("reward", "ended", "changed")}
+    z = np.random.default_rng(0).standard_normal((3, 5, 5), np.float32)
+    return flags | {"z": z, "action": np.zeros((3, 4, 2), np.float32), "valid": flags["ended"] + 1}
+
+
+def test_masked_steps_and_the_frame_after_an_ending_are_no_targets():
+    rnn = MdnRnn(RnnShape(5, ACTIONS[0], 12, 3))
+    batch = {name: torch.tensor(x) for name, x in rnn_batch().items()}
+    batch["ended"][:, 1], batch["valid"][:, 2:] = 1, 0
+    before = rnn.losses(batch, 1, 1)
+    batch["z"][:, 2:] += 9
+    batch["reward"][:, 2:] += 9
+    torch.testing.assert_close(rnn.losses(batch, 1, 1), before)
+
+
+@pytest.mark.parametrize("image", [(16, 64, 3), (37, 21, 1), (8, 8, 7)])
+def test_the_vae_gives_back_frames_of_the_same_shape(image):
+    vae = Vae(VaeShape(image, 3, 4, 2, (4, 8, 8), 2, 16))
+    seen = {"image": torch.randint(256, (5, *image)).byte(), "vector": torch.randn(5, 3)}
+    vae.calibrate(seen, 0.5)
+    mean, std = vae.encode(seen)
+    assert mean.shape == std.shape == (5, 6)
+    assert {k: (x.shape, x.dtype) for k, x in vae.decode(mean).items()} == {
+        k: (x.shape, x.dtype) for k, x in seen.items()
+    }
+
+
+def test_the_kl_term_its_weight_and_free_bits():
+    vae = Vae(VaeShape((8, 8, 3), 0, 4, 0, (4,), 4, 16))
+    batch = {"image": torch.randint(256, (5, 8, 8, 3)).byte(), "noise": torch.randn(5, 4)}
+    posterior = distributions.Normal(*vae.encode(batch))
+    kl = distributions.kl_divergence(posterior, distributions.Normal(0, 1)).sum(1).mean()
+    losses = vae.losses(batch, 300, 0)
+    torch.testing.assert_close(losses["loss"], losses["reconstruction"] + 300 * kl)
+    torch.testing.assert_close(vae.losses(batch, 1, 50)["loss"], losses["reconstruction"] + 4 * 50)
+
+
+@pytest.mark.parametrize(("power", "ratio"), [(0, 1), (0.5, 63**0.5)])
+def test_a_pixel_of_a_rare_colour_weighs_more(power, ratio):
+    vae = Vae(VaeShape((8, 8, 3), 0, 4, 0, (4,), 4, 16))
+    images = torch.zeros(2, 8, 8, 3, dtype=torch.uint8)
+    images[:, 0, 0, 2] = 255
+    vae.calibrate({"image": images}, power)
+    common, rare = vae.image.colour_weights[[0, 7]]
+    assert float(rare / common) == pytest.approx(ratio, rel=1e-3)
+
+
+def test_the_schedule_rises_then_falls():
+    factors = [rate_factor("one_cycle", done) for done in (0, 0.1, 0.55, 1)]
+    assert factors == pytest.approx([0.04, 1, 0.5, 0])
+    assert rate_factor("constant", 0.9) == 1
+
+
+def test_a_linear_controller_is_a_matrix_and_a_bias():
+    parameters, features = torch.randn(2, 4 * 3 + 3), torch.randn(2, 5, 4)
+    actions = Controllers(ControllerShape(4, ActionShape(3)), parameters).act(
+        features, torch.rand(5, 3)
+    )
+    expected = features @ parameters[:, :12].view(2, 4, 3) + parameters[:, None, 12:]
+    torch.testing.assert_close(actions, expected.tanh())
+
+
+def test_sampled_actions_follow_the_logits():
+    chances = torch.tensor([0.1, 0.6, 0.3])
+    parameters = torch.cat([torch.zeros(3), chances.log()])[None]
+    controller = Controllers(ControllerShape(1, ActionShape(1, (3,)), sample=True), parameters)
+    actions = controller.act(torch.zeros(1, 20_000, 1), torch.rand(20_000, 1))
+    torch.testing.assert_close(
+        actions.long().flatten().bincount() / 20_000, chances, atol=0.01, rtol=0
+    )
+
+
+def test_cells_and_points_agree():
+    action = ACTIONS[2]
+    assert action.cell(action.point(torch.arange(12))).tolist() == list(range(12))
+    assert action.cell(torch.tensor([[-1.0, -1], [1, -1], [-1, 1], [1, 1]])).tolist() == [
+        0,
+        3,
+        8,
+        11,
+    ]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("action", [None, *ACTIONS])
+def test_a_gradient_step_stays_on_its_device(device, action):
+    """On the meta device, a tensor left on the CPU or a wait for a value is an error."""
+    if action:
+        model, settings, batch = MdnRnn(RnnShape(5, action, 12, 3)), RnnConfig(), rnn_batch()
+    else:
+        model, settings = Vae(VaeShape((9, 12, 3), 3, 4, 2, (4, 8), 2, 16)), VaeConfig()
+        batch = {"image": np.zeros((3, 9, 12, 3), np.uint8), "vector": np.zeros((3, 3), np.float32)}
+        batch["noise"] = np.zeros((3, 6), np.float32)
+    model.to(device)
+    course = Course(model, settings, None, None, lambda b, _: model.losses(b, 1, 1), 0, 1.0)
+    optimiser = torch.optim.AdamW(model.parameters())
+    steps = [
+        descend(course, optimiser, b, 0.5) for b in on_device([batch] * 6, torch.device(device))
+    ]
+    assert [step["loss"].device.type for step in steps] == [device] * 6
+    assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+
+
+def test_a_missing_device_is_an_error():
+    with pytest.raises(BadInput, match="cuda:99 is not available"):
+        resolve_device("cuda:99")
+    assert resolve_device("auto").type == ("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,0 +1,192 @@
+import json
+import logging
+import shutil
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import command, config_file, contents, results, train
+
+import wm
+from wm.errors import DamagedFile
+from wm.run import files
+from wm.run.folder import Run
+from wm.stages.lineage import STAGES
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def messages(caplog):
+    caplog.set_level(logging.INFO, "wm")
+
+
+def kept(run, original):
+    """The stages whose record, with its time, is still the original's."""
+    return [s for s in STAGES if Run(run).stage(s).read() == Run(original).stage(s).read()]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "first"),
+    [
+        ("env.action_repeat", 2, "collect"),
+        ("vae.kl_weight", 2, "vae"),
+        ("rnn.hidden_size", 8, "rnn"),
+        ("controller.max_generations", 2, "controller"),
+        ("controller.validation_episodes", 1, "selection"),
+        ("evaluation.episodes", 2, "evaluation"),
+    ],
+)
+def test_a_changed_setting_reruns_only_what_depends_on_it(
+    pixel_run, run, caplog, key, value, first
+):
+    train(run, {key: value})
+    assert kept(run, pixel_run) == list(STAGES[: STAGES.index(first)])
+    assert f"Out of date: {first}" in caplog.text
+    assert f"{key} changed from" in caplog.text
+    assert results(run / "set-aside/0000") == results(pixel_run)
+    train(run)
+    assert kept(run, pixel_run) == list(STAGES)
+
+
+def test_settings_without_effect_on_the_result_rerun_nothing(pixel_run, run):
+    train(run, {"workers": 3, "logging.scalar_frequency": 2, "vae.seed": 0})
+    assert kept(run, pixel_run) == list(STAGES)
+    assert not (run / "set-aside").exists()
+
+
+def test_from_shares_a_world_model_and_the_new_run_stands_alone(pixel_run, run, tmp_path):
+    settings = {"seed": 3, "controller.temperature": 0.5}
+    train(tmp_path / "new", settings, stage="controller", from_run=run)
+    shutil.rmtree(run)
+    moved = (tmp_path / "new").rename(tmp_path / "moved")
+    wm.train(moved / "config.yaml", moved, debug=True)
+    assert kept(moved, pixel_run) == ["collect", "vae", "rnn"]
+
+
+def test_from_lends_only_the_stages_before_the_command(pixel_run, tmp_path):
+    train(tmp_path, {"seed": 3}, stage="rnn", from_run=pixel_run)
+    assert kept(tmp_path, pixel_run) == ["collect", "vae"]
+    with pytest.raises(wm.BadInput, match="was trained on wm/Dodge-v0"):
+        wm.train("cartpole", tmp_path / "other", from_run=pixel_run)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "collect/episodes/00001-0000.npz",
+        "collect/index.json",
+        "vae/best.safetensors",
+        "rnn/best.safetensors",
+        "rnn/stage.json",
+        "controller/candidates.safetensors",
+        "selection/agent.safetensors",
+    ],
+)
+def test_a_damaged_file_is_named_and_made_again(pixel_run, run, caplog, name):
+    data = (run / name).read_bytes()
+    (run / name).write_bytes(data[:-9] + b"\0damaged\0")
+    assert train(run)["controller_sha256"] == results(pixel_run)["controller_sha256"]
+    assert f"{run / name} is damaged" in caplog.text
+    assert name.endswith("stage.json") or (run / name).read_bytes() == data
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, caplog):
+    train(tmp_path / "run", {"logging.checkpoint_seconds": 0})
+    (tmp_path / "run/controller/last.safetensors").write_bytes(b"")
+    next((tmp_path / "run/cache").iterdir()).write_bytes(b"")
+    longer = {"controller.max_generations": 6}
+    ours, straight = (train(tmp_path / name, longer) for name in ("run", "straight"))
+    assert ours["controller_sha256"] == straight["controller_sha256"]
+    assert "last.safetensors is damaged" in caplog.text
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_named_and_the_last_checkpoint_survives(run, tmp_path):
+    checkpoint, longer = run / "controller/last.safetensors", {"controller.max_generations": 6}
+    files.temporary_name(checkpoint).symlink_to("/dev/full")
+    with pytest.raises(wm.RunFailed, match=r"last\.safetensors cannot be written: No space left"):
+        train(run, longer)
+    assert Run(run).stage("controller").restore()[1]["generation"] == 4
+    assert (
+        train(run, longer)["controller_sha256"]
+        == train(tmp_path / "b", longer)["controller_sha256"]
+    )
+
+
+def test_any_changed_byte_of_a_weights_file_is_noticed(tmp_path):
+    path = tmp_path / "weights"
+    files.write_arrays(path, {"w": np.arange(6.0).reshape(2, 3)}, {"step": 7})
+    data = path.read_bytes()
+
+    @given(st.integers(0, len(data) - 1), st.integers(1, 255), st.booleans())
+    def check(position, flip, cut):
+        changed = data[:position] + bytes([data[position] ^ flip]) + data[position + 1 :]
+        path.write_bytes(data[:position] if cut else changed)
+        try:
+            arrays, facts = files.read_arrays(path)
+        except (DamagedFile, wm.BadInput) as error:
+            assert str(path) in str(error)
+        else:
+            assert (arrays["w"].tolist(), facts) == ([[0, 1, 2], [3, 4, 5]], {"step": 7})
+
+    check()
+
+
+def test_a_second_process_is_refused(run, tmp_path):
+    with Run(run).locked():
+        before = contents(run)
+        _, err = command(
+            "run", "-c", config_file(tmp_path, {"seed": 1}), "-o", run, cwd=tmp_path, status=2
+        )
+        assert "in use by another wm process" in err
+        assert contents(run) == before
+
+
+@pytest.mark.parametrize("name", ["thesis.txt", "config.yaml", "run.json"])
+def test_a_folder_that_is_not_a_run_is_never_written_over(tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    for target in (tmp_path, tmp_path / name):
+        with pytest.raises(wm.BadInput, match="is not a run"):
+            train(target)
+    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+
+
+def test_a_newer_format_is_refused_by_name(run):
+    (run / "run.json").write_text('{"wm_format": 99}')
+    for use in (wm.load, wm.evaluate, wm.diagnose, wm.DreamEnv, train):
+        with pytest.raises(wm.BadInput, match="format version 99"):
+            use(run)
+
+
+def test_a_run_records_its_software_and_command(pixel_run):
+    (entry,) = json.loads((pixel_run / "provenance.json").read_text())
+    assert entry["packages"]["numpy"] == np.__version__
+    assert entry["command"]
+    assert entry["git"] is None or len(entry["git"]["commit"]) == 40
+
+
+@pytest.mark.parametrize("version", range(1, files.FORMAT + 1))
+def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
+    """The archives are never made again: they stand for what users have stored."""
+    with zipfile.ZipFile(FIXTURES / f"format-{version}.zip") as archive:
+        archive.extractall(tmp_path)
+    run, recorded = tmp_path / "run", json.loads((tmp_path / "actions.json").read_text())
+    stored = results(run)
+    for source in (run, tmp_path / "agent.safetensors"):
+        agent, env = wm.load(source), gymnasium.make("wm/Dodge-v0")
+        observation, _ = env.reset(seed=0)
+        for action in recorded:
+            assert agent.act(observation) == action
+            observation, *_ = env.step(action)
+    assert wm.train(run / "config.yaml", run, debug=True)["seconds"] == stored["seconds"]
+    assert wm.evaluate(run, debug=True)["real"] == stored["real"]
+    assert wm.DreamEnv(run).reset(seed=0)[0].shape == (16, 16, 3)
+    longer = {"controller.max_generations": stored["generations"] + 1}
+    extended = wm.train(run / "config.yaml", run, overrides=longer, debug=True)
+    assert extended["stage_seconds"]["rnn"] == stored["stage_seconds"]["rnn"]
+    assert extended["generations"] == stored["generations"] + 1

@@ -1,0 +1,174 @@
+"""Small environments for the tests. Workers import them as `toy_envs:Name-v0`."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gymnasium.Env):
+    """Its frames, vectors and rewards spell out the step and the action that led to them."""
+
+    def __init__(self, tally=None):
+        self.tally = tally
+        self.action_space = spaces.Discrete(5)
+        image, vector = spaces.Box(0, 255, (8, 8, 3), np.uint8), spaces.Box(0, 99, (3,))
+        self.observation_space = spaces.Dict({"image": image, "vector": vector})
+
+    def observe(self, action):
+        image = np.full((8, 8, 3), self.t, np.uint8)
+        return {"image": image, "vector": np.array([self.t, action, self.end], np.float32)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.end, self.seed = 0, int(self.np_random.integers(3, 16)), seed
+        return self.observe(0), {}
+
+    def step(self, action):
+        self.t += 1
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                file.write(f"{self.seed} {os.getpid()}\n")
+        return self.observe(action), 10.0 * self.t + action, self.t == self.end, False, {}
+
+
+class Match(gymnasium.Env):
+    """Pays for the action that matches the cue. The options take away one thing to learn each."""
+
+    def __init__(self, scale=1.0, shift=0.0, deaf=False, noisy=False, hazard=0.0, cliff=None):
+        self.scale, self.shift, self.deaf, self.noisy = scale, shift, deaf, noisy
+        self.hazard, self.cliff = hazard, cliff
+        self.action_space, self.observation_space = spaces.Discrete(3), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.streak = int(self.np_random.integers(3)), 0
+        return self.cue, {}
+
+    def step(self, action):
+        reward = float((0 if self.deaf else action) == self.cue)
+        self.streak = self.streak + 1 if reward else 0
+        if self.cliff and self.streak >= self.cliff:
+            reward = -5.0
+        if self.noisy:
+            reward = self.np_random.normal()
+        self.cue = (self.cue + 1) % 3
+        ended = self.np_random.random() < self.hazard
+        return self.cue, self.shift + self.scale * reward, ended, False, {}
+
+
+class Faulty(Match):
+    """Fails at its 30th step: once, with `once` naming a file to remember that by, or always."""
+
+    def __init__(self, fault=None, once=None, children=None, reads=None):
+        super().__init__()
+        self.fault, self.once, self.steps = fault, once, 0
+        Path("litter.ini").write_text("left by the environment")
+        if reads:
+            Path(reads).read_text()
+        if children:
+            sleep = [sys.executable, "-c", "import time; time.sleep(600)"]
+            pids = [subprocess.Popen(sleep, start_new_session=own).pid for own in (False, True)]
+            with Path(children).open("a") as file:
+                file.write("".join(f"{pid}\n" for pid in [os.getpid(), *pids]))
+
+    def first_time(self):
+        try:
+            Path(self.once).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def step(self, action):
+        self.steps += 1
+        observation, reward, *rest = super().step(action)
+        reward += 0.01 * (random.random() + np.random.rand())
+        if self.fault and self.steps >= 30 and (not self.once or self.first_time()):
+            if self.fault == "raise":
+                raise ValueError("the pole fell over")
+            if self.fault == "hang":
+                time.sleep(600)
+            if self.fault == "nan":
+                return observation, float("nan"), *rest
+            os.kill(os.getpid(), getattr(signal, self.fault))
+        return observation, reward, *rest
+
+
+OBSERVATIONS = {
+    "rgb": spaces.Box(0, 255, (30, 50, 3), np.uint8),
+    "grey": spaces.Box(0, 255, (84, 84), np.uint8),
+    "channels_first": spaces.Box(0, 1, (3, 17, 9), np.float32),
+    "unbounded_image": spaces.Box(-np.inf, np.inf, (16, 16, 1)),
+    "huge_vector": spaces.Box(-1e9, 1e9, (5,), np.float64),
+    "scalar": spaces.Box(0, 1e-6, ()),
+    "discrete": spaces.Discrete(4, start=-1),
+    "nested": spaces.Dict(
+        eye=spaces.Box(0, 255, (12, 12, 3), np.uint8),
+        rest=spaces.Tuple(
+            [spaces.Box(0, 1, (20, 10)), spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]
+        ),
+    ),
+    "text": spaces.Text(5),
+    "nested_text": spaces.Dict(mission=spaces.Text(5), cell=spaces.Discrete(2)),
+}
+ACTIONS = {
+    "box": spaces.Box(np.float32([-1e-3, 5, 7]), np.float32([0.1, 1e6, 7])),
+    "matrix": spaces.Box(-2, 3, (2, 2), np.float64),
+    "integers": spaces.Box(-3, 3, (2,), np.int8),
+    "discrete": spaces.Discrete(3, start=-5),
+    "multi_discrete": spaces.MultiDiscrete([2, 5], start=[1, -2]),
+    "multi_binary": spaces.MultiBinary(3),
+    "unbounded": spaces.Box(-np.inf, np.inf, (1,)),
+    "tuple": spaces.Tuple([spaces.Discrete(2)]),
+}
+
+
+class Spaces(gymnasium.Env):
+    """Shows samples of any observation space, and refuses an action outside its action space."""
+
+    def __init__(self, observation="discrete", action="discrete"):
+        self.observation_space, self.action_space = OBSERVATIONS[observation], ACTIONS[action]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
+
+
+class Target(gymnasium.Env):
+    """Pays for pointing at a square that jumps between two places when it is hit."""
+
+    def __init__(self):
+        self.observation_space = spaces.Box(0, 255, (16, 16, 3), np.uint8)
+        self.action_space = spaces.Box(0, 16, (2,))
+
+    def frame(self):
+        frame = np.zeros((16, 16, 3), np.uint8)
+        frame[self.y : self.y + 4, self.x : self.x + 4] = 255
+        return frame
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.y = 12, 4
+        return self.frame(), {}
+
+    def step(self, action):
+        hit = 0 <= action[0] - self.x < 4 and 0 <= action[1] - self.y < 4
+        if hit:
+            self.x, self.y = 12 - self.x, 12 - self.y
+        return self.frame(), float(hit), False, False, {}
+
+
+for kind in (Counter, Match, Faulty, Spaces, Target):
+    gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)
