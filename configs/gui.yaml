@@ -5,7 +5,7 @@ env:
   kwargs: {factory: "wm_sample_app:create_window", cover: wm_sample_app}
   time_limit: 100
 collect: {steps: 70000, policy: suggested, task_steps: 500}
-vae: {latent_size: 24, batches: 2000, channels: [16, 32, 64], hidden_size: 128}
+vae: {latent_size: 24, batches: 3000, channels: [16, 32, 64], hidden_size: 128}
 rnn:
   shared_components: true
   number_of_gaussians: 5
@@ -20,6 +20,7 @@ controller:
   population_size: 16
   number_of_samples: 16
   number_of_evaluations: 8
-  max_generations: 60
+  max_generations: 40
+  save_every: 8
   validation_episodes: 15
 evaluation: {episodes: 50}

@@ -18,7 +18,7 @@ def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu"
     with torch.no_grad():
         for parameter in rnn.parameters():
             parameter += torch.randn_like(parameter) / 5
-    starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, 12)))
+    starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, rnn.shape.rest)))
     shape = ControllerShape(17, action, hidden, sample)
     dream = Dreamer(Weights(rnn.shape, arrays_of(rnn)), shape, starts, rules, device)
     return dream, rng.standard_normal((4, shape.size), np.float32) / 2
@@ -33,7 +33,8 @@ def naive(dream, parameters, seed):
     for _ in range(rules.steps):
         gumbel, normal, uniform = next(noise)
         features = torch.cat([z, state[0]], 1)[None]
-        action = controller.act(features, uniform.T, rnn.pointer and rnn.pointer.maps(features))
+        maps = rnn.pointer and rnn.pointer.maps(features, state[1][:, 12:], rnn.pointer.tables())
+        action = controller.act(features, uniform.T, maps)
         predicted = rnn(z[None], action, state)
         total += alive * float(predicted.reward)
         alive *= 1 - float(predicted.end_logit.sigmoid())

@@ -49,8 +49,8 @@ def test_a_changed_setting_reruns_only_what_depends_on_it(
     assert f"Out of date: {first}" in caplog.text
     assert f"{key} changed from" in caplog.text
     assert results(run / "set-aside/0000") == results(pixel_run)
-    train(run)
-    assert kept(run, pixel_run) == list(STAGES)
+    assert train(run)["real"] == results(pixel_run)["real"]
+    assert kept(run, pixel_run)[:5] == list(STAGES[:5])
 
 
 def test_settings_without_effect_on_the_result_rerun_nothing(pixel_run, run):

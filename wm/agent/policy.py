@@ -19,7 +19,7 @@ class ControllerPolicy:
     def __init__(self, snapshot: Snapshot) -> None:
         self.vae, self.rnn = frozen_vae(snapshot.vae), frozen_rnn(snapshot.rnn)
         self._controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
-        self._map_weights = self.rnn.pointer.weights() if self.rnn.pointer else None
+        self._tables = self.rnn.pointer.tables() if self.rnn.pointer else None
 
     def with_parameters(self, parameters: np.ndarray) -> "ControllerPolicy":
         """Another controller on the same world model."""
@@ -28,13 +28,14 @@ class ControllerPolicy:
         return other
 
     def start(self, seeds: Sequence[int]) -> PolicyState:
-        blank = torch.zeros(len(seeds), self.rnn.shape.hidden)
-        return (blank, blank), [np.random.default_rng([seed, 1]) for seed in seeds]
+        return self.rnn.blank(len(seeds)), [np.random.default_rng([seed, 1]) for seed in seeds]
 
-    def decide(self, z: torch.Tensor, h: torch.Tensor, uniform: np.ndarray) -> torch.Tensor:
-        """`z` `[B, Z]` and `h` `[B, H]` to actions `[B, A]`."""
-        features, pointer = torch.cat([z, h], 1)[None], self.rnn.pointer
-        maps = pointer.maps(features, self._map_weights) if pointer else None
+    def decide(self, z: torch.Tensor, memory: State, uniform: np.ndarray) -> torch.Tensor:
+        """`z` `[B, Z]` to actions `[B, A]`."""
+        features, maps = torch.cat([z, memory[0]], 1)[None], None
+        if self.rnn.pointer and self._tables:
+            counts = memory[1][None, :, self.rnn.shape.hidden :]
+            maps = self.rnn.pointer.maps(features, counts, self._tables)
         return self._controller.act(features, torch.from_numpy(uniform), maps)[0]
 
     @torch.inference_mode()
@@ -43,6 +44,6 @@ class ControllerPolicy:
         z, _ = self.vae.encode({name: torch.tensor(x) for name, x in observations.items()})
         size = self.rnn.shape.action.size
         uniform = np.stack([rng.random(size, np.float32) for rng in generators])
-        actions = self.decide(z, memory[0], uniform)
+        actions = self.decide(z, memory, uniform)
         _, memory = self.rnn.remember(z[:, None], actions[:, None], memory)
         return actions.numpy(), (memory, generators)

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wm.models.actions import ActionShape, Pointer
+from wm.models.actions import ActionShape
 from wm.models.devices import full_precision
 from wm.models.mixture import HALF_LOG_TAU, Mixture
+from wm.models.pointer import SLOTS, Pointer
 
 State = tuple[Tensor, Tensor]
-"""The LSTM's `h` and `c`, each `[B, H]`."""
+"""`h` `[B, H]`, which a controller sees, and the rest: the LSTM's cell, then a pointer's counts."""
 
 LOG_STD_RANGE = (-7.0, 2.0)
 _POINTER_WEIGHT = 10.0
@@ -30,6 +31,11 @@ class RnnShape:
     def inputs(self) -> int:
         """The width of the layer before the LSTM."""
         return min(max(self.hidden, 32), 128)
+
+    @property
+    def rest(self) -> int:
+        """The size of the state beside `h`."""
+        return self.hidden + (SLOTS if self.action.grid else 0)
 
     @property
     def draws(self) -> int:
@@ -72,7 +78,7 @@ class MdnRnn(nn.Module):
         self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
         self.head = nn.Linear(shape.hidden, sum(shape.heads))
         self.keep = nn.Parameter(torch.ones(shape.gaussians, latents))
-        self.pointer = Pointer(grid, latents + shape.hidden) if grid else None
+        self.pointer = Pointer(shape.action, latents, shape.hidden) if grid else None
         for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
             self.register_buffer(name, torch.full((latents,), float(value)))
         for name, value in {"reward_mean": 0, "reward_scale": 1, "hazard_logit": -4}.items():
@@ -106,28 +112,38 @@ class MdnRnn(nn.Module):
         ]
         return torch.cat(one_hot, -1).float()
 
-    def remember(self, z: Tensor, actions: Tensor, state: State | None) -> tuple[Tensor, State]:
+    def blank(self, count: int) -> State:
+        """The state at the start of `count` episodes."""
+        return self.keep.new_zeros(count, self.shape.hidden), self.keep.new_zeros(
+            count, self.shape.rest
+        )
+
+    def remember(self, z: Tensor, actions: Tensor, state: State) -> tuple[Tensor, State]:
         """Feed `z` `[B, T, Z]` and `actions` `[B, T, A]`: every `h` `[B, T, H]`, the last state."""
         x = functional.silu(self.input(torch.cat([self.action_features(actions), z], -1)))
-        stacked = None if state is None else (state[0][None], state[1][None])
-        memory, (h, c) = self.lstm(x, stacked)
-        return memory.float(), (h[0].float(), c[0].float())
+        cell, counts = state[1].tensor_split([self.shape.hidden], 1)
+        memory, (h, c) = self.lstm(x, (state[0][None], cell.contiguous()[None]))
+        if self.pointer:
+            counts = counts + self.pointer.places(z, self.shape.action.cell(actions)).sum(1)
+        return memory.float(), (h[0].float(), torch.cat([c[0].float(), counts], 1))
 
     def forward(self, z: Tensor, actions: Tensor, state: State | None = None) -> Prediction:
         """A single step is a sequence of length one."""
+        state = state or self.blank(len(z))
         memory, after = self.remember(z, actions, state)
         with full_precision(z):
             *mixture, reward, end = self.head(memory).split(self.shape.heads, -1)
             logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in mixture)
             mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
             log_std = log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log()
-            reward, pointed = reward.squeeze(-1), None
+            reward, pointed = self.reward_mean + self.reward_scale * reward.squeeze(-1), None
             if self.pointer:
-                first = torch.zeros_like(memory[:, :1]) if state is None else state[0][:, None]
-                before = torch.cat([z, torch.cat([first, memory[:, :-1]], 1)], -1)
-                pointed = self.pointer.at(before, self.shape.action.cell(actions))
-                reward = reward + self.pointer.payoff * pointed[0][..., 0].sigmoid()
-        reward = self.reward_mean + self.reward_scale * reward
+                cells = self.shape.action.cell(actions)
+                places = self.pointer.places(z, cells)
+                counts = state[1][:, None, self.shape.hidden :] + places.cumsum(1) - places
+                before = torch.cat([z, torch.cat([state[0][:, None], memory[:, :-1]], 1)], -1)
+                pointed = self.pointer.at(before, (counts * places).sum(-1).clamp(min=0), cells)
+                reward = reward * pointed[0][..., 0].sigmoid()
         end_logit = end.squeeze(-1) + self.hazard_logit
         return Prediction(Mixture(logits, mean, log_std), reward, end_logit, after, pointed)
 
@@ -164,7 +180,7 @@ class MdnRnn(nn.Module):
         loss = loss + termination_weight * losses["termination"]
         if predicted.pointer:
             logits, choice = predicted.pointer
-            events = torch.stack([(rewards > 0).float(), batch["changed"], 1 - ended], -1)
+            events = torch.stack([(rewards != 0).float(), batch["changed"], 1 - ended], -1)
             losses["pointer"] = mean(surprise(logits, events).sum(-1) - choice / 4)
             loss = loss + _POINTER_WEIGHT * losses["pointer"]
         return {"loss": loss, **losses}

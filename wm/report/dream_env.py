@@ -68,8 +68,7 @@ class DreamEnv(gymnasium.Env[Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         mean, std = map(torch.tensor, self._starts[self.np_random.integers(len(self._starts))])
-        blank = torch.zeros(1, self._rnn.shape.hidden)
-        self._z, self._state, self._steps = mean + std * self._noise(mean), (blank, blank), 0
+        self._z, self._state, self._steps = mean + std * self._noise(mean), self._rnn.blank(1), 0
         return self._observation(), self._info()
 
     def _info(self) -> dict[str, Any]:

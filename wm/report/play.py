@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from wm.agent.policy import ControllerPolicy
 from wm.agent.snapshot import Snapshot, rnn_of
@@ -65,7 +64,7 @@ class Player:
         return keys
 
     def _restart(self) -> None:
-        _, self.info = self.env.reset()
+        self.env.reset()
         self.total, self.steps = 0.0, 0
 
     def handle(self, event: pygame.event.Event) -> None:
@@ -90,9 +89,8 @@ class Player:
     def action(self) -> np.ndarray | None:
         click, self.click = self.click, None
         if self.automatic and self.policy:
-            z, h = (torch.tensor(self.info[name])[None] for name in ("z", "h"))
             uniform = self.env.np_random.random((1, self.codec.size), np.float32)
-            return self.policy.decide(z, h, uniform)[0].numpy()
+            return self.policy.decide(self.env._z, self.env._state, uniform)[0].numpy()
         if self.pointer:
             return click
         action = np.zeros(self.codec.size)
@@ -103,7 +101,7 @@ class Player:
     def advance(self) -> None:
         if self.paused or (action := self.action()) is None:
             return
-        _, reward, terminated, truncated, self.info = self.env.step(self.codec.to_env(action))
+        _, reward, terminated, truncated, _ = self.env.step(self.codec.to_env(action))
         self.total, self.steps = self.total + reward, self.steps + 1
         if terminated or truncated:
             self.last_return = self.total

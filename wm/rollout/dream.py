@@ -18,12 +18,12 @@ _NOISE_BLOCK = 20
 
 @dataclass(frozen=True)
 class Starts:
-    """States to dream from: a posterior `[N, Z]` and the RNN's state `[N, H]` on reaching it."""
+    """States to dream from: a posterior `[N, Z]` and the RNN's state on reaching it."""
 
     mean: np.ndarray
     std: np.ndarray
     h: np.ndarray
-    c: np.ndarray
+    rest: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Chance:
         self._generators = [np.random.default_rng(seed) for seed in seeds]
 
     def begin(self, starts: Starts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`z`, `h` and `c`, with a row for each dream."""
+        """`z` and the RNN's state, with a row for each dream."""
         rows = [rng.integers(len(starts.mean)) for rng in self._generators]
         noise = [rng.standard_normal(self._shape.latents, np.float32) for rng in self._generators]
         z = starts.mean[rows] + starts.std[rows] * np.stack(noise)
-        return z, starts.h[rows], starts.c[rows]
+        return z, starts.h[rows], starts.rest[rows]
 
     def steps(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For each step: Gumbel noise `[K, G, R]`, normal `[Z, R]` and uniform `[A, R]`."""
@@ -83,7 +83,7 @@ class Dreamer:
         self._input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
         self._gates = _gate_matrix(rnn)
         self._head = _head_matrix(rnn, rules.temperature)
-        self._map_weights = rnn.pointer.weights() if rnn.pointer else None
+        self._tables = rnn.pointer.tables() if rnn.pointer else None
 
     def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         return self.returns(parameters, seeds).cpu().numpy().astype(np.float64)
@@ -103,7 +103,8 @@ class Dreamer:
         _, action, z, h, _, layer = buffer.split(sizes)
         for_input, for_controller = buffer[: edges[2]], buffer[edges[1] : edges[3]]
         for_head, for_gates = buffer[edges[2] : edges[4]], buffer[edges[2] :]
-        c, gates, head = rows(shape.hidden), rows(4 * shape.hidden), rows(sum(shape.heads))
+        rest, gates, head = rows(shape.rest), rows(4 * shape.hidden), rows(sum(shape.heads))
+        c, counts = rest[: shape.hidden], rest[shape.hidden :].unflatten(1, grid).permute(2, 1, 0)
         input_gate, forget_gate, cell, output_gate = gates.chunk(4)
         logits, components, reward, go_on = head.split([shape.heads[0], 2 * shape.heads[1], 1, 1])
         logits = logits.view(shape.gaussians, shape.draws, *grid)
@@ -116,12 +117,16 @@ class Dreamer:
         alive, total = rows(1, 1), rows(1)
 
         chance = Chance(shape, seeds)
-        for target, start in zip((z, h, c), chance.begin(self.starts), strict=True):
+        for target, start in zip((z, h, rest), chance.begin(self.starts), strict=True):
             target.view(-1, *grid).copy_(torch.tensor(start.T, device=device).unsqueeze(-1))
         for _, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
             gumbel, normal, uniform = noise
             seen = features.contiguous()
-            maps = rnn.pointer.maps(seen, self._map_weights) if rnn.pointer else None
+            maps = (
+                rnn.pointer.maps(seen, counts, self._tables)
+                if rnn.pointer and self._tables
+                else None
+            )
             actions = controllers.act(seen, uniform.T, maps)
             action_grid.copy_(rnn.action_features(actions))
 
@@ -132,8 +137,9 @@ class Dreamer:
             torch.mm(self._head, for_head, out=head)
 
             if rnn.pointer and maps is not None:
-                rewarded = maps[:, :, 0].gather(-1, shape.action.cell(actions).unsqueeze(-1)).exp()
-                reward += rnn.reward_scale * rnn.pointer.payoff * rewarded[..., 0].T.flatten()
+                cells = shape.action.cell(actions)
+                reward *= maps[:, :, 0].gather(-1, cells.unsqueeze(-1)).exp()[..., 0].T.flatten()
+                counts += rnn.pointer.places(seen[..., : shape.latents], cells)
             total.addcmul_(alive, reward)
             alive.mul_(go_on.sigmoid_())
             if self.rules.stop_at_one:

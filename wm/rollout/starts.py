@@ -10,23 +10,24 @@ from wm.rollout.dream import Starts
 _STARTS = 4096
 
 
-def episode_starts(latents: Latents, hidden: int) -> Starts:
+def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
     rows = latents.first_rows[:_STARTS]
-    blank = np.zeros((len(rows), hidden), np.float32)
-    return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], blank, blank)
+    h, rest = (x.numpy() for x in rnn.blank(len(rows)))
+    return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], h, rest)
 
 
 @torch.no_grad()
 def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator) -> Starts:
     """Any recorded states, each after the `warmup` real steps before it, or all that there are."""
     episodes, steps = latents.positions(rng, _STARTS)
-    h, c = np.zeros((2, _STARTS, rnn.shape.hidden), np.float32)
+    h, rest = (x.numpy() for x in rnn.blank(_STARTS))
     warmups = np.minimum(steps, warmup)
     for length in np.unique(warmups[warmups > 0]):
         (alike,) = np.nonzero(warmups == length)
         for group in np.array_split(alike, -(-len(alike) * length // _STARTS)):
             window = latents.windows(rng, episodes[group], steps[group] - length, length)
             z, actions = torch.tensor(window["z"][:, :-1]), torch.tensor(window["action"])
-            h[group], c[group] = (x.numpy() for x in rnn.remember(z, actions, None)[1])
+            _, state = rnn.remember(z, actions, rnn.blank(len(group)))
+            h[group], rest[group] = (x.numpy() for x in state)
     rows = latents.first_rows[episodes] + steps
-    return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], h, c)
+    return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], h, rest)

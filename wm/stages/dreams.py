@@ -63,7 +63,7 @@ def dream_objective(job: Job, whole_episodes: bool = False) -> DreamObjective:
     """The dream that evolution sees, or one that can stand beside real episodes."""
     settings, rnn, latents = job.config.controller, rnn_of(job.run), latents_of(job)
     if whole_episodes or settings.start == "episode_start":
-        starts = episode_starts(latents, rnn.shape.hidden)
+        starts = episode_starts(latents, frozen_rnn(rnn))
     else:
         rng = generator(job.config.seed, Purpose.DREAM)
         starts = recorded_starts(latents, frozen_rnn(rnn), settings.warmup, rng)

@@ -102,7 +102,10 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
     controller, latents = controller_shape(settings, rnn.shape), vae.shape.latents
     per_act = _seconds(partial(vae.encode, frame)) * 2 / interface.action_repeat
 
-    blank = [np.zeros((1, size), np.float32) for size in [latents] * 2 + [rnn.shape.hidden] * 2]
+    blank = [
+        np.zeros((1, size), np.float32)
+        for size in (latents, latents, rnn.shape.hidden, rnn.shape.rest)
+    ]
     rules = DreamRules(min(settings.time_limit, 20), settings.temperature)
     dreamer = Dreamer(
         Weights(rnn.shape, arrays_of(rnn)), controller, Starts(*blank), rules, str(device)
