@@ -13,3 +13,4 @@ controller:
   save_every: 2
   validation_episodes: 2
 evaluation: {episodes: 5}
+loop: {round_steps: 300, generations: 2, validation_episodes: 2, max_rounds: 2}

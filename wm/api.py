@@ -17,7 +17,7 @@ from wm.stages.results import gather
 if TYPE_CHECKING:
     from wm.agent.agent import Agent
 
-_STAGES = ("collect", "vae", "rnn", "controller")
+_STAGES = ("collect", "vae", "rnn", "controller", "loop")
 
 
 def train(
@@ -33,7 +33,7 @@ def train(
     """Do what `wm run` does, and return what `results.json` holds, with the folder as `run`.
 
     `config` is a preset's name, a file or a mapping, and `overrides` maps dotted keys to values.
-    `stage` (`collect`, `vae`, `rnn` or `controller`) does what that stage's command does.
+    `stage` (`collect`, `vae`, `rnn`, `controller` or `loop`) does what its command does.
     Call this under `if __name__ == "__main__":`, because workers import the calling script.
     """
     if stage not in (None, *_STAGES):

@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     DREAM = 6
     RESCORE = 7
     REPORT = 8
+    ROUND = 9
 
 
 def seeds(root: int, purpose: Purpose, *position: int, count: int) -> list[int]:

@@ -24,17 +24,17 @@ def write_weights(path: Path, weights: Weights[Any]) -> None:
     files.write_arrays(path, weights.arrays, asdict(weights.shape))
 
 
-def _read_weights(path: Path, shape: type[Shape]) -> Weights[Shape]:
+def read_weights(path: Path, shape: type[Shape]) -> Weights[Shape]:
     arrays, facts = files.read_arrays(path)
     return Weights(TypeAdapter(shape).validate_python(facts), arrays)
 
 
 def vae_of(run: Run) -> Weights[VaeShape]:
-    return _read_weights(run.output("vae", BEST), VaeShape)
+    return read_weights(run.output("vae", BEST), VaeShape)
 
 
 def rnn_of(run: Run) -> Weights[RnnShape]:
-    return _read_weights(run.output("rnn", BEST), RnnShape)
+    return read_weights(run.output("rnn", BEST), RnnShape)
 
 
 def controller_digest(parameters: np.ndarray) -> str:

@@ -67,13 +67,14 @@ def _add_training_command(name: str, stage: str | None, text: str) -> None:
     def command(**options: Any) -> None:
         output.show_run(api.perform(_request(options, stage)))
 
-    if stage in (None, "controller"):
+    if stage in (None, "controller", "loop"):
         text_of_load = "Start from this run's controller, and keep it unless a better one is found."
         command = click.option("-l", "--load", metavar="RUN", help=text_of_load)(command)
     group.command(name, help=text)(_training_options(command))
 
 
 _add_training_command("run", None, "Run every stage that is missing or stale.")
+_add_training_command("loop", "loop", "Collect with the agent, learn and evolve, in rounds.")
 _add_training_command("collect", "collect", "Collect real episodes.")
 _add_training_command("train-vae", "vae", "Train the VAE.")
 _add_training_command("train-rnn", "rnn", "Train the MDN-RNN.")

@@ -1,7 +1,8 @@
 """Every config key, with its default, range and meaning. The reference is generated from here."""
 
+import math
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 from pydantic.fields import FieldInfo
@@ -22,6 +23,13 @@ def _device(value: str) -> str:
 def _workers(value: Any) -> Any:
     if value != "auto" and not (re.fullmatch(r"\d{1,4}(\.0)?", str(value)) and float(value) >= 1):
         raise ValueError("should be auto or a whole number from 1 to 9999")
+    return value
+
+
+def _ray(value: str) -> str:
+    port = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", value, re.ASCII)
+    if value != "local" and not (port and 0 < int(port[2]) < 2**16):
+        raise ValueError("should be local, or the HOST:PORT of a Ray cluster's head")
     return value
 
 
@@ -152,6 +160,9 @@ class RnnConfig(Section):
 
 
 class ControllerConfig(Section):
+    objective: Literal["dream", "real"] = "dream"
+    """Where candidates are scored. `real`: each dream below becomes a whole real episode, and its
+    steps count in `real_steps`."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1
@@ -189,6 +200,64 @@ class ControllerConfig(Section):
     """Saved candidates, evenly spaced up to the last, that meet the real environment."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 10
     """Real episodes for each of them. 0: none, and the last candidate is taken."""
+
+
+class Limits(NamedTuple):
+    rounds: float
+    steps: float
+    seconds: float
+    target: float
+
+
+class LoopConfig(Section):
+    prefill_steps: Count | None = None
+    """Replaces `collect.steps` in `wm loop`: the steps of the exploring policy before round 1."""
+    round_steps: Count = 5000
+    """Calls of `step` that the actors collect in a round."""
+    lag: Annotated[int, Field(ge=0, le=16), _NUMBER] = 1
+    """Round k collects with snapshot k - 1 - lag. 0: actors and learner take turns."""
+    environments: Annotated[int, Field(ge=1, le=256), _NUMBER] = 4
+    """Environments that one actor steps as a batch."""
+    exploration: Share = 0.2
+    """For Box actions, the share of the exploring policy's action that is added as noise. For other
+    actions and pointers, the chance that the exploring policy decides instead."""
+    updates_per_step: Positive = 0.1
+    """Batches of the RNN for each step that a round collects."""
+    vae_updates_per_step: Weight = 0.02
+    """The same for the VAE. 0: it stays as it is, and so do the cached latents."""
+    learning_rate_factor: Positive = 0.5
+    """Multiplies both models' learning rates in a round."""
+    generations: Count = 30
+    """Generations in a round."""
+    half_life: Annotated[float, Field(ge=0.1), _NUMBER] | None = None
+    """An episode this many rounds old is drawn half as often as a new one. Empty: as often."""
+    surprise: Share = 0.0
+    """The episode that the RNN predicts n-th worst is drawn in proportion to n to minus this
+    power."""
+    store_steps: Count | None = None
+    """The oldest rounds' episodes are deleted while the store holds more steps than this. The
+    prefill and the newest round always stay. Empty: no cap."""
+    validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 5
+    """Real episodes that score each snapshot. 0: none, and the last snapshot is the result."""
+    variants: Annotated[list[dict[str, JsonValue]], Field(max_length=16)] = []
+    """Changes to `env.kwargs`, such as `[{enable_wind: true}]`. Each snapshot is scored on each
+    variant too; only the training environment's score chooses the result."""
+    clip_every: Whole = 5
+    """Film every so many snapshots, if the environment has pictures. 0: none."""
+    max_rounds: Count | None = None
+    """Stop after this round. Empty: 10 if neither `max_steps` nor `max_seconds` is set."""
+    max_steps: Count | None = None
+    """`real_steps` never passes this: a round starts only if all that it may use fits."""
+    max_seconds: Positive | None = None
+    """Stop before a round that would end later than this, counted over all stages."""
+    target_return: Real | None = None
+    """Stop once a snapshot's mean real validation return reaches this."""
+
+    @property
+    def limits(self) -> Limits:
+        rounds = self.max_rounds or (None if self.max_steps or self.max_seconds else 10)
+        values = (rounds, self.max_steps, self.max_seconds, self.target_return)
+        return Limits(*(math.inf if value is None else value for value in values))
 
 
 class EvaluationConfig(Section):
@@ -236,11 +305,15 @@ class Config(Section):
     """Worker processes. `auto`: one for each core, up to 16."""
     worker_timeout: Positive = 60.0
     """Seconds without a finished step after which a worker counts as stuck and is replaced."""
+    ray: Annotated[str, AfterValidator(_ray)] | None = None
+    """Run the workers on Ray: `local` starts one, and `HOST:PORT` joins a cluster, where
+    `workers: auto` takes all its CPUs. Empty: spawned processes."""
     env: EnvConfig = EnvConfig()
     collect: CollectConfig = CollectConfig()
     vae: VaeConfig = VaeConfig()
     rnn: RnnConfig = RnnConfig()
     controller: ControllerConfig = ControllerConfig()
+    loop: LoopConfig = LoopConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     logging: LoggingConfig = LoggingConfig()
 
@@ -248,6 +321,13 @@ class Config(Section):
         """The seed of `collect`, `vae` or `rnn`."""
         own: int | None = getattr(self, section).seed
         return self.seed if own is None else own
+
+    def changed(self, **sections: Any) -> "Config":
+        """A copy with other top-level values, or with a dict's values in their section."""
+        for name, values in sections.items():
+            if isinstance(values, dict):
+                sections[name] = getattr(self, name).model_copy(update=values)
+        return self.model_copy(update=sections)
 
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key."""

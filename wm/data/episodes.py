@@ -1,8 +1,10 @@
 """One compressed file for each episode, and the index of a collection."""
 
+import copy
 import io
 import zipfile
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +79,17 @@ class EpisodeStore:
         except ValueError:
             raise files.damaged(folder / INDEX, "it is not an index of episodes") from None
         self.interface, self.entries = index.interface, index.episodes
+        self.rounds = dict.fromkeys((entry.file for entry in self.entries), 0)
+        """The round of a loop in which each file was collected; 0 for this folder's own."""
+
+    def joined(self, rounds: Iterable[tuple[int, Path]]) -> "EpisodeStore":
+        """This store with the episodes of later rounds, each given by its number and folder."""
+        store = copy.copy(self)
+        for number, folder in rounds:
+            added = [replace(e, file=str(folder / e.file)) for e in EpisodeStore(folder).entries]
+            store.entries = store.entries + added
+            store.rounds = store.rounds | dict.fromkeys((entry.file for entry in added), number)
+        return store
 
     @staticmethod
     def write_index(folder: Path, interface: Interface, entries: list[Entry]) -> None:
@@ -93,8 +106,11 @@ class EpisodeStore:
         return Episode.from_bytes(data)
 
     def split(self, validation_share: float) -> tuple[list[Entry], list[Entry]]:
-        """Training and validation episodes, the latter spread evenly; neither list is empty."""
-        count = len(self.entries)
+        """Training and validation episodes, the latter spread evenly; neither list is empty.
+
+        An episode of a later round goes by its checksum, so it never changes sides.
+        """
+        count = sum(not number for number in self.rounds.values())
         if count < FEWEST_EPISODES:
             raise BadInput(
                 f"{count} episode was collected, and training needs at least {FEWEST_EPISODES}: "
@@ -103,5 +119,8 @@ class EpisodeStore:
             )
         held = max(1, int(count * validation_share))
         chosen = {(2 * index + 1) * count // (2 * held) for index in range(held)}
+        for index, entry in enumerate(self.entries[count:], count):
+            if int(entry.sha256[:8], 16) < validation_share * 16**8:
+                chosen.add(index)
         training = [entry for index, entry in enumerate(self.entries) if index not in chosen]
         return training, [self.entries[index] for index in sorted(chosen)]

@@ -60,11 +60,16 @@ def _encoded(store: EpisodeStore, group: list[Entry], vae: Vae) -> Arrays:
     return {name: np.concatenate(column) for name, column in columns.items()}
 
 
-def _cached(store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> Iterator[Arrays]:
+def _cache_files(entries: list[Entry], vae: Vae, cache: Path) -> list[Path]:
     weights = [files.digest(array.tobytes()) for array in arrays_of(vae).values()]
-    for group in _groups(entries):
-        key = files.digest([weights, [entry.sha256 for entry in group]])
-        path = cache / f"latents-{key[:32]}.safetensors"
+    keys = (files.digest([weights, [e.sha256 for e in group]]) for group in _groups(entries))
+    return [cache / f"latents-{key[:32]}.safetensors" for key in keys]
+
+
+def _cached(
+    store: EpisodeStore, entries: list[Entry], vae: Vae, paths: list[Path]
+) -> Iterator[Arrays]:
+    for group, path in zip(_groups(entries), paths, strict=True):
         if path.exists():
             try:
                 yield files.read_arrays(path)[0]
@@ -80,7 +85,10 @@ class Latents:
     def __init__(self, store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> None:
         with files.writing(cache):
             cache.mkdir(exist_ok=True)
-        self.columns = mapped_table(cache, _cached(store, entries, vae, cache))
+        self.entries, self.files = entries, _cache_files(entries, vae, cache)
+        self.columns = mapped_table(cache, _cached(store, entries, vae, self.files))
+        self.priorities: np.ndarray | None = None
+        """How often each episode's steps are drawn, relative to the others'. None: equally."""
         self.lengths = np.array([entry.length for entry in entries])
         self.terminated = np.array([entry.terminated for entry in entries])
         self.first_rows = np.cumsum(self.lengths + 1) - self.lengths - 1
@@ -102,9 +110,20 @@ class Latents:
         The chance of a position never depends on what follows it, which would bias the hazard.
         """
         ends = np.cumsum(self.lengths + lead)
+        if self.priorities is not None:
+            episodes = self._favoured(rng, count, self.lengths + lead)
+            return episodes, np.maximum(rng.integers(-lead, self.lengths[episodes]), 0)
         drawn = rng.integers(ends[-1], size=count)
         episodes = np.searchsorted(ends, drawn, side="right")
         return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
+
+    def _favoured(
+        self, rng: np.random.Generator, count: int, sizes: np.ndarray | int
+    ) -> np.ndarray:
+        if self.priorities is None:
+            return rng.integers(len(self.lengths), size=count)
+        chances = self.priorities * sizes
+        return rng.choice(len(chances), count, p=chances / chances.sum())
 
     def windows(
         self, rng: np.random.Generator, episodes: np.ndarray, starts: np.ndarray, length: int
@@ -130,6 +149,5 @@ class Latents:
     def batch(self, rng: np.random.Generator, size: int, length: int) -> Arrays:
         longest = int(self.lengths.max())
         if longest <= length:
-            episodes = rng.integers(len(self.lengths), size=size)
-            return self.windows(rng, episodes, np.zeros(size, int), longest)
+            return self.windows(rng, self._favoured(rng, size, 1), np.zeros(size, int), longest)
         return self.windows(rng, *self.positions(rng, size, lead=length // 2), length)

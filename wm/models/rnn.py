@@ -92,6 +92,25 @@ class MdnRnn(nn.Module):
         slope = (z * next_z).sum(0) / z.square().sum(0).clamp(min=1e-12)
         self.keep.copy_(slope.clamp(0, 1))
         self.step_scale.copy_((next_z - self.keep[0] * z).square().mean(0).sqrt().clamp(min=1e-4))
+        self._take_statistics(z, next_z, reward_mean, reward_std, hazard)
+
+    @torch.no_grad()
+    def recalibrate(
+        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
+    ) -> None:
+        """The same for a trained model that meets new data. Its predictions stay as they are."""
+        mean, scale, logit = (
+            float(x) for x in (self.reward_mean, self.reward_scale, self.hazard_logit)
+        )
+        self._take_statistics(z, next_z, reward_mean, reward_std or scale, hazard)
+        if new := float(self.reward_scale):
+            self.head.weight[-2] *= scale / new
+            self.head.bias[-2] = (mean + scale * self.head.bias[-2] - reward_mean) / new
+        self.head.bias[-1] += logit - self.hazard_logit
+
+    def _take_statistics(
+        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
+    ) -> None:
         self.repeat_scale.copy_((next_z - z).square().mean(0).sqrt().clamp(min=1e-4))
         low, high = torch.cat([z, next_z]).aminmax(dim=0)
         self.low.copy_(low - (high - low) / 2)

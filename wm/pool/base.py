@@ -4,7 +4,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -69,6 +69,10 @@ class Pool(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def submit_behind(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        """A task that lets all those of `submit` go first."""
+        return self.submit(function, *args)
+
     def result(self, future: "Future[T]") -> T:
         """Wait for a task."""
         return future.result()
@@ -88,3 +92,23 @@ class Pool(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Background(Pool):
+    """A pool as a side thread sees it: its tasks give way, and `close` ends its waiting."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.size, self._pool = pool.size, pool
+        self._closed: Future[Any] = Future()
+
+    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        return self._pool.submit_behind(function, *args)
+
+    def result(self, future: "Future[T]") -> T:
+        wait([future, self._closed], return_when=FIRST_COMPLETED)
+        if self._closed.done():
+            raise CancelledError
+        return future.result()
+
+    def close(self) -> None:
+        self._closed.set_result(None)

@@ -2,15 +2,13 @@
 
 import logging
 import os
-import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
-from contextlib import suppress
 from typing import Any
 
 from wm.errors import RunFailed
-from wm.pool.base import ATTEMPTS, Pool, T
+from wm.pool.base import ATTEMPTS, T
+from wm.pool.queued import QueuedPool
 from wm.pool.scratch import Scratch
 from wm.pool.worker import TaskFailed, Worker
 
@@ -18,8 +16,6 @@ log = logging.getLogger(__name__)
 
 _INSPECTION_SECONDS = 0.25
 _MOST_BY_DEFAULT = 16
-
-_Job = tuple[Future[Any], Callable[..., Any], tuple[Any, ...]]
 
 
 def worker_count(setting: int | str) -> int:
@@ -29,42 +25,22 @@ def worker_count(setting: int | str) -> int:
     return min(cores or 1, _MOST_BY_DEFAULT)
 
 
-class SpawnPool(Pool):
+class SpawnPool(QueuedPool):
     """Workers start when their first task arrives."""
 
     def __init__(self, size: int, timeout: float) -> None:
-        self.size, self._timeout = size, timeout
+        self._timeout = timeout
         self._scratch = Scratch()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._workers: dict[int, Worker] = {}
         self._starting = threading.Lock()
-        self._closed = threading.Event()
-        self._failure: Future[Any] = Future()
-        self._threads = [threading.Thread(target=self._watch, daemon=True)] + [
-            threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in range(size)
-        ]
-        for thread in self._threads:
-            thread.start()
-
-    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
-        future: Future[T] = Future()
-        self._jobs.put((future, function, args))
-        return future
-
-    def result(self, future: "Future[T]") -> T:
-        """Wait for a task, but raise as soon as any task has failed for good."""
-        wait([future, self._failure], return_when=FIRST_COMPLETED)
-        return (future if future.done() else self._failure).result()
+        super().__init__(size)
 
     def _feed(self, seat: int) -> None:
-        while (job := self._jobs.get()) is not None:
-            future, function, args = job
+        while task := self._next():
             try:
-                future.set_result(self._attempt(seat, function, args))
+                task.future.set_result(self._attempt(seat, task.function, task.args))
             except Exception as error:
-                future.set_exception(error)
-                with suppress(InvalidStateError):
-                    self._failure.set_exception(error)
+                self._fail(task, error)
 
     def _attempt(self, seat: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         for attempt in range(1, ATTEMPTS + 1):
@@ -91,8 +67,7 @@ class SpawnPool(Pool):
         with self._starting:
             self._closed.set()
         try:
-            for _ in range(self.size):
-                self._jobs.put(None)
+            self._dismiss()
             for worker in self._workers.values():
                 worker.ask_to_leave()
             for worker in self._workers.values():

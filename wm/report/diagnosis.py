@@ -57,7 +57,7 @@ def _of_the_dynamics(evidence: Evidence) -> Iterator[Problem]:
 
 
 def _of_the_heads(evidence: Evidence) -> Iterator[Problem]:
-    losses = evidence.run.summary("rnn")["validation"]
+    losses = evidence.world.losses
     varies = float(evidence.rnn.reward_scale) > 0
     if varies and losses["reward"] > _OF_A_CONSTANT * losses["reward_baseline"] > 0.01:
         seen = "The predicted reward is no better than a constant."

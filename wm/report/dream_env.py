@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from wm.agent.snapshot import rnn_of, vae_of
-from wm.data.episodes import EpisodeStore
 from wm.data.latents import encode
 from wm.data.pictures import bars, rgb
 from wm.errors import BadInput
 from wm.models.weights import frozen_rnn, frozen_vae
 from wm.run.folder import Run
+from wm.stages.world import World
 
 _STARTS = 64
 
@@ -33,8 +32,8 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         self, run: str | Path, temperature: float | None = None, render_mode: str | None = None
     ) -> None:
         folder = Run.open(run)
-        self._rnn, self._vae = frozen_rnn(rnn_of(folder)), frozen_vae(vae_of(folder))
-        store = EpisodeStore(folder / "collect")
+        world = World.latest(folder)
+        self._rnn, self._vae, store = frozen_rnn(world.rnn), frozen_vae(world.vae), world.store
         self._interface = store.interface
         self._starts = [
             encode(self._vae, {k: x[:1] for k, x in store.read(entry).observations.items()})

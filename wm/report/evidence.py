@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm.agent.snapshot import rnn_of, vae_of
 from wm.data.episodes import Entry, Episode, EpisodeStore
 from wm.data.latents import encode
 from wm.envs.observations import Observation
@@ -15,6 +14,7 @@ from wm.models.rnn import MdnRnn, State
 from wm.models.vae import Vae
 from wm.models.weights import frozen_rnn, frozen_vae
 from wm.run.folder import Run
+from wm.stages.world import World
 
 _MOST_STEPS = 6000
 _MOST_EPISODES = 100
@@ -26,6 +26,7 @@ WARMUP = 4
 class Evidence:
     def __init__(self, run: Run) -> None:
         self.run, self.config = run, run.config()
+        self.world = World.latest(run)
         self.rng = np.random.default_rng(0)
 
     def has(self, stage: str) -> bool:
@@ -33,15 +34,15 @@ class Evidence:
 
     @cached_property
     def store(self) -> EpisodeStore:
-        return EpisodeStore(self.run / "collect")
+        return self.world.store
 
     @cached_property
     def vae(self) -> Vae:
-        return frozen_vae(vae_of(self.run))
+        return frozen_vae(self.world.vae)
 
     @cached_property
     def rnn(self) -> MdnRnn:
-        return frozen_rnn(rnn_of(self.run))
+        return frozen_rnn(self.world.rnn)
 
     @cached_property
     def entries(self) -> list[Entry]:

@@ -29,6 +29,10 @@ def _sections(evidence: Evidence, results: Results) -> list[Section]:
     run = evidence.run
     text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
     sections = [Section("Learning curves", text, panels.learning_curves(run))]
+    if curves := panels.loop_curves(run):
+        losses = Section("The models before the loop", text, sections[0].panels)
+        text = "Each snapshot on the validation episodes. All real steps up to it are counted."
+        sections = [Section("The loop", text, curves), losses]
     if evidence.has("vae"):
         text = "A validation episode (top, or solid) and what the VAE keeps of it."
         sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))

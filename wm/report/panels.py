@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import EngFormatter
 
 from wm.data.latents import encode
 from wm.data.pictures import grid
 from wm.report.charts import COLOURS, Panel, chart, picture
 from wm.report.evidence import WARMUP, Evidence
 from wm.run.folder import Run
+from wm.stages.loop.evaluator import variants_of
 from wm.stages.results import Results, duration
 from wm.tracking.jsonl import read_metrics
 
@@ -56,6 +58,29 @@ def learning_curves(run: Run) -> list[Panel]:
             axes.plot(*_series(rows, "cma_mean"), color=DREAM, label="CMA mean, fresh dreams")
         with chart(panels, "Evolution: step size", "generation", "sigma") as axes:
             axes.plot(*_series(rows, "sigma"), color=DREAM)
+    return panels
+
+
+def loop_curves(run: Run) -> list[Panel]:
+    rows, panels = read_metrics(run / "loop"), list[Panel]()
+    if not rows:
+        return panels
+    returns = {"validation": REAL, "collected": GREY, "dream": DREAM}
+    with chart(panels, "Real return against real steps", "real steps", "return") as axes:
+        for name, colour in returns.items():
+            style = ".-" if name == "validation" else "--"
+            label = "actors, with noise" if name == "collected" else name
+            axes.plot(*_series(rows, f"{name}_return"), style, color=colour, label=label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if variants := variants_of(run.config()):
+        with chart(panels, "Variants", "real steps", "validation return") as axes:
+            for number, name in enumerate(variants, 1):
+                axes.plot(*_series(rows, f"variant_{number}_return"), ".-", label=name[:50])
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    with chart(panels, "Time spent waiting", "real steps", "seconds in a round") as axes:
+        for role, colour in {"actor": GREY, "learner": DREAM}.items():
+            axes.plot(*_series(rows, f"{role}_wait_seconds"), ".-", color=colour, label=role)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return panels
 
 

@@ -19,7 +19,6 @@ from wm.pool import patience
 from wm.rollout.real import Budget, play
 
 _PILLOW = {".gif": "gif", ".webp": "webp", ".png": "png"}
-_MOST_FRAMES = 1000
 _SIDES = (256, 480)
 
 
@@ -31,12 +30,21 @@ def check_clip_name(path: Path) -> None:
 
 
 def film(
-    plain: Env, settings: EnvConfig, interface: Interface, policy: Policy, seed: int, suffix: str
-) -> bytes:
-    """Rendered frames where the environment has them, else the images that the agent sees."""
+    plain: Env,
+    settings: EnvConfig,
+    interface: Interface,
+    policy: Policy,
+    seed: int,
+    suffix: str,
+    most_steps: int = 1000,
+) -> tuple[bytes, int] | None:
+    """The clip and the steps that it took, or None when there is nothing to see.
+
+    It shows rendered frames where the environment has them, else the images that the agent sees.
+    """
     renders = "rgb_array" in plain.metadata.get("render_modes", ())
     if not (renders or interface.observation.image_shape):
-        raise BadInput(f"--video: {settings.id} neither renders frames nor shows images")
+        return None
     frames: list[Image.Image] = []
     with patience():
         env = make_env(settings.id, settings.kwargs, settings.time_limit, renders)
@@ -52,9 +60,10 @@ def film(
         frames.append(frame.resize(size, Image.Resampling.BOX))
 
     with closing(env):
-        play(env, interface, Agent(interface, policy), seed, Budget(_MOST_FRAMES), watch)
+        play(env, interface, Agent(interface, policy), seed, Budget(most_steps), watch)
     with patience():
-        return _encoded(frames, min(env.metadata.get("render_fps") or 30, 50), suffix.lower())
+        fps = min(env.metadata.get("render_fps") or 30, 50)
+        return _encoded(frames, fps, suffix.lower()), len(frames) - 1
 
 
 def _encoded(frames: list[Image.Image], fps: float, suffix: str) -> bytes:

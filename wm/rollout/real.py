@@ -12,6 +12,7 @@ from wm.agent.agent import Agent, Policy, RecordingAgent
 from wm.config.schema import EnvConfig
 from wm.data.episodes import Episode
 from wm.envs.interface import Env, Interface, make_env
+from wm.envs.observations import Observation
 from wm.errors import RunFailed
 from wm.pool import Shared, beat, patience
 from wm.seeds import private_global_random
@@ -36,16 +37,14 @@ class Played:
     seconds: float
 
 
-def shared_env(settings: EnvConfig) -> Shared:
-    return Shared(
-        "env", _seeded_env, settings.id, settings.kwargs, settings.time_limit, settings.render
-    )
+def shared_env(settings: EnvConfig, slot: str = "env") -> Shared:
+    return Shared(slot, seeded_env, settings)
 
 
-def _seeded_env(*arguments: Any) -> Env:
+def seeded_env(settings: EnvConfig) -> Env:
     """Every worker builds the same environment, even one whose constructor draws at random."""
     with private_global_random(0):
-        return make_env(*arguments)
+        return make_env(settings.id, settings.kwargs, settings.time_limit, settings.render)
 
 
 def play(
@@ -92,12 +91,18 @@ def record(
 ) -> tuple[Episode, Played]:
     agent = RecordingAgent(interface, policy)
     played = play(env, interface, agent, seed, budget)
-    seen, actions = zip(*agent.decisions, strict=True)
+    return episode_of(interface, agent.decisions, played), played
+
+
+def episode_of(
+    interface: Interface, decisions: list[tuple[Observation, np.ndarray]], played: Played
+) -> Episode:
+    seen, actions = zip(*decisions, strict=True)
     try:
         last = interface.observation.encode(played.last_observation)
     except RunFailed:
         last = seen[-1]  # A simulation may end by blowing up.
     observations = {name: np.stack([*(each[name] for each in seen), last[name]]) for name in last}
-    decisions = np.arange(0, len(played.rewards), interface.action_repeat)
-    rewards = np.add.reduceat(played.rewards, decisions)
-    return Episode(observations, np.stack(actions), rewards, played.terminated), played
+    firsts = np.arange(0, len(played.rewards), interface.action_repeat)
+    rewards = np.add.reduceat(played.rewards, firsts)
+    return Episode(observations, np.stack(actions), rewards, played.terminated)

@@ -8,6 +8,7 @@ import numpy as np
 
 from wm.agent.agent import Agent
 from wm.config.schema import CollectConfig, EnvConfig
+from wm.data.episodes import Episode
 from wm.envs.interface import Env, Interface, probe
 from wm.errors import RunFailed
 from wm.pool import patience
@@ -29,42 +30,52 @@ class Collected:
     finding: dict[str, Any] | None
 
 
+@dataclass(frozen=True)
+class Share:
+    """A fixed part of a collection, of which `episodes` are stored and `left` steps are missing."""
+
+    root_seed: int
+    number: int
+    steps: int
+    episodes: int
+    left: int
+
+    def seed(self, episode: int) -> int:
+        return seed(self.root_seed, Purpose.COLLECT, self.number, episode)
+
+
+def collected(episode: Episode, played: Played, episode_seed: int) -> Collected:
+    (unusable,) = np.nonzero(~np.isfinite(played.rewards))
+    if len(unusable):
+        raise RunFailed(
+            "the environment gave a reward that is NaN or infinite, "
+            f"at step {unusable[0] + 1} (episode seed {episode_seed})"
+        )
+    facts = (len(episode.actions), len(played.rewards), float(played.rewards.sum()))
+    return Collected(episode.to_bytes(), *facts, played.terminated, played.last_info.get("finding"))
+
+
 def probe_env(settings: EnvConfig, collect: CollectConfig) -> Interface:
     with patience(), private_global_random(0):
         return probe(settings.model_dump(), needs_suggestions=collect.policy == "suggested")
 
 
 def collect_share(
-    env: Env,
-    interface: Interface,
-    settings: CollectConfig,
-    root_seed: int,
-    share: int,
-    first: int,
-    steps: int,
+    env: Env, interface: Interface, settings: CollectConfig, share: Share
 ) -> list[Collected]:
-    """Episodes of one share from number `first` on, until `steps` are spent.
+    """The missing episodes of a share.
 
     A slow task hands in early and is asked for the rest; the episodes do not depend on that.
     """
     policy = explorer(settings, interface.action, env)
-    deadline, size = time.monotonic() + _SECONDS_IN_A_TASK, 0
-    collected: list[Collected] = []
-    while steps and size < _BYTES_IN_A_TASK and (not collected or time.monotonic() < deadline):
-        episode_seed = seed(root_seed, Purpose.COLLECT, share, first + len(collected))
+    deadline, steps, size = time.monotonic() + _SECONDS_IN_A_TASK, share.left, 0
+    found: list[Collected] = []
+    while steps and size < _BYTES_IN_A_TASK and (not found or time.monotonic() < deadline):
+        episode_seed = share.seed(share.episodes + len(found))
         episode, played = record(env, interface, policy, episode_seed, Budget(steps))
-        (unusable,) = np.nonzero(~np.isfinite(played.rewards))
-        if len(unusable):
-            raise RunFailed(
-                "the environment gave a reward that is NaN or infinite, "
-                f"at step {unusable[0] + 1} (episode seed {episode_seed})"
-            )
-        data, spent, total = episode.to_bytes(), len(played.rewards), float(played.rewards.sum())
-        finding = played.last_info.get("finding")
-        length = len(episode.actions)
-        collected.append(Collected(data, length, spent, total, episode.terminated, finding))
-        steps, size = steps - spent, size + len(data)
-    return collected
+        found.append(collected(episode, played, episode_seed))
+        steps, size = steps - found[-1].steps, size + len(found[-1].data)
+    return found
 
 
 def _score(env: Any, played: Played, horizon: int) -> dict[str, Any]:
@@ -98,6 +109,12 @@ def play_trial(
         policy = player.with_parameters(parameters)
     played = play(env, trial.interface, Agent(trial.interface, policy), seed, trial.budget)
     return _score(env, played, trial.horizon)
+
+
+def play_candidate(
+    env: Env, trial: Trial, policy: Any, parameters: np.ndarray, seeds: list[int]
+) -> list[dict[str, Any]]:
+    return [play_trial(env, trial, policy, parameters, seed) for seed in seeds]
 
 
 def shrink_finding(env: Any, finding: dict[str, Any]) -> tuple[dict[str, Any], int]:

@@ -1,11 +1,12 @@
 """Collect real episodes with an exploring policy."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import astuple
 from typing import Any
 
 from wm.data.episodes import INDEX, Entry, EpisodeStore
-from wm.rollout.tasks import Collected, collect_share
+from wm.rollout.tasks import Collected, Share, collect_share
 from wm.run import files
 from wm.run.stage import StageFolder
 from wm.stages.findings import keep_first
@@ -15,10 +16,23 @@ log = logging.getLogger(__name__)
 
 
 def collect(job: Job, stage: StageFolder) -> Outcome:
-    """The steps are cut into shares of a fixed size, so no episode depends on the workers."""
-    settings, interface = job.config.collect, job.probed
+    return collect_with(job, stage, collect_share, (job.env, job.probed, job.config.collect), 1)
+
+
+def collect_with(
+    job: Job,
+    stage: StageFolder,
+    task: Callable[..., list[Collected]],
+    common: tuple[Any, ...],
+    environments: int,
+) -> Outcome:
+    """Run `task(*common, share)` until every share is full.
+
+    The steps are cut into shares of a fixed size, so no episode depends on the workers.
+    """
+    settings, interface, root = job.config.collect, job.probed, job.config.seed_of("collect")
     assert interface
-    size = max(settings.task_steps, interface.time_limit)
+    size = max(settings.task_steps, environments * interface.time_limit)
     quotas = [min(size, settings.steps - start) for start in range(0, settings.steps, size)]
     shares: list[list[Entry]] = [[] for _ in quotas]
     findings: dict[str, Any] = {}
@@ -31,11 +45,12 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
         rows = [[astuple(entry) for entry in share] for share in shares]
         stage.save(settings.steps - sum(left), {}, {"shares": rows, "findings": findings})
 
-    common = (job.env, interface, settings, job.config.seed_of("collect"))
     with job.progress("collect", settings.steps, "steps", settings.steps - sum(left)) as bar:
         while open_shares := [share for share, steps in enumerate(left) if steps]:
-            tasks = [(*common, share, len(shares[share]), left[share]) for share in open_shares]
-            for share, found in zip(open_shares, job.pool.map(collect_share, tasks), strict=True):
+            tasks = [
+                (*common, Share(root, n, quotas[n], len(shares[n]), left[n])) for n in open_shares
+            ]
+            for share, found in zip(open_shares, job.pool.map(task, tasks), strict=True):
                 for episode in found:
                     shares[share].append(_store(stage, share, len(shares[share]), episode))
                     keep_first(findings, episode.finding, shares[share][-1].file)
@@ -50,6 +65,7 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
     rewind_metrics(stage, 0)
     job.tracker.scalars("collect", settings.steps, {"episodes": len(entries), "return": mean})
     summary = {"episodes": len(entries), "real_steps": settings.steps, "findings": findings}
+    summary["return"] = mean
     return [INDEX, *(entry.file for entry in entries)], summary
 
 

@@ -5,7 +5,7 @@ import importlib.util
 from wm.config.schema import Config, LoggingConfig
 from wm.errors import missing_extra
 from wm.run.folder import Run
-from wm.stages.lineage import STAGES, world_model_identity
+from wm.stages.lineage import LOOP_STAGES, world_model_identity
 from wm.tracking import comet
 from wm.tracking.base import Trackers, as_hyperparameters
 from wm.tracking.jsonl import JsonLines, replay
@@ -37,6 +37,6 @@ def open_trackers(run: Run, config: Config) -> Trackers:
         trackers.add("Weights & Biases", lambda: WeightsAndBiases(project, name, run.path, mode))
     values = config.flat() | {"world_model": world_model_identity(config)}
     trackers.hyperparameters(as_hyperparameters(values))
-    replay(run.path, STAGES, trackers)
+    replay(run.path, LOOP_STAGES, trackers)
     trackers.add("JSON Lines", lambda: JsonLines(run.path))
     return trackers

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wm.agent.snapshot import rnn_of
 from wm.config.schema import ControllerConfig
 from wm.envs.interface import Interface
 from wm.models.controller import ControllerShape
@@ -16,7 +15,6 @@ from wm.rollout.dream import Dreamer, DreamRules
 from wm.rollout.starts import episode_starts, recorded_starts
 from wm.seeds import Purpose, generator
 from wm.stages.job import Job
-from wm.stages.rnn import latents_of
 
 _DREAMS_IN_A_TASK = 512
 _LONGEST_COMPARISON = 1000
@@ -45,23 +43,27 @@ def compared_decisions(job: Job, interface: Interface) -> int:
     return decisions
 
 
-@dataclass(frozen=True)
+@dataclass
 class DreamObjective:
     pool: Pool
     dreamer: Shared
     chunk: int
+    steps: int
+    spent: int = 0
+    """Steps dreamt so far."""
 
     def __call__(self, parameters: np.ndarray, seeds: list[int], chunk: int = 0) -> np.ndarray:
         """`[P, D]` and `[R]` to returns `[P, R]`. All candidates meet the same starts and noise."""
         chunk = chunk or self.chunk
         firsts = range(0, len(parameters), chunk)
         tasks = [(self.dreamer, parameters[first : first + chunk], seeds) for first in firsts]
+        self.spent += len(parameters) * len(seeds) * self.steps
         return np.concatenate(list(self.pool.map(Dreamer.__call__, tasks)))
 
 
 def dream_objective(job: Job, whole_episodes: bool = False) -> DreamObjective:
     """The dream that evolution sees, or one that can stand beside real episodes."""
-    settings, rnn, latents = job.config.controller, rnn_of(job.run), latents_of(job)
+    settings, rnn, latents = job.config.controller, job.world.rnn, job.latents()
     if whole_episodes or settings.start == "episode_start":
         starts = episode_starts(latents, frozen_rnn(rnn))
     else:
@@ -73,5 +75,7 @@ def dream_objective(job: Job, whole_episodes: bool = False) -> DreamObjective:
         stop = settings.stop_when_total_reward_exceeded
         rules = DreamRules(settings.time_limit, settings.temperature, stop)
     shape = controller_shape(settings, rnn.shape)
-    dreamer = Shared("dream", Dreamer, rnn, shape, starts, rules, str(job.device))
-    return DreamObjective(job.pool, dreamer, candidates_per_task(settings, job.device.type))
+    dreamer = Shared("dream", Dreamer, rnn, shape, starts, rules, str(job.dream_device))
+    return DreamObjective(
+        job.pool, dreamer, candidates_per_task(settings, job.dream_device.type), rules.steps
+    )

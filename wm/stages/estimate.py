@@ -22,10 +22,11 @@ from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool
 from wm.rollout.dream import Dreamer, DreamRules, Starts
 from wm.rollout.real import shared_env
-from wm.rollout.tasks import collect_share
+from wm.rollout.tasks import Share, collect_share
 from wm.stages.dashboards import check_extras
 from wm.stages.dreams import candidates_per_task, controller_shape
 from wm.stages.fit import using_threads
+from wm.stages.real_objective import most_real_steps
 from wm.stages.request import Request
 from wm.stages.rnn import rnn_shape
 from wm.stages.vae import vae_shape
@@ -87,10 +88,12 @@ def estimate(request: Request) -> Estimate:
 
 def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
     device, steps, settings = resolve_device(config.device), config.collect.steps, config.controller
-    task = (collect_share, shared_env(config.env), interface, config.collect, config.seed, 0, 0)
-    pool.result(pool.submit(*task, 1))
+    task = (collect_share, shared_env(config.env), interface, config.collect)
+    pool.result(pool.submit(*task, Share(config.seed, 0, 1, 0, 1)))
     began = time.perf_counter()
-    sample = pool.result(pool.submit(*task, min(steps, _SAMPLE_STEPS)))
+    sample = pool.result(
+        pool.submit(*task, Share(config.seed, 0, steps, 0, min(steps, _SAMPLE_STEPS)))
+    )
     sampled = sum(episode.steps for episode in sample)
     per_step = (time.perf_counter() - began) / sampled
     frame = {
@@ -143,6 +146,10 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
         * (per_step + per_act)
         / pool.size,
     }
+    if settings.objective == "real":
+        most = most_real_steps(settings, settings.max_generations, interface)
+        del seconds["controller"]
+        seconds["real episodes, at most"] += most * (per_step + per_act) / pool.size
     models, frame_bytes = _size(vae) + _size(rnn), sum(x.nbytes for x in frame.values())
     covariance = 0 if controller.size > settings.diagonal_above else 32 * controller.size**2
     search = covariance + 40 * controller.size * settings.population_size

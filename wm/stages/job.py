@@ -11,12 +11,14 @@ from tqdm import tqdm
 
 from wm.config.schema import Config
 from wm.data.episodes import EpisodeStore
+from wm.data.latents import Latents
 from wm.envs.interface import Interface
 from wm.pool import Pool, Shared
 from wm.rollout.real import shared_env
 from wm.run import files
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
+from wm.stages.world import World
 from wm.tracking.base import Tracker
 from wm.tracking.jsonl import METRICS, metrics_until
 
@@ -31,16 +33,27 @@ class Job:
     pool: Pool
     device: torch.device
     tracker: Tracker
+    world: World
     probed: Interface | None = None
     """The environment as it is now, when the stages to run need it."""
+    heed: Callable[[], None] = lambda: None
+    """Called between pieces of work. It raises when work beside this job has failed."""
 
     @cached_property
     def env(self) -> Shared:
         return shared_env(self.config.env)
 
-    @cached_property
+    @property
     def store(self) -> EpisodeStore:
-        return EpisodeStore(self.run / "collect")
+        return self.world.store
+
+    @property
+    def dream_device(self) -> torch.device:
+        """Ray's workers ask for a CPU each, and for no GPU."""
+        return torch.device("cpu") if self.config.ray else self.device
+
+    def latents(self, held_out: bool = False) -> Latents:
+        return self.world.latents(self.config.collect.validation_share, self.device, held_out)
 
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
         return tqdm(
@@ -54,6 +67,7 @@ class Job:
         )
 
     def due(self, stage: StageFolder) -> bool:
+        self.heed()
         return stage.due(self.config.logging.checkpoint_seconds)
 
     def map_resumably(

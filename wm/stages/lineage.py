@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from wm.config.schema import Config
+from wm.config.schema import Config, LoopConfig
 from wm.errors import DamagedFile
 from wm.run import files
 from wm.run.folder import REPORT, RESULTS, Run
@@ -16,6 +16,7 @@ from wm.run.stage import Record, StageFolder
 log = logging.getLogger(__name__)
 
 STAGES = ("collect", "vae", "rnn", "controller", "selection", "evaluation")
+LOOP_STAGES = (*STAGES[:4], "loop", *STAGES[4:])
 WORLD_MODEL = STAGES[:3]
 LOADED_KEY = "--load"
 
@@ -24,8 +25,10 @@ _MOVED = {
     "collect.validation_share": "vae",
     "controller.validation_candidates": "selection",
     "controller.validation_episodes": "selection",
+    "loop.prefill_steps": "",  # It acts through collect.steps.
 }
 _LENGTH = "controller.max_generations"
+_BUDGETS = {"loop.max_rounds", "loop.max_steps", "loop.max_seconds", "loop.target_return"}
 
 Settings = dict[str, Any]
 
@@ -63,16 +66,34 @@ def _explain(old: Settings, new: Settings, keys: list[str]) -> str:
     return ", ".join(f"{k} changed from {shown(old.get(k))} to {shown(new.get(k))}" for k in keys)
 
 
+def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
+    """Whether a stage can go on from where it is, because all that changed is when it ends."""
+    if keys == [_LENGTH]:
+        return bool(new[_LENGTH] >= record.progress)
+    old, now = (
+        LoopConfig(**{key.removeprefix("loop."): values.get(key) for key in _BUDGETS}).limits
+        for values in (record.settings, new)
+    )
+    return set(keys) <= _BUDGETS and all(a <= b for a, b in zip(old, now, strict=True))
+
+
 @dataclass(frozen=True)
 class Plan:
     run: Run
     settings: dict[str, Settings]
+    """Those of each stage to make, in their order."""
+
+    def until(self, last: str) -> list[str]:
+        names = list(self.settings)
+        return names[: names.index(last) + 1]
 
     def reconcile(self, donors: Sequence[Path], last: str) -> None:
         """Set stale stages aside, reopen damaged ones, and borrow what donors have finished."""
-        self._set_stale_aside()
+        self._set_stale_aside(last)
+        if "loop" in self.settings and not self.run.stage("loop").path.exists():
+            self._set_aside(LOOP_STAGES.index("loop"), "a loop makes another controller", True)
         upstream = ""
-        for name in STAGES[: STAGES.index(last) + 1]:
+        for name in self.until(last):
             stage = self.run.stage(name)
             self.drop_if_orphaned(name, upstream)
             if not stage.finished():
@@ -86,9 +107,13 @@ class Plan:
                 return
             upstream = record.digest
 
-    def _set_stale_aside(self) -> None:
-        for position, name in enumerate(STAGES):
-            stage, new = self.run.stage(name), self.settings[name]
+    def _set_stale_aside(self, last: str) -> None:
+        for position, name in enumerate(LOOP_STAGES):
+            stage, new = self.run.stage(name), self.settings.get(name)
+            if new is None:
+                if stage.path.exists() and last not in WORLD_MODEL:
+                    return self._set_aside(position, "this command is not `wm loop`")
+                continue
             try:
                 record = stage.read()
             except DamagedFile as error:
@@ -96,9 +121,14 @@ class Plan:
             if record is None or not (keys := changes(record.settings, new)):
                 continue
             why = _explain(record.settings, new, keys)
-            if keys != [_LENGTH] or new[_LENGTH] < record.progress:
+            if not _extends(record, new, keys):
                 return self._set_aside(position, why)
-            log.info("%s, so evolution goes on from generation %d", why, record.progress)
+            unit = (
+                "the loop goes on from round"
+                if name == "loop"
+                else "evolution goes on from generation"
+            )
+            log.info("%s, so %s %d", why, unit, record.progress)
             self._set_aside(position + 1, "the controller changes")
             stage.write(replace(record, settings=new, done=False))
 
@@ -106,11 +136,11 @@ class Plan:
         """A stage is void once the one before it has given other results, as on a GPU it may."""
         record = self.run.stage(name).read()
         if record and record.upstream != upstream:
-            self._set_aside(STAGES.index(name), "the stage before has other results now")
+            self._set_aside(LOOP_STAGES.index(name), "the stage before has other results now")
 
-    def _set_aside(self, position: int, why: str) -> None:
-        stale = [name for name in STAGES[position:] if self.run.stage(name).path.exists()]
-        if stale or (self.run / RESULTS).exists() or (self.run / REPORT).exists():
+    def _set_aside(self, position: int, why: str, only_stages: bool = False) -> None:
+        stale = [name for name in LOOP_STAGES[position:] if self.run.stage(name).path.exists()]
+        if stale or (not only_stages and any((self.run / n).exists() for n in (RESULTS, REPORT))):
             target = self.run.set_aside(stale)
             again = ", ".join(stale) or "the results"
             log.info("Out of date: %s, because %s. Set aside in %s", again, why, target)
@@ -124,7 +154,7 @@ class Plan:
                 continue
             if record and self._fits(stage.name, record, upstream):
                 if stage.path.exists():
-                    self._set_aside(STAGES.index(stage.name), f"{folder} has finished it")
+                    self._set_aside(LOOP_STAGES.index(stage.name), f"{folder} has finished it")
                 log.info("%s: taken from %s", stage.name, folder)
                 return stage.copy_from(donor)
 

@@ -21,25 +21,36 @@ from wm.stages.dreams import controller_shape
 from wm.stages.evaluation import evaluate
 from wm.stages.findings import save_findings
 from wm.stages.job import Job, Outcome
-from wm.stages.lineage import LOADED_KEY, STAGES, WORLD_MODEL, Plan, changes, settings_of
+from wm.stages.lineage import LOADED_KEY, WORLD_MODEL, Plan, changes, settings_of
+from wm.stages.loop import adopt_best, check_loop, run_loop
 from wm.stages.request import Request
 from wm.stages.rnn import train_rnn
 from wm.stages.selection import select
 from wm.stages.vae import train_vae
 from wm.stages.workplace import check_unchanged, probe, workplace
+from wm.stages.world import World
 
 log = logging.getLogger(__name__)
 
-_WORK: dict[str, Callable[[Job, StageFolder], Outcome]] = dict(
-    zip(STAGES, [collect, train_vae, train_rnn, train_controller, select, evaluate], strict=True)
-)
+_Work = dict[str, Callable[[Job, StageFolder], Outcome]]
+_FIRST: _Work = {
+    "collect": collect,
+    "vae": train_vae,
+    "rnn": train_rnn,
+    "controller": train_controller,
+}
+_RUN: _Work = _FIRST | {"selection": select, "evaluation": evaluate}
+_LOOP: _Work = _FIRST | {"loop": run_loop, "selection": adopt_best, "evaluation": evaluate}
 
 
 def _needs_environment(request: Request) -> bool:
     """A controller can be evolved on a borrowed world model where the environment is missing."""
     config = request.config
     if request.last not in WORLD_MODEL and (
-        config.controller.validation_episodes or config.evaluation.count
+        request.loop
+        or config.controller.objective == "real"
+        or config.controller.validation_episodes
+        or config.evaluation.count
     ):
         return True
     for folder in (*request.donors, request.output):
@@ -91,10 +102,12 @@ def performed(request: Request) -> Iterator[Run]:
             Run(request.output).check_writable()
         pool = stack.enter_context(workplace(config, request.folders, request.debug))
         interface = probe(config, pool) if _needs_environment(request) else None
-        run = request.run()
+        if request.loop and interface:
+            check_loop(config, pool, interface)
+        run, work = request.run(), _LOOP if request.loop else _RUN
         stack.enter_context(run.locked())
         loaded = _warm_start(request, run)
-        settings = {name: settings_of(config, name) for name in STAGES}
+        settings = {name: settings_of(config, name) for name in work}
         if loaded is not None:
             settings["controller"][LOADED_KEY] = controller_digest(loaded)
         plan = Plan(run, settings)
@@ -102,14 +115,14 @@ def performed(request: Request) -> Iterator[Run]:
         files.write_bytes(run / CONFIG, to_yaml(config).encode())
         record_command(run, request.folders)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
-        job = Job(run, config, pool, device, trackers, interface)
-        _work(job, plan, request.last, loaded)
+        job = Job(run, config, pool, device, trackers, World(run), interface)
+        _work(job, plan, work, request.last, loaded)
         yield run
 
 
-def _work(job: Job, plan: Plan, last: str, loaded: np.ndarray | None) -> None:
+def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: np.ndarray | None) -> None:
     upstream = ""
-    for name in STAGES[: STAGES.index(last) + 1]:
+    for name in plan.until(last):
         stage = job.run.stage(name)
         plan.drop_if_orphaned(name, upstream)
         if stage.finished():
@@ -120,10 +133,12 @@ def _work(job: Job, plan: Plan, last: str, loaded: np.ndarray | None) -> None:
             stage.begin(plan.settings[name], upstream)
             if name == "controller" and loaded is not None:
                 files.write_arrays(stage / LOADED, {"parameters": loaded}, None)
-            stage.finish(*_WORK[name](job, stage))
+            stage.finish(*work[name](job, stage))
         record = stage.finished()
         assert record
         upstream = record.digest
+        if name == "loop":
+            job.world = World.latest(job.run)
         if job.probed:
             check_unchanged(job.probed, job.store.interface)
             save_findings(job, record.summary.get("findings", {}))

@@ -30,6 +30,7 @@ class Request:
     donors: tuple[Path, ...] = ()
     loaded: Run | None = None
     debug: bool = False
+    loop: bool = False
 
     def run(self) -> Run:
         return Run(next_numbered(self.output, "version_{}") if self.numbered else self.output)
@@ -58,10 +59,17 @@ def make_request(
     load_run: str | Path | None = None,
     debug: bool = False,
 ) -> Request:
-    """`command` is the stage to make, with whatever it lacks before it; None means all of them."""
+    """`command` is the stage to make, with whatever it lacks before it.
+
+    None means all of them, and `loop` all of them with a loop after the first controller.
+    """
     written = load(source)
     layer = stack([written.layer, overrides])
     config = validate(layer)
+    prefill: Layer = {}
+    if command == "loop" and config.loop.prefill_steps:
+        prefill = {("collect", "steps"): layer["loop", "prefill_steps"]}
+        config = validate(layer := stack([layer, prefill, overrides]))
     options = written.legacy_options
     loaded = Run.open(load_run) if load_run else None
     donor = Run.open(from_run) if from_run else None
@@ -75,8 +83,15 @@ def make_request(
         earlier = (
             WORLD_MODEL[: WORLD_MODEL.index(command)] if command in WORLD_MODEL else WORLD_MODEL
         )
-        layer = _on_stages_of(donor, earlier, written.layer, overrides)
+        layer = _on_stages_of(donor, earlier, written.layer | prefill, overrides)
         config = validate(layer)
+        if donor.summary("loop").get("chosen"):
+            if loaded:
+                raise BadInput(
+                    f"--load: the controller in {load_run} reads a world model that its loop has "
+                    "changed. Raise its loop's budget to go on with it"
+                )
+            log.warning("%s lends the world model of its prefill, not its loop's", donor.path)
     if loaded:
         theirs = loaded.config()
         for stage in WORLD_MODEL:
@@ -96,6 +111,7 @@ def make_request(
         donors=(donor.path,) if donor else (),
         loaded=loaded,
         debug=debug or bool(options and options.debug),
+        loop=command == "loop",
     )
 
 

@@ -3,25 +3,30 @@
 from typing import Any
 
 from wm.run.folder import Run
-from wm.stages.lineage import STAGES
+from wm.stages.lineage import LOOP_STAGES
 
 Results = dict[str, Any]
 
 PLAYERS = ("dream", "real", "random", "suggested")
+_ENDING = ("generations", "stop_reason")
 
 
 def gather(run: Run) -> Results:
     """All that the finished stages know."""
-    records = {name: record for name in STAGES if (record := run.stage(name).finished())}
-    summaries = {name: run.summary(name) for name in STAGES}
+    records = {name: record for name in LOOP_STAGES if (record := run.stage(name).finished())}
+    summaries = {name: run.summary(name) for name in LOOP_STAGES}
     results = {key: value for key, value in summaries["evaluation"].items() if key != "findings"}
     if selection := summaries["selection"]:
         chosen = selection["candidates"][selection["chosen"]]
         results["validation"], results["fitness"] = chosen["real"], chosen["fitness"]
         results["chosen_generation"] = chosen["generation"]
         results["controller_sha256"] = selection["controller_sha256"]
+    for stage in ("controller", "loop"):
+        results |= {key: value for key, value in summaries[stage].items() if key in _ENDING}
+    if loop := summaries["loop"]:
+        results["rounds"], results["chosen_round"] = len(loop["rounds"]) - 1, loop["chosen"]
+        results["variants"] = loop["rounds"][loop["chosen"]]["variants"]
     return results | {
-        **summaries["controller"],
         "real_steps": sum(summary.get("real_steps", 0) for summary in summaries.values()),
         "seconds": sum(record.seconds for record in records.values()),
         "stage_seconds": {name: record.seconds for name, record in records.items()},
@@ -61,7 +66,12 @@ def table(results: Results) -> str:
         lines.append(f"real steps: {results['real_steps']:,}")
         lines.append(f"time: {duration(results['seconds'])} ({stages})")
     if "stop_reason" in results:
-        lines.append(f"generations: {results['generations']}, stopped by {results['stop_reason']}")
+        length = f"generations: {results['generations']}"
+        if "rounds" in results:
+            length = f"rounds: {results['rounds']} (the best: {results['chosen_round']}), {length}"
+        lines.append(f"{length}, stopped by {results['stop_reason']}")
+    for name, score in results.get("variants", {}).items():
+        lines.append(f"validation with {name}: {number(score['mean'])}")
     return "\n".join(lines)
 
 

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import torch
 
-from wm.agent.snapshot import BEST, vae_of, write_weights
+from wm.agent.snapshot import BEST, write_weights
 from wm.config.schema import RnnConfig
-from wm.data.latents import Latents
 from wm.envs.actions import ActionCodec
 from wm.errors import BadInput
 from wm.models.actions import ActionShape
 from wm.models.rnn import MdnRnn, RnnShape
-from wm.models.weights import Weights, frozen_vae
+from wm.models.weights import Weights, fill
 from wm.run.files import Arrays
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, private_global_random, seed
@@ -21,7 +20,6 @@ from wm.stages.job import Job, Outcome
 
 log = logging.getLogger(__name__)
 
-CACHE = "cache"
 _CALIBRATION_STEPS = 16_384
 _VALIDATION_STEPS = 20_000
 _WEIGHT_DECAY = 0.05
@@ -39,12 +37,8 @@ def rnn_shape(settings: RnnConfig, codec: ActionCodec, latents: int) -> RnnShape
     return RnnShape(latents, action, settings.hidden_size, *mixture)
 
 
-def latents_of(job: Job, validation: bool = False) -> Latents:
-    entries = job.store.split(job.config.collect.validation_share)[validation]
-    return Latents(job.store, entries, frozen_vae(vae_of(job.run)).to(job.device), job.run / CACHE)
-
-
-def rnn_course(job: Job, shape: RnnShape, training: Latents, validation: Latents) -> Course:
+def rnn_course(job: Job, shape: RnnShape, start: Arrays | None) -> Course:
+    training, validation = job.latents(), job.latents(held_out=True)
     settings, root = job.config.rnn, job.config.seed_of("rnn")
     size, length = settings.batch_size, settings.sequence_length
     with private_global_random(seed(root, Purpose.RNN)):
@@ -54,7 +48,8 @@ def rnn_course(job: Job, shape: RnnShape, training: Latents, validation: Latents
     goes_on = sample["ended"][:, 0] == 0
     z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
     hazard = float(training.terminated.sum() / training.lengths.sum())
-    rnn.calibrate(z, next_z, *training.reward_moments(), hazard)
+    calibrate = fill(rnn, start).recalibrate if start else rnn.calibrate
+    calibrate(z, next_z, *training.reward_moments(), hazard)
 
     def batch(step: int) -> Arrays:
         return training.batch(generator(root, Purpose.RNN, step), size, length)
@@ -70,14 +65,16 @@ def rnn_course(job: Job, shape: RnnShape, training: Latents, validation: Latents
     return Course(rnn, settings, batch, held_out, losses, _WEIGHT_DECAY, _GRADIENT_LIMIT)
 
 
-def train_rnn(job: Job, stage: StageFolder) -> Outcome:
-    shape = rnn_shape(job.config.rnn, job.store.interface.action, vae_of(job.run).shape.latents)
-    course = rnn_course(job, shape, latents_of(job), latents_of(job, validation=True))
-    best, losses = fit(job, stage, course)
+def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
+    """From scratch, or on from the weights `start`."""
+    shape = rnn_shape(job.config.rnn, job.store.interface.action, job.world.vae.shape.latents)
+    best, losses = fit(job, stage, rnn_course(job, shape, start))
     write_weights(stage / BEST, Weights(shape, best))
     trivial = {"latent": "repeating", "reward": "constant", "termination": "constant"}
     pairs = (
         f"{k} {losses[k]:.3g} ({v}: {losses[f'{k}_baseline']:.3g})" for k, v in trivial.items()
     )
-    log.info("rnn: validation losses: %s", ", ".join(pairs))
+    log.log(
+        logging.DEBUG if start else logging.INFO, "rnn: validation losses: %s", ", ".join(pairs)
+    )
     return [BEST], {"validation": losses}

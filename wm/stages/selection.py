@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wm.agent.policy import ControllerPolicy
-from wm.agent.snapshot import AGENT, Snapshot, controller_digest, rnn_of, vae_of
+from wm.agent.snapshot import AGENT, controller_digest
 from wm.pool import Shared
 from wm.rollout.real import Budget
 from wm.rollout.tasks import Trial, play_trial
@@ -15,9 +15,10 @@ from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, seeds
 from wm.stages.controller import CANDIDATES
-from wm.stages.dreams import compared_decisions, controller_shape, dream_objective
+from wm.stages.dreams import compared_decisions, dream_objective
 from wm.stages.findings import findings_of
 from wm.stages.job import Job, Outcome, rewind_metrics
+from wm.stages.real_objective import snapshot_of
 from wm.stages.scores import describe
 from wm.stages.search import ranks
 
@@ -49,6 +50,14 @@ def choose(returns: np.ndarray, has_loaded: bool) -> int:
     return best
 
 
+def dream_scores(job: Job, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `[P, R]` on fresh dreams: evolution's kind, and those that stand beside episodes."""
+    fresh = seeds(job.config.seed, Purpose.RESCORE, 0, count=_DREAMS)
+    fitness = dream_objective(job)(parameters, fresh, chunk=1)
+    whole = dream_objective(job, whole_episodes=True)(parameters, fresh[:_LONG_DREAMS], chunk=1)
+    return fitness, whole
+
+
 def select(job: Job, stage: StageFolder) -> Outcome:
     """The dream score never picks among the candidates of an evolution, which exploits it."""
     settings, root, interface = job.config.controller, job.config.seed, job.store.interface
@@ -59,13 +68,9 @@ def select(job: Job, stage: StageFolder) -> Outcome:
         arrays["parameters"][picked],
         [facts["generations"][i] for i in picked],
     )
-    rnn = rnn_of(job.run)
-    shape = controller_shape(settings, rnn.shape)
-    snapshot = Snapshot(interface, vae_of(job.run), rnn, shape, parameters[-1])
+    snapshot = snapshot_of(job, parameters[-1])
 
-    fresh = seeds(root, Purpose.RESCORE, 0, count=_DREAMS)
-    fitness = dream_objective(job)(parameters, fresh, chunk=1)
-    dreamt = dream_objective(job, whole_episodes=True)(parameters, fresh[:_LONG_DREAMS], chunk=1)
+    fitness, dreamt = dream_scores(job, parameters)
     horizon = compared_decisions(job, interface) * interface.action_repeat
     scores: list[dict[str, Any]] = []
     if episodes:

@@ -12,7 +12,7 @@ from wm.data.pictures import grid
 from wm.envs.observations import ObservationCodec
 from wm.errors import BadInput
 from wm.models.vae import Vae, VaeShape
-from wm.models.weights import Weights
+from wm.models.weights import Weights, fill
 from wm.run.files import Arrays
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, private_global_random, seed
@@ -40,14 +40,17 @@ def vae_shape(settings: VaeConfig, codec: ObservationCodec) -> VaeShape:
     return VaeShape(image, vector, *sizes)
 
 
-def vae_course(job: Job, training: Frames, validation: Frames) -> Course:
+def vae_course(job: Job, training: Frames, validation: Frames, start: Arrays | None) -> Course:
     settings, root = job.config.vae, job.config.seed_of("vae")
     shape = vae_shape(settings, job.store.interface.observation)
     with private_global_random(seed(root, Purpose.VAE)):
         vae = Vae(shape)
-    pixels = shape.image[0] * shape.image[1] if shape.image else 256
-    sample = training.spread(max(16, _CALIBRATION_PIXELS // pixels))
-    vae.calibrate({name: torch.tensor(x) for name, x in sample.items()}, settings.rare_colour_power)
+    if start:
+        fill(vae, start)
+    else:
+        pixels = shape.image[0] * shape.image[1] if shape.image else 256
+        sample = training.spread(max(16, _CALIBRATION_PIXELS // pixels))
+        vae.calibrate({k: torch.tensor(x) for k, x in sample.items()}, settings.rare_colour_power)
 
     def drawn(frames: Frames, rng: np.random.Generator) -> Arrays:
         noise = rng.standard_normal((settings.batch_size, shape.latents), np.float32)
@@ -76,10 +79,11 @@ def vae_course(job: Job, training: Frames, validation: Frames) -> Course:
     return Course(vae, settings, batch, held_out, losses, on_validation=show)
 
 
-def train_vae(job: Job, stage: StageFolder) -> Outcome:
+def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
+    """From scratch, or on from the weights `start`."""
     splits = job.store.split(job.config.collect.validation_share)
     training, validation = (Frames(job.store, entries, stage.path) for entries in splits)
-    best, losses = fit(job, stage, vae_course(job, training, validation))
+    best, losses = fit(job, stage, vae_course(job, training, validation, start))
     shape = vae_shape(job.config.vae, job.store.interface.observation)
     write_weights(stage / BEST, Weights(shape, best))
     return [BEST], {"validation": losses, "distinct_frames": training.count}

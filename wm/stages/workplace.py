@@ -28,14 +28,20 @@ def importing_from(folders: Iterable[Path]) -> Iterator[None]:
         sys.path[:] = [path for path in sys.path if path not in added]
 
 
+def _pool(config: Config, debug: bool) -> Pool:
+    if debug:
+        return InlinePool()
+    if config.ray:
+        from wm.pool.ray_cluster import ray_pool
+
+        module = config.env.id.rpartition(":")[0]
+        return ray_pool(config.ray, config.workers, config.worker_timeout, module)
+    return SpawnPool(worker_count(config.workers), config.worker_timeout)
+
+
 @contextmanager
 def workplace(config: Config, folders: Iterable[Path], debug: bool) -> Iterator[Pool]:
-    size = worker_count(config.workers)
-    with (
-        importing_from(folders),
-        private_global_random(),
-        InlinePool() if debug else SpawnPool(size, config.worker_timeout) as pool,
-    ):
+    with importing_from(folders), private_global_random(), _pool(config, debug) as pool:
         yield pool
 
 

@@ -1,0 +1,76 @@
+"""What the pools with worker processes share: one queue of tasks, and one thread for each seat."""
+
+import itertools
+import queue
+import threading
+from abc import abstractmethod
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from wm.pool.base import Pool, T
+
+_LEAVE, _AHEAD, _BEHIND = range(3)
+
+
+@dataclass(order=True)
+class Task:
+    place: tuple[int, int]
+    function: Callable[..., Any] = field(compare=False)
+    args: tuple[Any, ...] = field(compare=False)
+    future: "Future[Any]" = field(compare=False, default_factory=Future)
+    lost: int = field(compare=False, default=0)
+    """How often the machine that ran it has gone."""
+
+
+class QueuedPool(Pool):
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._tasks: queue.PriorityQueue[Task] = queue.PriorityQueue()
+        self._numbers = itertools.count()
+        self._closed = threading.Event()
+        self._failure: Future[Any] = Future()
+        self._threads = [threading.Thread(target=self._watch, daemon=True)] + [
+            threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in range(size)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @abstractmethod
+    def _feed(self, seat: int) -> None:
+        """Run the tasks that `_next` gives."""
+
+    @abstractmethod
+    def _watch(self) -> None:
+        """Look after the workers until the pool is closed."""
+
+    def _put(self, rank: int, function: Callable[..., T], args: tuple[Any, ...]) -> "Future[T]":
+        task = Task((rank, next(self._numbers)), function, args)
+        self._tasks.put(task)
+        return task.future
+
+    def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        return self._put(_AHEAD, function, args)
+
+    def submit_behind(self, function: Callable[..., T], *args: Any) -> "Future[T]":
+        return self._put(_BEHIND, function, args)
+
+    def result(self, future: "Future[T]") -> T:
+        """Wait for a task, but raise as soon as any task has failed for good."""
+        wait([future, self._failure], return_when=FIRST_COMPLETED)
+        return (future if future.done() else self._failure).result()
+
+    def _next(self) -> Task | None:
+        task = self._tasks.get()
+        return None if task.place[0] == _LEAVE else task
+
+    def _fail(self, task: Task, error: Exception) -> None:
+        task.future.set_exception(error)
+        with suppress(InvalidStateError):
+            self._failure.set_exception(error)
+
+    def _dismiss(self) -> None:
+        for _ in range(self.size):
+            self._put(_LEAVE, int, ())
