@@ -9,12 +9,13 @@ env:
   resize: [16, 64]
 collect: {steps: 300000, hold: 8}
 vae: {latent_size: 32, batches: 5000, batch_size: 64}
-rnn: {hidden_size: 192, batches: 4000, sequence_length: 40}
+# The reward tells nothing but the tic of death, and weighing it more makes a worse dream.
+rnn: {hidden_size: 192, batches: 4000, sequence_length: 40, reward_weight: 0.1}
 controller:
   number_of_samples: 64
-  max_generations: 120
+  max_generations: 80
   time_limit: 40
   save_every: 20
-  validation_candidates: 6
-  validation_episodes: 40
+  validation_candidates: 3
+  validation_episodes: 30
 evaluation: {episodes: 300}

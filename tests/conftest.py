@@ -13,6 +13,9 @@ os.environ.update(
     COMET_CONFIG=os.devnull,
     COMET_ERROR_TRACKING_ENABLE="false",
     MLFLOW_DISABLE_TELEMETRY="true",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="file:///dev/null",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     WANDB_ERROR_REPORTING="false",
 )
 settings.register_profile(

@@ -7,6 +7,7 @@ from support import alive, command, config_file, results, start, train, wait_for
 import wm
 from wm.pool import Shared, beat
 from wm.pool.inline import InlinePool
+from wm.pool.ray_cluster import ray_pool
 from wm.pool.spawn import SpawnPool
 
 FAULTY = {"env.id": "toy_envs:Faulty-v0", "workers": 2}
@@ -33,8 +34,16 @@ def slow():
     return "finished"
 
 
-@pytest.mark.parametrize("make", [InlinePool, lambda: SpawnPool(2, 60)], ids=["inline", "spawn"])
-def test_the_contract_of_a_pool(make, tmp_path):
+POOLS = {
+    "inline": InlinePool,
+    "spawn": lambda: SpawnPool(2, 60),
+    "ray": lambda: ray_pool("local", 2, 60, ""),
+}
+
+
+@pytest.mark.parametrize("make", POOLS.values(), ids=POOLS)
+def test_the_contract_of_a_pool(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0123456789abcdef")
     state = Shared("base", build, tmp_path / "builds")
     with make() as pool:
         assert list(pool.map(add, [(state, n) for n in range(50)])) == list(range(100, 150))
@@ -44,6 +53,13 @@ def test_the_contract_of_a_pool(make, tmp_path):
         with pytest.raises(wm.BadInput, match="no") as raised:
             pool.result(pool.submit(refuse))
         assert raised.value.key == "env.id"
+
+
+def test_a_task_submitted_behind_lets_later_ones_go_first():
+    with SpawnPool(1, 60) as pool:
+        pool.submit(time.sleep, 0.2)
+        behind, ahead = pool.submit_behind(time.monotonic), pool.submit(time.monotonic)
+        assert pool.result(ahead) < pool.result(behind)
 
 
 def test_a_slow_task_that_makes_progress_is_not_stuck(caplog):

@@ -27,13 +27,16 @@ class Scratch:
             start_new_session=True,
         )
 
+    def empty_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._root))
+
     def folder(self) -> Path:
         """A new folder that links to the working directory's entries, and its parent's.
 
         An environment finds its files by their relative paths there, and the files that it creates
         do not land in the user's directory.
         """
-        outer = Path(tempfile.mkdtemp(dir=self._root))
+        outer = self.empty_folder()
         inner = outer / (self._home.name or "root")
         inner.mkdir()
         for real, mirror in ((self._home, inner), (self._home.parent, outer)):

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from wm.rollout.tasks import shrink_finding
@@ -34,5 +35,7 @@ def save_findings(job: Job, findings: dict[str, Any]) -> None:
     new = [name for name, path in paths.items() if not path.exists()]
     tasks = [(job.env, findings[name]["finding"]) for name in new]
     for name, (finding, steps) in zip(new, job.pool.map(shrink_finding, tasks), strict=True):
+        if "directory" in finding:  # A worker's own is a temporary mirror of this one.
+            finding["directory"] = str(Path.cwd())
         files.write_json(paths[name], finding | {"steps_to_shrink": steps})
         log.info("Found a crash that takes %d click(s): %s", len(finding["clicks"]), paths[name])

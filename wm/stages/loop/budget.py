@@ -26,9 +26,9 @@ def check_loop(config: Config, pool: Pool, interface: Interface) -> None:
     first += config.collect.steps + most_for_validation(config, interface, 0)
     if (needed := first + most_for_round(config, interface, 1)) > loop.limits.steps:
         raise BadInput(
-            f"is {loop.max_steps:,}, but the prefill of {config.collect.steps:,} steps and one round, "
-            f"with their validation, can take {needed:,}. Raise it, or lower loop.prefill_steps, "
-            "loop.round_steps or loop.validation_episodes",
+            f"is {loop.max_steps:,}, but the prefill of {config.collect.steps:,} steps and one "
+            f"round, with their validation, can take {needed:,}. Raise it, or lower "
+            "loop.prefill_steps, loop.round_steps or loop.validation_episodes",
             "loop.max_steps",
         )
     if loop.store_steps and loop.store_steps < (least := config.collect.steps + loop.round_steps):

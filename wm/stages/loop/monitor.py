@@ -78,8 +78,8 @@ class Monitor:
                 "\n  a second: {actor_steps_per_second:,.0f} actor steps, "
                 "{learner_updates_per_second:,.0f} updates, {dream_steps_per_second:,.0f} dream "
                 "steps, {evaluator_steps_per_second:,.0f} evaluator steps"
-                "\n  waited: actors {actor_wait_seconds:.1f} s, learner {learner_wait_seconds:.1f} s"
-                "; memory {memory_gb:.1f} GB"
+                "\n  waited: actors {actor_wait_seconds:.1f} s, "
+                "learner {learner_wait_seconds:.1f} s; memory {memory_gb:.1f} GB"
             ).format_map(values) + f"; ETA {duration(self._seconds_left)}"
         log.info("%s", line)
 

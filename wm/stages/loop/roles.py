@@ -11,7 +11,7 @@ from wm.stages.loop.rounds import Summary
 
 
 class Role:
-    """Does its pieces one after another. Under `--debug` there is no thread: each is done at once."""
+    """Does its pieces one after another. Under `--debug`, at once and with no thread."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = Background(pool)
