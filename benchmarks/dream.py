@@ -39,8 +39,9 @@ def one_rollout(rnn: MdnRnn, controller: torch.nn.Linear) -> float:
         mean = (rnn.keep * z + rnn.step_scale * step).gather(0, chosen)
         std = rnn.step_scale * log_std.gather(0, chosen).clamp(*LOG_STD_RANGE).exp()
         z = (mean + std * torch.randn_like(mean)).clamp(rnn.low, rnn.high)
-        total += alive * reward.item()
-        alive *= 1 - end.sigmoid().item()
+        (running, final), ends = reward.tolist(), end.sigmoid().item()
+        total += alive * (running + ends * (final - running))
+        alive *= 1 - ends
     return total
 
 

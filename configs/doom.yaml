@@ -9,8 +9,7 @@ env:
   resize: [16, 64]
 collect: {steps: 300000, hold: 8}
 vae: {latent_size: 32, batches: 5000, batch_size: 64}
-# The reward tells nothing but the tic of death, and weighing it more makes a worse dream.
-rnn: {hidden_size: 192, batches: 4000, sequence_length: 40, reward_weight: 0.1}
+rnn: {hidden_size: 192, batches: 4000, sequence_length: 40}
 controller:
   number_of_samples: 64
   max_generations: 80

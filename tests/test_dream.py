@@ -9,12 +9,17 @@ from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
 
 
-def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu", reward=(0.3, 2)):
+def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu", spread=1):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
     rnn = MdnRnn(RnnShape(5, action, 12, 3, shared))
     z = torch.randn(100, 5)
-    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, *reward, 0.05)
+    rnn.calibrate(
+        z,
+        0.6 * z + torch.randn(100, 5) / 2,
+        torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread]]),
+        0.05,
+    )
     with torch.no_grad():
         for parameter in rnn.parameters():
             parameter += torch.randn_like(parameter) / 5
@@ -77,7 +82,7 @@ def test_candidates_share_their_starts_and_noise():
 
 def test_a_dream_can_end_when_its_return_reaches_one():
     def returns(stop):
-        dream, parameters = dreamer(ACTIONS[0], DreamRules(30, 1.0, stop), reward=(0.3, 0))
+        dream, parameters = dreamer(ACTIONS[0], DreamRules(30, 1.0, stop), spread=0)
         return dream(parameters, [1, 2])
 
     assert (returns(False) > 1.5).all()

@@ -280,11 +280,11 @@ def test_new_statistics_leave_the_predictions_as_they_were(match_run):
     rnn = frozen_rnn(Snapshot.read(match_run).rnn)
     z, actions = torch.randn(5, 4, rnn.shape.latents), torch.zeros(5, 4, 1)
     before = rnn(z, actions)
-    rnn.recalibrate(50 * z[:, 0], 50 * z[:, 1], 3.0, 7.0, 0.2)
+    rnn.recalibrate(50 * z[:, 0], 50 * z[:, 1], torch.tensor([[3.0, 1], [7, 0.1]]), 0.2)
     after = rnn(z, actions)
     torch.testing.assert_close(after[:3], before[:3], atol=1e-4, rtol=1e-4)
     assert (rnn.high > 50 * z[:, 0]).all()
-    assert float(rnn.reward_scale) == 7
+    assert rnn.reward_scale[0] == 7
 
 
 def test_a_failing_actor_ends_the_loop_with_its_cause(tmp_path, monkeypatch):

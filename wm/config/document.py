@@ -34,6 +34,10 @@ _ESCAPED_PATH = re.compile(r'"[A-Za-z]:\\[^\\]')
 _COMMA = "a number with a comma; use a point for decimals and no thousands separator"
 
 
+def _start(event: yaml.Event) -> Any:
+    return event.start_mark
+
+
 @dataclass(frozen=True)
 class Node:
     """A scalar, a list of nodes or a dict of nodes."""
@@ -122,7 +126,7 @@ class _Reader:
         result = Node(None, self.source)
         for event in self.events:
             if isinstance(event, yaml.NodeEvent):
-                node = self.node(event, key, self.origin(event.start_mark.line), 0)
+                node = self.node(event, key, self.origin(_start(event).line), 0)
                 if node.value is not None and result.value is not None:
                     raise problem(node.origin, key, "a second YAML document; a config has one")
                 if node.value is not None:
@@ -147,7 +151,7 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             quoted = event.tag.endswith("str") if event.tag else bool(event.style)
             value = event.value if quoted else _typed(event.value, origin, key)
-            if _ESCAPED_PATH.match(self.text, event.start_mark.index):
+            if _ESCAPED_PATH.match(self.text, _start(event).index):
                 raise problem(origin, key, "a Windows path in double quotes; use single quotes")
             node = Node(value, origin, event.value)
         else:

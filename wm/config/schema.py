@@ -152,7 +152,8 @@ class RnnConfig(Section):
     sequence_length: Size = 32
     """Decisions in a window. When no episode is longer, windows are whole episodes."""
     reward_weight: Weight = 5.0
-    """The weight of the reward loss: squared error in units of the reward's variance."""
+    """The weight of the reward loss: squared error in units of the variance, which running and
+    final rewards have separately."""
     termination_weight: Weight = 20.0
     """The weight of the termination loss."""
     seed: Seed | None = None

@@ -81,6 +81,13 @@ def _cached(
         yield block
 
 
+def _moments(pieces: list[np.ndarray]) -> tuple[float, float]:
+    count = sum(map(len, pieces))
+    mean = sum(float(piece.sum(dtype=np.float64)) for piece in pieces) / count
+    squares = sum(float(np.square(piece.astype(float) - mean).sum()) for piece in pieces)
+    return mean, (squares / count) ** 0.5
+
+
 class Latents:
     def __init__(self, store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> None:
         with files.writing(cache):
@@ -93,14 +100,16 @@ class Latents:
         self.terminated = np.array([entry.terminated for entry in entries])
         self.first_rows = np.cumsum(self.lengths + 1) - self.lengths - 1
 
-    def reward_moments(self) -> tuple[float, float]:
-        """The mean and standard deviation over all steps: a sample could miss rare rewards."""
-        spans = zip(self.first_rows, self.first_rows + self.lengths, strict=True)
-        episodes = [self.columns["reward"][first:last] for first, last in spans]
-        steps = int(self.lengths.sum())
-        mean = sum(float(rewards.sum(dtype=np.float64)) for rewards in episodes) / steps
-        squares = sum(float(np.square(rewards.astype(float) - mean).sum()) for rewards in episodes)
-        return mean, (squares / steps) ** 0.5
+    def reward_moments(self) -> np.ndarray:
+        """`[2, 2]`: the means, then the deviations, of running rewards and of final ones.
+
+        They are taken over all steps, as a sample could miss rare rewards.
+        """
+        rewards, ends = self.columns["reward"], self.first_rows + self.lengths - self.terminated
+        running = [rewards[first:end] for first, end in zip(self.first_rows, ends, strict=True)]
+        final = [rewards[ends[self.terminated]]]
+        kinds = [[x for x in kind if len(x)] for kind in (running, final)]
+        return np.array([_moments(kind or kinds[0] or kinds[1]) for kind in kinds]).T
 
     def positions(
         self, rng: np.random.Generator, count: int, lead: int = 0

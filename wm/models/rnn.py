@@ -44,22 +44,31 @@ class RnnShape:
 
     @property
     def heads(self) -> list[int]:
-        """The sizes of the logits, the means, the log deviations, the reward and the end."""
-        return [self.gaussians * self.draws, *[self.gaussians * self.latents] * 2, 1, 1]
+        """The sizes of the logits, the means, the log deviations, the rewards and the end."""
+        return [self.gaussians * self.draws, *[self.gaussians * self.latents] * 2, 2, 1]
 
 
 class Prediction(NamedTuple):
     next_latent: Mixture
-    reward: Tensor
+    rewards: Tensor
+    """`[..., 2]`: if the episode goes on, and if it ends here."""
     end_logit: Tensor
     state: State
     pointer: tuple[Tensor, Tensor] | None
+
+    @property
+    def reward(self) -> Tensor:
+        """The expected one."""
+        return self.rewards[..., 0].lerp(self.rewards[..., 1], self.end_logit.sigmoid())
 
 
 class MdnRnn(nn.Module):
     """Each mean is a learned share of the last latent plus a step in units of `step_scale`.
 
     The LSTM then spends its state on what changes, however small the changes are.
+
+    An episode's last reward has an output and a scale of its own. With one output, a large final
+    reward would drown the others, and a dream could collect it without ending.
     """
 
     step_scale: Tensor
@@ -81,42 +90,40 @@ class MdnRnn(nn.Module):
         self.pointer = Pointer(shape.action, latents, shape.hidden) if grid else None
         for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
             self.register_buffer(name, torch.full((latents,), float(value)))
-        for name, value in {"reward_mean": 0, "reward_scale": 1, "hazard_logit": -4}.items():
-            self.register_buffer(name, torch.tensor(float(value)))
+        self.register_buffer("reward_mean", torch.zeros(2))
+        self.register_buffer("reward_scale", torch.ones(2))
+        self.register_buffer("hazard_logit", torch.tensor(-4.0))
 
     @torch.no_grad()
-    def calibrate(
-        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
-    ) -> None:
-        """Take scales and the trivial predictors from a sample of transitions `[N, Z]`."""
+    def calibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
+        """Take scales and the trivial predictors from a sample of transitions `[N, Z]`.
+
+        `rewards` `[2, 2]` are the means, then the deviations, of running and of final rewards.
+        """
         slope = (z * next_z).sum(0) / z.square().sum(0).clamp(min=1e-12)
         self.keep.copy_(slope.clamp(0, 1))
         self.step_scale.copy_((next_z - self.keep[0] * z).square().mean(0).sqrt().clamp(min=1e-4))
-        self._take_statistics(z, next_z, reward_mean, reward_std, hazard)
+        self._take_statistics(z, next_z, rewards, hazard)
 
     @torch.no_grad()
-    def recalibrate(
-        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
-    ) -> None:
+    def recalibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
         """The same for a trained model that meets new data. Its predictions stay as they are."""
         mean, scale, logit = (
-            float(x) for x in (self.reward_mean, self.reward_scale, self.hazard_logit)
+            x.clone() for x in (self.reward_mean, self.reward_scale, self.hazard_logit)
         )
-        self._take_statistics(z, next_z, reward_mean, reward_std or scale, hazard)
-        if new := float(self.reward_scale):
-            self.head.weight[-2] *= scale / new
-            self.head.bias[-2] = (mean + scale * self.head.bias[-2] - reward_mean) / new
+        self._take_statistics(z, next_z, rewards, hazard)
+        new = torch.where(self.reward_scale > 0, self.reward_scale, torch.inf)
+        self.head.weight[-3:-1] *= (scale / new).unsqueeze(-1)
+        self.head.bias[-3:-1] = (mean + scale * self.head.bias[-3:-1] - self.reward_mean) / new
         self.head.bias[-1] += logit - self.hazard_logit
 
-    def _take_statistics(
-        self, z: Tensor, next_z: Tensor, reward_mean: float, reward_std: float, hazard: float
-    ) -> None:
+    def _take_statistics(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
         self.repeat_scale.copy_((next_z - z).square().mean(0).sqrt().clamp(min=1e-4))
         low, high = torch.cat([z, next_z]).aminmax(dim=0)
         self.low.copy_(low - (high - low) / 2)
         self.high.copy_(high + (high - low) / 2)
-        self.reward_mean.fill_(reward_mean)
-        self.reward_scale.fill_(reward_std)
+        self.reward_mean.copy_(rewards[0])
+        self.reward_scale.copy_(rewards[1])
         self.hazard_logit.copy_(torch.tensor(hazard).logit(eps=1e-6))
 
     def action_features(self, actions: Tensor) -> Tensor:
@@ -155,14 +162,14 @@ class MdnRnn(nn.Module):
             logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in mixture)
             mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
             log_std = log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log()
-            reward, pointed = self.reward_mean + self.reward_scale * reward.squeeze(-1), None
+            reward, pointed = self.reward_mean + self.reward_scale * reward, None
             if self.pointer:
                 cells = self.shape.action.cell(actions)
                 places = self.pointer.places(z, cells)
                 counts = state[1][:, None, self.shape.hidden :] + places.cumsum(1) - places
                 before = torch.cat([z, torch.cat([state[0][:, None], memory[:, :-1]], 1)], -1)
                 pointed = self.pointer.at(before, (counts * places).sum(-1).clamp(min=0), cells)
-                reward = reward * pointed[0][..., 0].sigmoid()
+                reward = reward * pointed[0][..., :1].sigmoid()
         end_logit = end.squeeze(-1) + self.hazard_logit
         return Prediction(Mixture(logits, mean, log_std), reward, end_logit, after, pointed)
 
@@ -186,12 +193,17 @@ class MdnRnn(nn.Module):
 
         goes_on = valid * (1 - ended)
         repeat = ((next_z - z) / self.repeat_scale).square() / 2 + self.repeat_scale.log()
-        scale = torch.where(self.reward_scale > 0, self.reward_scale, 1)
+        scales = torch.where(self.reward_scale > 0, self.reward_scale, 1)
+
+        def squared_error(guesses: Tensor) -> Tensor:
+            errors = ((guesses - rewards.unsqueeze(-1)) / scales).square()
+            return mean(torch.where(ended > 0, errors[..., 1], errors[..., 0]))
+
         losses = {
             "latent": mean(-predicted.next_latent.log_prob(next_z), goes_on),
             "latent_baseline": mean((repeat + HALF_LOG_TAU).sum(-1), goes_on),
-            "reward": mean(((predicted.reward - rewards) / scale).square()),
-            "reward_baseline": mean(((self.reward_mean - rewards) / scale).square()),
+            "reward": squared_error(predicted.rewards),
+            "reward_baseline": squared_error(self.reward_mean),
             "termination": mean(surprise(predicted.end_logit, ended)),
             "termination_baseline": mean(surprise(self.hazard_logit, ended)),
         }

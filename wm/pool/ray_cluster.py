@@ -83,8 +83,15 @@ def _start(cpus: int, stack: ExitStack) -> None:
         import ray
 
         stack.callback(ray.shutdown)
-        sizes = {"num_cpus": cpus, "num_gpus": 0, "object_store_memory": _OBJECT_STORE_BYTES}
-        ray.init("local", include_dashboard=False, _temp_dir=str(home), **sizes, **_QUIET)
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            num_gpus=0,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            _temp_dir=str(home),
+            **_QUIET,
+        )
 
 
 def _greet(host: str, port: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import pstdev
 
 from wm.report.evidence import Evidence
 from wm.stages.results import Results, measured, number
@@ -58,8 +59,10 @@ def _of_the_dynamics(evidence: Evidence) -> Iterator[Problem]:
 
 def _of_the_heads(evidence: Evidence) -> Iterator[Problem]:
     losses = evidence.world.losses
-    varies = float(evidence.rnn.reward_scale) > 0
-    if varies and losses["reward"] > _OF_A_CONSTANT * losses["reward_baseline"] > 0.01:
+    running, final = evidence.rnn.reward_scale.tolist()
+    # Final rewards may differ by a trifle, such as the tic within a step on which a game ended.
+    varies = running > 0 or final > 0.1 * pstdev(e.reward for e in evidence.store.entries)
+    if varies and losses["reward"] > _OF_A_CONSTANT * losses["reward_baseline"] > 0.001:
         seen = "The predicted reward is no better than a constant."
         advice = "Raise rnn.reward_weight, rnn.batches or collect.steps."
         yield Problem("constant_reward", "rnn", seen, advice)

@@ -22,7 +22,7 @@ class DreamEnv(gymnasium.Env[Any, Any]):
     """Takes the real environment's actions, one for each decision, and starts where it starts.
 
     Observations are decoded latents: the cropped and resized image, the flat vector, or a Dict of
-    `image` and `vector`. The reward is the expected one; the end is drawn from its probability.
+    `image` and `vector`. The end is drawn from its probability; the reward is the mean given that.
     `temperature` may be changed at any time.
     """
 
@@ -82,8 +82,9 @@ class DreamEnv(gymnasium.Env[Any, Any]):
         self._z, self._state = z[0].clamp(self._rnn.low, self._rnn.high), predicted.state
         self._steps += 1
         terminated = bool(self.np_random.random() < float(predicted.end_logit.sigmoid()))
+        reward = float(predicted.rewards[0, 0, int(terminated)])
         truncated = self._steps >= self._interface.decisions
-        return self._observation(), float(predicted.reward), terminated, truncated, self._info()
+        return self._observation(), reward, terminated, truncated, self._info()
 
     def render(self) -> Any:
         """The image, or a bar for each entry of the vector, in standard deviations of the data."""

@@ -106,7 +106,8 @@ class Dreamer:
         rest, gates, head = rows(shape.rest), rows(4 * shape.hidden), rows(sum(shape.heads))
         c, counts = rest[: shape.hidden], rest[shape.hidden :].unflatten(1, grid).permute(2, 1, 0)
         input_gate, forget_gate, cell, output_gate = gates.chunk(4)
-        logits, components, reward, go_on = head.split([shape.heads[0], 2 * shape.heads[1], 1, 1])
+        logits, components, rewards, go_on = head.split([shape.heads[0], 2 * shape.heads[1], 2, 1])
+        running, reward = rewards.chunk(2)
         logits = logits.view(shape.gaussians, shape.draws, *grid)
         components = components.view(2, shape.gaussians, shape.latents, *grid)
         chosen, *others = components.unbind(1)
@@ -136,12 +137,13 @@ class Dreamer:
             torch.mul(c, 2, out=h).sigmoid_().mul_(2).sub_(1).mul_(output_gate)
             torch.mm(self._head, for_head, out=head)
 
+            reward.lerp_(running, go_on.sigmoid_())
             if rnn.pointer and maps is not None:
                 cells = shape.action.cell(actions)
                 reward *= maps[:, :, 0].gather(-1, cells.unsqueeze(-1)).exp()[..., 0].T.flatten()
                 counts += rnn.pointer.places(seen[..., : shape.latents], cells)
             total.addcmul_(alive, reward)
-            alive.mul_(go_on.sigmoid_())
+            alive.mul_(go_on)
             if self.rules.stop_at_one:
                 alive.mul_(total < 1)
 
@@ -171,8 +173,8 @@ def _head_matrix(rnn: MdnRnn, temperature: float) -> Tensor:
     logits, step, _, reward, end = matrix.split(rnn.shape.heads)
     logits /= temperature
     step *= rnn.step_scale.repeat(rnn.shape.gaussians)[:, None]
-    reward *= rnn.reward_scale
-    reward[0, -1] += rnn.reward_mean
+    reward *= rnn.reward_scale[:, None]
+    reward[:, -1] += rnn.reward_mean
     end[0, -1] += rnn.hazard_logit
     end.neg_()
     return matrix

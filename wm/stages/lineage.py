@@ -71,7 +71,7 @@ def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
     if keys == [_LENGTH]:
         return bool(new[_LENGTH] >= record.progress)
     old, now = (
-        LoopConfig(**{key.removeprefix("loop."): values.get(key) for key in _BUDGETS}).limits
+        LoopConfig.model_validate({k.removeprefix("loop."): values.get(k) for k in _BUDGETS}).limits
         for values in (record.settings, new)
     )
     return set(keys) <= _BUDGETS and all(a <= b for a, b in zip(old, now, strict=True))

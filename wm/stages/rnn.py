@@ -49,7 +49,7 @@ def rnn_course(job: Job, shape: RnnShape, start: Arrays | None) -> Course:
     z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
     hazard = float(training.terminated.sum() / training.lengths.sum())
     calibrate = fill(rnn, start).recalibrate if start else rnn.calibrate
-    calibrate(z, next_z, *training.reward_moments(), hazard)
+    calibrate(z, next_z, torch.tensor(training.reward_moments()), hazard)
 
     def batch(step: int) -> Arrays:
         return training.batch(generator(root, Purpose.RNN, step), size, length)
