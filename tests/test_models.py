@@ -6,6 +6,7 @@ from torch import distributions
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import BadInput
 from wm.models.actions import ActionShape
+from wm.models.adam import Adam
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import resolve_device
 from wm.models.mixture import Mixture
@@ -173,7 +174,7 @@ def test_a_gradient_step_stays_on_its_device(device, action):
         batch["noise"] = np.zeros((3, 6), np.float32)
     model.to(device)
     course = Course(model, settings, None, None, lambda b, _: model.losses(b, 1, 1), 0, 1.0)
-    optimiser = torch.optim.AdamW(model.parameters())
+    optimiser = Adam(model, 0.1)
     steps = [
         descend(course, optimiser, b, 0.5) for b in on_device([batch] * 6, torch.device(device))
     ]
@@ -185,3 +186,19 @@ def test_a_missing_device_is_an_error():
     with pytest.raises(BadInput, match="cuda:99 is not available"):
         resolve_device("cuda:99")
     assert resolve_device("auto").type == ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def test_our_optimiser_steps_as_torchs_does():
+    models = [torch.nn.Linear(3, 2) for _ in range(2)]
+    models[1].load_state_dict(models[0].state_dict())
+    ours, theirs = (
+        Adam(models[0], 0.1),
+        torch.optim.AdamW(models[1].parameters(), 0.1, weight_decay=0.1),
+    )
+    for inputs in torch.randn(5, 4, 3):
+        for model in models:
+            model(inputs).square().sum().backward()
+        ours.step(0.1)
+        theirs.step()
+        theirs.zero_grad()
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())

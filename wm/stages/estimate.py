@@ -15,6 +15,7 @@ from wm.config.schema import Config
 from wm.data.episodes import Episode
 from wm.data.frames import MOST_BYTES
 from wm.envs.interface import Interface
+from wm.models.adam import Adam
 from wm.models.devices import mixed_precision, resolve_device
 from wm.models.rnn import MdnRnn
 from wm.models.vae import Vae
@@ -61,13 +62,13 @@ def _step_seconds(
     model: Vae | MdnRnn, shapes: dict[str, torch.Tensor], device: torch.device
 ) -> float:
     batch = {name: tensor.to(device) for name, tensor in shapes.items()}
-    optimiser = torch.optim.AdamW(model.to(device).parameters(), lr=0, fused=True)
+    optimiser = Adam(model.to(device), 0)
 
     def step() -> float:
         with mixed_precision(device):
             loss = model.losses(batch, 1, 1)["loss"]
         loss.backward()
-        optimiser.step()
+        optimiser.step(0)
         return loss.item()
 
     return _seconds(step)

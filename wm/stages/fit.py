@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import RunFailed
+from wm.models.adam import Adam
 from wm.models.devices import mixed_precision
 from wm.models.weights import arrays_of, fill
 from wm.run import files
@@ -73,17 +74,14 @@ def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[Batch
             yield {name: tensor.to(device, non_blocking=pinned) for name, tensor in batch.items()}
 
 
-def descend(course: Course, optimiser: torch.optim.Optimizer, batch: Batch, done: float) -> Batch:
+def descend(course: Course, optimiser: Adam, batch: Batch, done: float) -> Batch:
     """One gradient step, which never waits for the device."""
-    for group in optimiser.param_groups:
-        group["lr"] = course.settings.learning_rate * rate_factor(course.settings.schedule, done)
     with mixed_precision(next(course.model.parameters()).device):
         losses = course.losses(batch, done)
-    optimiser.zero_grad()
     losses["loss"].backward()
     if course.gradient_limit:
         nn.utils.clip_grad_norm_(course.model.parameters(), course.gradient_limit, foreach=None)
-    optimiser.step()
+    optimiser.step(course.settings.learning_rate * rate_factor(course.settings.schedule, done))
     return {name: loss.detach() for name, loss in losses.items()}
 
 
@@ -116,26 +114,10 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _optimiser_arrays(optimiser: torch.optim.Optimizer) -> Arrays:
-    states = optimiser.state_dict()["state"].items()
-    return {f"{i}/{name}": x.cpu().numpy() for i, state in states for name, x in state.items()}
-
-
-def _restore_optimiser(optimiser: torch.optim.Optimizer, arrays: Arrays) -> None:
-    state: dict[int, Batch] = {}
-    for key, array in arrays.items():
-        index, name = key.split("/")
-        value, like = torch.tensor(array), optimiser.param_groups[0]["params"][int(index)]
-        # The fused optimiser walks raw memory, so moments need their parameter's layout.
-        value = torch.empty_like(like).copy_(value) if name != "step" else value
-        state.setdefault(int(index), {})[name] = value
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-
-
 def fit(job: Job, stage: StageFolder, course: Course) -> tuple[Arrays, dict[str, Any]]:
     """Train to the end; return the weights with the best validation loss, and their losses."""
     model, total = course.model.to(job.device), course.settings.batches
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=course.weight_decay, fused=True)
+    optimiser = Adam(model, course.weight_decay)
     best: Arrays = {}
     # Sums are ordered by the thread count, so a resumed run keeps the one that it began with.
     threads = min(torch.get_num_threads(), _MOST_THREADS)
@@ -143,7 +125,7 @@ def fit(job: Job, stage: StageFolder, course: Course) -> tuple[Arrays, dict[str,
     if saved := stage.restore():
         arrays, state = saved
         fill(model, files.under("model", arrays))
-        _restore_optimiser(optimiser, files.under("optimiser", arrays))
+        optimiser.restore(files.under("optimiser", arrays))
         best = files.under("best", arrays)
     rewind_metrics(stage, state["step"])
     steps = range(state["step"] + 1, total + 1)
@@ -173,6 +155,6 @@ def fit(job: Job, stage: StageFolder, course: Course) -> tuple[Arrays, dict[str,
                 bar.set_postfix(loss=f"{values['loss']:.4g}", refresh=False)
             if saving:
                 arrays = files.prefixed("model", arrays_of(model)) | files.prefixed("best", best)
-                arrays |= files.prefixed("optimiser", _optimiser_arrays(optimiser))
+                arrays |= files.prefixed("optimiser", optimiser.arrays())
                 stage.save(step, arrays, state | {"step": step})
     return best, state["best"]
