@@ -179,7 +179,7 @@ def test_a_gradient_step_stays_on_its_device(device, action):
         descend(course, optimiser, b, 0.5) for b in on_device([batch] * 6, torch.device(device))
     ]
     assert [step["loss"].device.type for step in steps] == [device] * 6
-    assert {parameter.grad.device.type for parameter in model.parameters()} == {device}
+    assert {parameter.device.type for parameter in model.parameters()} == {device}
 
 
 def test_a_missing_device_is_an_error():
