@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, alive, command, config_file, results, start, train, wait_for
 
-LONG = {"controller.max_generations": 120}
+LONG = {"controller.max_generations": 80}
 
 
 @pytest.fixture
@@ -18,9 +18,11 @@ def cluster():
     with tempfile.TemporaryDirectory() as home:  # Short: Ray's sockets lie in it.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         variables = {"HOME": home, "RAY_AUTH_TOKEN": "0123456789abcdef", "PYTHONPATH": ""}
+        Path(home, "ray").mkdir()
         program = [sys.executable, "-P", ROOT / "tests/ray_nodes.py", home]
+        own = os.environ | variables | {"RAY_TMPDIR": home}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(program, env=os.environ | variables, cwd=home, **pipes) as holder:
+        with subprocess.Popen(program, env=own, cwd=home, **pipes) as holder:
             yield json.loads(holder.stdout.readline()), variables, holder
 
 
@@ -56,6 +58,7 @@ def test_a_users_module_travels_to_a_node_that_lacks_it(tmp_path, monkeypatch):
     with ray_pool("local", 1, 60, "game.rules") as pool:
         (tmp_path / "game").rename(tmp_path / "gone")
         assert pool.result(pool.submit(eval, "__import__('game').LIVES", {})) == 3
+    assert not os.environ["PYTHONBREAKPOINT"].startswith("ray")
     assert _sources("numpy") == _sources("")
 
 

@@ -49,12 +49,13 @@ def _sources(module: str) -> bytes:
 
 
 @contextmanager
-def _keeping_signal_handler() -> Iterator[None]:
-    """Ray takes SIGTERM for itself."""
-    handler = signal.getsignal(signal.SIGTERM)
+def _keeping_hooks() -> Iterator[None]:
+    """Ray takes SIGTERM and `breakpoint()` for itself."""
+    handler, debugger = signal.getsignal(signal.SIGTERM), os.environ.get("PYTHONBREAKPOINT", "")
     try:
         yield
     finally:
+        os.environ["PYTHONBREAKPOINT"] = debugger
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
 
@@ -128,7 +129,7 @@ def ray_pool(address: str, workers: int | str, timeout: float, module: str) -> P
     home = None
     with ExitStack() as stack:
         if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-            with _keeping_signal_handler():
+            with _keeping_hooks():
                 if address == "local":
                     _start(worker_count(workers), stack)
                     home = os.environ.get("HOME")

@@ -34,6 +34,9 @@ def end_marked(mark: str) -> None:
 
 
 if __name__ == "__main__":
+    # It stops being the owner's child: a Ray worker kills its children as it ends.
+    if hasattr(os, "fork") and os.fork():
+        os._exit(0)
     sys.stdin.buffer.read()
     # A second sweep catches what was being started during the first.
     end_marked(sys.argv[1])

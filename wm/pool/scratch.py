@@ -23,7 +23,7 @@ class Scratch:
         self._reaper = subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             start_new_session=True,
         )
 
@@ -47,6 +47,7 @@ class Scratch:
         return inner
 
     def close(self) -> None:
+        """The reaper's output ends when its work does."""
         self._reaper.communicate()
 
 
