@@ -103,9 +103,9 @@ class _Loop:
         left = self.limits.rounds - done
         if self.settings.max_steps:
             spent = self.rows[-1]["real_steps"] if self.rows else self.before
-            each = (spent - self.before) / max(1, len(self.rows) - 1)
-            each = max(each, self.settings.round_steps)
-            left = min(left, (self.limits.steps - spent) // each - (done + 1 - len(self.rows)))
+            scored = max(0, len(self.rows) - 1)
+            each = max((spent - self.before) / max(1, scored), self.settings.round_steps)
+            left = min(left, (self.limits.steps - spent) // each - (done - scored))
         if self.settings.max_seconds:
             time_left = self.limits.seconds - self.seconds()
             left = min(left, time_left // self.round_seconds if self.round_seconds else 1)
