@@ -16,6 +16,7 @@ rnn:
 controller:
   start: episode_start
   sample_actions: true
+  trust: 2
   time_limit: 100
   population_size: 16
   number_of_samples: 16

@@ -134,11 +134,21 @@ def test_evaluation_by_episodes_iterations_and_time(run):
 
     assert real(amount=3)["episodes"] == 3
     assert real(stop_mode="iterations", amount=7)["max"] == 7
-    assert real(stop_mode="time", amount=1e-9)["max"] == 1
+    cut = train(run, {"evaluation": {"stop_mode": "time", "amount": 1e-9}})
+    assert cut["real"]["max"] == cut["random"]["max"] == cut["dream"]["steps"] == 1
     assert real(stop_mode="time", amount=600)["min"] > 7
     first, other = (wm.evaluate(run, episodes=12, seed=seed, debug=True) for seed in (1, 2))
     assert first["real"]["episodes"] == 12
     assert first != other
+
+
+def test_a_clock_gives_fast_random_play_no_more_steps_than_the_controller(tmp_path):
+    timed = {"evaluation": {"stop_mode": "time", "amount": 0.01}}
+    train(tmp_path, timed | {"env.id": "toy_envs:Match-v0", "env.time_limit": 200})
+    scores = json.loads((tmp_path / "evaluation/episodes.json").read_text())
+    real, random = ([row["steps"] for row in scores[name]] for name in ("real", "random"))
+    assert real == random
+    assert results(tmp_path)["dream"]["steps"] == min(real)
 
 
 def test_clips(pixel_run, tmp_path):

@@ -6,6 +6,8 @@ from support import LEARNS_MATCH, metrics, results, train
 
 import wm
 from wm.run import files
+from wm.run.folder import Run
+from wm.stages import pipeline
 from wm.stages.scores import describe
 from wm.stages.search import Search, ranks
 from wm.stages.selection import choose, shortlist
@@ -109,8 +111,35 @@ def test_a_loaded_controller_gives_way_to_a_better_one(match_run, tmp_path):
 def test_a_controller_that_does_not_fit_is_not_loaded(pixel_run, tmp_path):
     with pytest.raises(wm.BadInput, match=r"controller\.hidden_size"):
         train(tmp_path / "a", {"controller.hidden_size": 4}, load=pixel_run)
+    with pytest.raises(wm.BadInput, match=r"controller\.sample_actions"):
+        train(tmp_path / "a", {"controller.sample_actions": True}, load=pixel_run)
     with pytest.raises(wm.BadInput, match="another world model"):
         train(tmp_path / "b", {"rnn.hidden_size": 4}, load=pixel_run)
+
+
+def test_a_loaded_controller_brings_its_steps_and_goes_with_its_world_model(pixel_run, tmp_path):
+    loaded = train(tmp_path / "a", {"controller.validation_episodes": 0}, load=pixel_run)
+    assert loaded["real_steps"] == results(pixel_run)["real_steps"] > 400
+    later, fresh = (train(tmp_path / name, {"rnn.hidden_size": 8}) for name in "ab")
+    assert later["controller_sha256"] == fresh["controller_sha256"]
+
+
+@pytest.mark.parametrize("place", ["record_command", "save_findings"])
+def test_a_run_that_loads_itself_resumes(run, tmp_path, monkeypatch, place):
+    settings = {"controller.validation_episodes": 0, "controller.max_generations": 6}
+    undisturbed = train(tmp_path / "other", settings, load=run)
+
+    def interrupt(*_):
+        if place == "record_command" or Run(run).summary("selection"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pipeline, place, interrupt)
+        train(run, settings, load=run)
+    train(run, settings, load=run)
+    assert Run(run).stage("controller").read().digest == (
+        Run(undisturbed["run"]).stage("controller").read().digest
+    )
 
 
 def test_a_controller_of_fifty_thousand_weights_runs(run):

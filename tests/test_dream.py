@@ -41,7 +41,12 @@ def naive(dream, parameters, seed):
         maps = rnn.pointer and rnn.pointer.maps(features, state[1][:, 12:], rnn.pointer.tables())
         action = controller.act(features, uniform.T, maps)
         predicted = rnn(z[None], action, state)
-        total += alive * float(predicted.reward)
+        trusted = 1.0
+        if rules.trust and rnn.pointer:
+            cell = int(rnn.shape.action.cell(action))
+            chance_of_cell = controller.outputs(features, maps).softmax(-1)[0, 0, cell]
+            trusted = min(1, float(rules.trust * maps[0, 0, -1, cell].exp() / chance_of_cell))
+        total += alive * trusted * float(predicted.reward)
         alive *= 1 - float(predicted.end_logit.sigmoid())
         if rules.stop_at_one and total >= 1:
             break
@@ -55,7 +60,7 @@ def naive(dream, parameters, seed):
     ("rules", "options"),
     [
         (DreamRules(25, 1.0), {}),
-        (DreamRules(8, 0.4), {"shared": True, "sample": True}),
+        (DreamRules(8, 0.4, trust=1.1), {"shared": True, "sample": True}),
         (DreamRules(8, 1.7, stop_at_one=True), {"hidden": 6}),
     ],
 )

@@ -143,3 +143,14 @@ def test_dodge_is_a_valid_environment_whose_frames_hide_the_slant():
         frame, _ = env.reset(seed=seed)
         slants.setdefault(frame.tobytes(), set()).add(env.drift)
     assert np.mean([len(seen) for seen in slants.values()]) > 3
+
+
+def test_unbounded_floats_are_not_ruined_as_pictures():
+    values = np.random.default_rng(0).normal(size=(10, 12)).astype(np.float32) * 1000
+    codec = observation_codec(spaces.Box(-np.inf, np.inf, values.shape), values)
+    assert np.array_equal(codec.encode(values)["vector"], values.ravel())
+    image = values[..., None]
+    codec = observation_codec(spaces.Box(-np.inf, np.inf, image.shape), image)
+    assert np.corrcoef(codec.encode(image)["image"].ravel(), image.ravel())[0, 1] > 0.999
+    with pytest.raises(wm.BadInput, match="true bounds"):
+        codec.encode(100 * image)

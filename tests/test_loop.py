@@ -3,6 +3,7 @@ import logging
 import shutil
 import signal
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import wm
 from wm.agent.snapshot import Snapshot
 from wm.data.episodes import EpisodeStore
 from wm.models.weights import frozen_rnn
+from wm.rollout import clip
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose
@@ -232,6 +234,28 @@ def test_the_loop_stops_on_time(tmp_path):
     assert (outcome["stop_reason"], outcome["rounds"]) == ("max_seconds", 0)
 
 
+def test_a_loop_goes_on_under_another_kind_of_limit(undisturbed, copy):
+    outcome = loop(copy, {"loop.max_rounds": 5, "loop.max_steps": 10_000, "loop.max_seconds": 900})
+    assert outcome["rounds"] == 5
+    assert not list(copy.glob("set-aside/*/loop"))
+
+
+def test_an_unfinished_loop_returns_after_a_run_has_set_it_aside(undisturbed, copy):
+    stage = Run(copy).stage("loop")
+    stage.write(replace(stage.read(), done=False))
+    before = (stage / "round-0002/stage.json").read_text()
+    train(copy)
+    loop(copy)
+    assert (stage / "round-0002/stage.json").read_text() == before
+    same_outcome(copy, undisturbed)
+
+
+def test_a_clip_that_fails_does_not_end_the_loop(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(clip, "make_env", lambda *_: 1 / 0)
+    assert loop(tmp_path, {"loop.max_rounds": 1, "loop.clip_every": 1})["rounds"] == 1
+    assert "No clip of round 1: ZeroDivisionError" in caplog.text
+
+
 def test_the_loop_learns_what_the_prefill_could_not_and_stops_at_its_target(tmp_path):
     settings = LEARNS_MATCH | {"collect.steps": 40, "rnn.batches": 1, "loop.round_steps": 1000}
     settings |= {"controller.max_generations": 1, "loop.generations": 20, "loop.lag": 0}
@@ -253,6 +277,11 @@ def test_the_store_keeps_to_its_cap(tmp_path, caplog):
     }
     assert sum(entry.steps for entry in World.latest(Run(tmp_path)).store.entries) == 1000
     assert "again" not in caplog.text
+    (first,) = tmp_path.glob("loop/round-0001/step-*")
+    before = first.read_bytes()
+    first.unlink()
+    loop(tmp_path, {"loop.store_steps": 1100})
+    assert first.read_bytes() == before
 
 
 def test_sampling_favours_recent_and_badly_predicted_episodes(undisturbed, tmp_path):

@@ -72,3 +72,9 @@ def test_cover_takes_folders_and_modules_without_importing_them(tmp_path, monkey
     assert source_files(["qt_apps"]) == source_files([str(FOLDER)])
     assert source_files(["wm_sample_app.window"])[0].endswith("window.py")
     assert "wm_sample_app" not in sys.modules
+
+
+def test_cover_follows_links_and_survives_their_cycles(tmp_path):
+    (tmp_path / "apps").symlink_to(FOLDER)
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert source_files([str(tmp_path)]) == source_files([str(FOLDER)])

@@ -12,6 +12,8 @@ from wm.envs.qt.crashes import Crash
 from wm.envs.qt.env import QtAppEnv
 from wm.envs.qt.settings import Settings
 from wm.errors import BadInput
+from wm.pool import heartbeat
+from wm.rollout.tasks import shrink_finding
 
 VALID = findings.describe(
     Crash("exception-f-0", "exception", "Traceback"),
@@ -130,3 +132,17 @@ def test_a_changed_field_is_refused_or_usable(tmp_path_factory, key, value, drop
         assert all(x in range(width) and y in range(height) for x, y in finding["clicks"])
         assert ":" in finding["factory"]
         assert finding["timeout"] > 0
+
+
+def test_replay_finds_a_module_where_the_run_found_it(finding, tmp_path):
+    shutil.copytree(FOLDER, tmp_path / "project/moved_apps")
+    module = {"factory": "moved_apps.panel:" + finding["factory"].rpartition(":")[2]}
+    module |= {"cover": ["moved_apps"], "module_folders": [str(tmp_path / "project")]}
+    assert findings.replay(saved(tmp_path, finding | module))["name"] == finding["name"]
+
+
+def test_shrinking_shows_that_it_is_not_stuck(env, finding, monkeypatch):
+    monkeypatch.setattr(shrinking, "MAX_TRIALS", 2)
+    monkeypatch.setattr(heartbeat, "_counters", counters := [0, 0])
+    _, clicks = shrink_finding(env, finding)
+    assert counters[heartbeat.BEATS] >= clicks > 20

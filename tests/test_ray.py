@@ -62,6 +62,14 @@ def test_a_users_module_travels_to_a_node_that_lacks_it(tmp_path, monkeypatch):
     assert _sources("numpy") == _sources("")
 
 
+def test_a_loop_on_ray_gives_the_controller_of_debug_mode(tmp_path):
+    settings = {"loop.max_rounds": 1}
+    arguments = ("loop", "-c", config_file(tmp_path, settings | {"ray": "local", "workers": 1}))
+    command(*arguments, "-o", "run", cwd=tmp_path, env={"RAY_AUTH_TOKEN": "0123456789abcdef"})
+    expected = train(tmp_path / "debug", settings, stage="loop")
+    assert results(tmp_path / "run")["controller_sha256"] == expected["controller_sha256"]
+
+
 @pytest.mark.parametrize("listening", [False, True], ids=["closed port", "not Ray"])
 def test_an_unreachable_cluster_is_named(tmp_path, listening):
     with socket.socket() as server:

@@ -15,7 +15,7 @@ import wm
 from wm.errors import DamagedFile
 from wm.run import files
 from wm.run.folder import Run
-from wm.stages.lineage import STAGES
+from wm.stages.lineage import STAGES, changes
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -190,3 +190,8 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
     extended = wm.train(run / "config.yaml", run, overrides=longer, debug=True)
     assert extended["stage_seconds"]["rnn"] == stored["stage_seconds"]["rnn"]
     assert extended["generations"] == stored["generations"] + 1
+
+
+def test_an_argument_that_is_null_differs_from_none_given():
+    assert changes({}, {"env.kwargs.map_name": None}) == ["env.kwargs.map_name"]
+    assert changes({}, {"controller.trust": None}) == []

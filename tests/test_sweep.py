@@ -75,9 +75,22 @@ def test_compare_shows_only_what_differs(pixel_run, match_run, tmp_path):
 
 def test_values_and_ranges():
     space = read_space(
-        ["vae.channels=[[8], [8, 16]]", "rnn.batches=10..20", "controller.sigma=.1..1"]
+        ["vae.channels=[[8], [8, 16]]", "rnn.batches=1e1..2e1", "controller.sigma=1..2"]
     )
-    assert list(space.values()) == [[[8], [8, 16]], Range(10, 20, False), Range(0.1, 1, False)]
+    assert list(space.values()) == [
+        [[8], [8, 16]],
+        Range(10, 20, log=False, whole=True),
+        Range(1, 2, log=False, whole=False),
+    ]
     for text in ("seed=2..1", "seed=log:0..1", "seed=[]", "seed", "sed=[1]"):
         with pytest.raises(BadInput, match="--vary"):
             read_space([text])
+
+
+def test_a_trial_that_is_refused_does_not_block_the_others(tmp_path):
+    arguments = ["sweep", "-c", config_file(tmp_path), "-o", "s", "--debug"]
+    command(*arguments, "--vary", "collect.steps=[5, 200]", cwd=tmp_path)
+    assert (summary(tmp_path / "s")["failed"], summary(tmp_path / "s")["winner"]) == (
+        1,
+        "trial-001",
+    )

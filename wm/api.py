@@ -48,10 +48,12 @@ def perform(request: Request) -> dict[str, Any]:
 
         with performed(request) as run:
             results = gather(run)
-            if request.config.logging.report:
-                results["diagnosis"] = _report(run)
-            if "real" in results:
-                files.write_json(run / RESULTS, results)
+            try:
+                if request.config.logging.report:
+                    results["diagnosis"] = _report(run)
+            finally:
+                if "real" in results:
+                    files.write_json(run / RESULTS, results)
     return results | {"run": str(run.path)}
 
 

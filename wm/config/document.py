@@ -22,7 +22,7 @@ MAX_VALUES = 10_000
 Key = tuple[str, ...]
 
 _WORDS: dict[str, Any] = {
-    **dict.fromkeys(["", "~", "null", "none"]),
+    **dict.fromkeys(["", "~", "null"]),
     **dict.fromkeys(["true", "yes", "on"], True),
     **dict.fromkeys(["false", "no", "off"], False),
 }
@@ -197,6 +197,8 @@ class _Reader:
 
 def _typed(text: str, origin: str, key: Key) -> Any:
     lower = text.lower()
+    if text == "None":
+        return None
     if lower in _WORDS:
         return _WORDS[lower]
     if _INTEGER.fullmatch(text):

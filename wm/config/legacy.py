@@ -79,6 +79,7 @@ def translate(document: Node) -> tuple[Layer, LegacyOptions]:
     evaluate = option(_EVALUATE, bool, "True or False", True)
     layer["evaluation", "episodes"] = Node(_EVALUATIONS if evaluate else 0, document.origin)
     if not evaluate:
+        layer.pop(("evaluation", "amount"), None)
         layer["controller", "validation_episodes"] = Node(0, document.origin)
     if (gpu := option(_GPU, int, "-1 or a CUDA index", None)) is not None:
         layer["device",] = Node("cpu" if gpu < 0 else f"cuda:{gpu}", given[_GPU].origin)

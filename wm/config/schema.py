@@ -39,6 +39,7 @@ def _crop(value: list[int]) -> list[int]:
     return value
 
 
+_OFF = BeforeValidator(lambda value: None if value is False else value)
 _NUMBER = BeforeValidator(_not_a_flag)
 Whole = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
 Count = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
@@ -186,6 +187,9 @@ class ControllerConfig(Section):
     """The width of a tanh layer in the controller. Empty: linear."""
     sample_actions: bool = False
     """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
+    trust: Annotated[float, Field(ge=1), _NUMBER] | None = None
+    """With `rnn.pointer_grid`: a dream pays for choosing a cell up to this many times as often as
+    the collecting policy would, and nothing beyond, where it has no data. Empty: no limit."""
     start: Literal["recorded", "episode_start"] = "recorded"
     """Dreams begin at any recorded state after a warm-up, or where episodes begin."""
     warmup: Annotated[int, Field(ge=0, le=1000), _NUMBER] = 12
@@ -287,7 +291,7 @@ class LoggingConfig(Section):
     """Write TensorBoard events."""
     comet: Literal["auto", "offline", "off"] = "auto"
     """`auto`: online when a Comet key is set up, otherwise off."""
-    mlflow: str | None = None
+    mlflow: Annotated[str | None, _OFF] = None
     """An MLflow tracking URI, such as `sqlite:///mlflow.db`. Empty: off."""
     wandb: Literal["online", "offline", "off"] = "off"
     """Weights & Biases."""
@@ -306,7 +310,7 @@ class Config(Section):
     """Worker processes. `auto`: one for each core, up to 16."""
     worker_timeout: Positive = 60.0
     """Seconds without a finished step after which a worker counts as stuck and is replaced."""
-    ray: Annotated[str, AfterValidator(_ray)] | None = None
+    ray: Annotated[Annotated[str, AfterValidator(_ray)] | None, _OFF] = None
     """Run the workers on Ray: `local` starts one, and `HOST:PORT` joins a cluster, where
     `workers: auto` takes all its CPUs. Empty: spawned processes."""
     env: EnvConfig = EnvConfig()

@@ -102,7 +102,7 @@ class EpisodeStore:
         except OSError as error:
             raise files.damaged(path, error.strerror) from None
         if files.digest(data) != entry.sha256:
-            raise files.damaged(path, "its checksum does not match; `wm run` collects it again")
+            raise files.damaged(path, "its checksum does not match; training collects it again")
         return Episode.from_bytes(data)
 
     def split(self, validation_share: float) -> tuple[list[Entry], list[Entry]]:

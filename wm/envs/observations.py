@@ -91,6 +91,11 @@ class ObservationCodec:
             image = image[top:bottom, left:right]
         if image.dtype != np.uint8 or (part.black, part.white) != (0, 255):
             scaled = (image.astype(np.float32) - part.black) * (255 / (part.white - part.black))
+            if scaled.min() < -255 or scaled.max() > 2 * 255:
+                raise BadInput(
+                    f"an image holds values from {image.min():g} to {image.max():g}, far outside "
+                    f"{part.black:g} to {part.white:g}; give its space the true bounds"
+                )
             image = scaled.round().clip(0, 255).astype(np.uint8)
         if image.shape[:2] == self.size:
             return image
@@ -172,6 +177,14 @@ def _box_part(space: spaces.Box, sample: np.ndarray, path: tuple[str | int, ...]
         return Part(path, "vector", shape)
     black, white = float(space.low.min()), float(space.high.max())
     if not 0 < white - black < 2**16:
-        black = -1.0 if sample.min() < 0 else 0.0
-        white = 1.0 if sample.max() <= 1 and sample.dtype.kind == "f" else 255.0
+        # Without bounds, floats may as well be stacked vectors, which 256 levels would ruin.
+        pictorial = len(shape) == 3 and shape[0 if first else 2] <= 4
+        if sample.dtype.kind == "f" and not pictorial and sample.size <= _LONGEST_VECTOR:
+            return Part(path, "vector", shape)
+        largest = float(np.abs(sample).max())
+        white = 1.0 if largest <= 1 and sample.dtype.kind == "f" else max(255.0, largest)
+        black = 0.0
+        if sample.min() < 0:
+            white = 1.0 if largest <= 1 else 2 * largest
+            black = -white
     return Part(path, "image", shape, channels_first=first, black=black, white=white)

@@ -37,22 +37,28 @@ class Controllers:
             self.layers.append((layer[:, :-1].mT.contiguous(), layer[:, -1:].mT.contiguous()))
             parameters = parameters[:, size:]
 
-    def act(self, features: Tensor, uniform: Tensor, maps: Tensor | None = None) -> Tensor:
-        """`[z, h]` `[P, R, F]` to actions `[P, R, A]`.
+    def outputs(self, features: Tensor, maps: Tensor | None = None) -> Tensor:
+        """`[z, h]` `[P, R, F]` to `[P, R, O]`; with a pointer's `maps`, to each cell's logit.
 
-        `uniform` `[R, A]` draws sampled actions. `maps` `[P, R, MAPS, cells]` are a pointer's.
+        `maps` are `[P, R, MAPS, cells]`.
         """
         x = features.mT
         for index, (weights, bias) in enumerate(self.layers):
             x = torch.baddbmm(bias, weights, x.tanh() if index else x)
-        x, action = x.mT, self.shape.action
-        if maps is not None:
-            logits = (x.unsqueeze(-2) @ maps).squeeze(-2)
-            return action.point(self._choose(logits, uniform[:, 0]))
+        return x.mT if maps is None else (x.mT.unsqueeze(-2) @ maps).squeeze(-2)
+
+    def actions(self, outputs: Tensor, uniform: Tensor) -> Tensor:
+        """`[P, R, A]`. `uniform` `[R, A]` draws sampled actions."""
+        action = self.shape.action
+        if action.grid:
+            return action.point(self._choose(outputs, uniform[:, 0]))
         if not action.categories:
-            return x.tanh()
-        entries = enumerate(x.split(list(action.categories), -1))
+            return outputs.tanh()
+        entries = enumerate(outputs.split(list(action.categories), -1))
         return torch.stack([self._choose(y, uniform[:, entry]) for entry, y in entries], -1).float()
+
+    def act(self, features: Tensor, uniform: Tensor, maps: Tensor | None = None) -> Tensor:
+        return self.actions(self.outputs(features, maps), uniform)
 
     def _choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
         if not self.shape.sample:

@@ -39,12 +39,14 @@ def _sources(module: str) -> bytes:
     buffer, name = io.BytesIO(), module.partition(".")[0]
     spec = importlib.util.find_spec(name) if name.isidentifier() and name != "wm" else None
     with zipfile.ZipFile(buffer, "w") as archive:
-        origin = Path(spec.origin) if spec and spec.origin and spec.has_location else None
+        tops = list(spec.submodule_search_locations or []) if spec else []
+        if spec and spec.origin and spec.has_location and not tops:
+            tops = [spec.origin]
         libraries = [sysconfig.get_path(kind) for kind in ("purelib", "platlib", "stdlib")]
-        if spec and origin and not any(map(origin.is_relative_to, libraries)):
-            top = origin.parent if spec.submodule_search_locations else origin
-            for path in sorted(top.rglob("*.py")) if top.is_dir() else [top]:
-                archive.writestr(path.relative_to(top.parent).as_posix(), path.read_bytes())
+        for top in map(Path, dict.fromkeys(tops)):
+            if not any(map(top.is_relative_to, libraries)):
+                for path in sorted(top.rglob("*.py")) if top.is_dir() else [top]:
+                    archive.writestr(path.relative_to(top.parent).as_posix(), path.read_bytes())
     return buffer.getvalue()
 
 
@@ -84,15 +86,19 @@ def _start(cpus: int, stack: ExitStack) -> None:
         import ray
 
         stack.callback(ray.shutdown)
-        ray.init(
-            "local",
-            num_cpus=cpus,
-            num_gpus=0,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            _temp_dir=str(home),
-            **_QUIET,
-        )
+        try:
+            ray.init(
+                "local",
+                num_cpus=cpus,
+                num_gpus=0,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                _temp_dir=str(home),
+                **_QUIET,
+            )
+        except OSError as error:
+            message = f"cannot start (its sockets need a TMPDIR with a short path): {error}"
+            raise BadInput(message, "ray") from None
 
 
 def _greet(host: str, port: int) -> None:

@@ -9,14 +9,13 @@ import numpy as np
 from wm.errors import WmError
 from wm.report.charts import COLOURS, Panel, chart
 from wm.run import files
-from wm.run.folder import Run
+from wm.run.folder import FINDINGS, Run
 from wm.stages.evaluation import EPISODES, Scores
-from wm.stages.findings import FOLDER
 from wm.stages.results import Results
 
 log = logging.getLogger(__name__)
 
-PAGES = "coverage"
+PAGES = "evaluation/coverage"
 NAMES = {"real": "controller", "random": "random-click monkey", "suggested": "widget monkey"}
 
 
@@ -27,8 +26,8 @@ class Coverage:
 
 
 def findings(run: Run) -> list[dict[str, Any]]:
-    paths = sorted((run / FOLDER).glob("*.json"))
-    return [files.read_json(path) | {"file": f"{FOLDER}/{path.name}"} for path in paths]
+    paths = sorted((run / FINDINGS).glob("*.json"))
+    return [files.read_json(path) | {"file": f"{FINDINGS}/{path.name}"} for path in paths]
 
 
 def coverage(run: Run, results: Results) -> Coverage | None:
@@ -76,7 +75,12 @@ def _together(rows: list[dict[str, Any]]) -> list[float]:
 
 
 def _write_pages(run: Run, scores: Scores) -> str | None:
-    """coverage.py's pages, for the lines that any player reached in the test."""
+    """coverage.py's pages, for the lines that any player reached in the test.
+
+    They are written once: later, the source may have moved or changed under the line numbers.
+    """
+    if (run / PAGES / "index.html").exists():
+        return f"{PAGES}/index.html"
     lines: dict[str, set[int]] = {}
     for row in (row for rows in scores.values() for row in rows):
         for file, numbers in row["lines"].items():
@@ -87,5 +91,5 @@ def _write_pages(run: Run, scores: Scores) -> str | None:
 
         write_html(cover, {file: sorted(numbers) for file, numbers in lines.items()}, run / PAGES)
     except (WmError, ImportError) as error:
-        log.warning("The coverage pages were not rebuilt: %s", error)
+        log.warning("The coverage pages were not written: %s", error)
     return f"{PAGES}/index.html" if (run / PAGES / "index.html").exists() else None

@@ -12,9 +12,9 @@ from wm.config.schema import CollectConfig, EnvConfig
 from wm.envs.interface import Env, Interface
 from wm.envs.observations import Observation
 from wm.errors import RunFailed
-from wm.pool import beat, patience
+from wm.pool import beat
 from wm.rollout.explore import explorer
-from wm.rollout.real import Played, episode_of, seeded_env
+from wm.rollout.real import Played, episode_of, reset, seeded_env
 from wm.rollout.tasks import Collected, Share, collected
 from wm.seeds import private_global_random
 
@@ -43,8 +43,7 @@ class _Lane:
         self._walk, self._rng = self._explorer.start([seed]), np.random.default_rng([seed, 2])
         self._decisions: list[tuple[Observation, np.ndarray]] = []
         self._rewards: list[float] = []
-        with patience():
-            self._observation, self._info = env.reset(seed=seed)
+        self._observation, self._info = reset(env, seed)
         self._terminated = self.over = False
 
     def _shown(self) -> object:
@@ -90,8 +89,9 @@ def act_share(
     noise: Exploration,
     share: Share,
 ) -> list[Collected]:
-    """The missing episodes of a share. They depend on their batch, so all of it is played."""
+    """All episodes of a share, in no more environments than can each reach the time limit."""
     seeds, left = map(share.seed, itertools.count()), share.steps
+    envs = environments.all[: max(1, share.steps // interface.time_limit)]
     found: list[Collected] = []
 
     def disturb(actions: np.ndarray) -> np.ndarray:
@@ -99,13 +99,13 @@ def act_share(
         return np.stack([lane.disturbed(action) for lane, action in pairs]).astype(np.float32)
 
     with private_global_random(share.seed(0)):
-        lanes = [_Lane(env, interface, noise, next(seeds)) for env in environments.all]
+        lanes = [_Lane(env, interface, noise, next(seeds)) for env in envs]
         state = policy.start([lane.seed for lane in lanes])
         while left:
             seen = [lane.look() for lane in lanes]
             batch = {name: np.stack([each[name] for each in seen]) for name in seen[0]}
             actions, state = policy.act(batch, state, disturb)
-            for row, env in enumerate(environments.all):
+            for row, env in enumerate(envs):
                 if left:
                     left -= lanes[row].act(actions[row], left)
                 if left and lanes[row].over:
@@ -113,4 +113,4 @@ def act_share(
                     lanes[row] = _Lane(env, interface, noise, next(seeds))
                     policy.restart(state, row, lanes[row].seed)
         found += [episode for lane in lanes for episode in lane.finish()]
-    return found[share.episodes :]
+    return found

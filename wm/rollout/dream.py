@@ -31,6 +31,7 @@ class DreamRules:
     steps: int
     temperature: float
     stop_at_one: bool = False
+    trust: float | None = None
 
 
 class Chance:
@@ -128,7 +129,8 @@ class Dreamer:
                 if rnn.pointer and self._tables
                 else None
             )
-            actions = controllers.act(seen, uniform.T, maps)
+            outputs = controllers.outputs(seen, maps)
+            actions = controllers.actions(outputs, uniform.T)
             action_grid.copy_(rnn.action_features(actions))
 
             torch.nn.functional.silu(torch.mm(self._input, for_input, out=layer), inplace=True)
@@ -140,7 +142,7 @@ class Dreamer:
             reward.lerp_(running, go_on.sigmoid_())
             if rnn.pointer and maps is not None:
                 cells = shape.action.cell(actions)
-                reward *= maps[:, :, 0].gather(-1, cells.unsqueeze(-1)).exp()[..., 0].T.flatten()
+                reward *= _paid_share(maps, outputs, cells, self.rules.trust).T.flatten()
                 counts += rnn.pointer.places(seen[..., : shape.latents], cells)
             total.addcmul_(alive, reward)
             alive.mul_(go_on)
@@ -156,6 +158,19 @@ class Dreamer:
             z_grid.clamp_(min=low).clamp_(max=high)
             beat()
         return total.view(grid).T
+
+
+def _paid_share(maps: Tensor, logits: Tensor, cells: Tensor, trust: float | None) -> Tensor:
+    """`[P, R]`: the chance that pointing at `cells` pays, cut where the data cannot back it."""
+
+    def at_cells(values: Tensor) -> Tensor:
+        return values.gather(-1, cells.unsqueeze(-1)).squeeze(-1)
+
+    share = at_cells(maps[:, :, 0])
+    if trust:
+        excess = at_cells(logits.log_softmax(-1)) - at_cells(maps[:, :, -1]) - math.log(trust)
+        share = share - excess.clamp(min=0)
+    return share.exp()
 
 
 def _gate_matrix(rnn: MdnRnn) -> Tensor:

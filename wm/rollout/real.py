@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from wm.envs.observations import Observation
 from wm.errors import RunFailed
 from wm.pool import Shared, beat, patience
 from wm.seeds import private_global_random
+
+_STARTED: WeakSet[Env] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Played:
     last_info: dict[str, Any]
     last_observation: Any
     seconds: float
+    timed_out: bool = False
 
 
 def shared_env(settings: EnvConfig, slot: str = "env") -> Shared:
@@ -45,6 +50,15 @@ def seeded_env(settings: EnvConfig) -> Env:
     """Every worker builds the same environment, even one whose constructor draws at random."""
     with private_global_random(0):
         return make_env(settings.id, settings.kwargs, settings.time_limit, settings.render)
+
+
+def reset(env: Env, seed: int) -> tuple[Any, dict[str, Any]]:
+    """The first reset may load a simulator, and so take longer than `worker_timeout`."""
+    with nullcontext() if env in _STARTED else patience():
+        first = env.reset(seed=seed)
+    _STARTED.add(env)
+    beat()
+    return first
 
 
 def play(
@@ -60,11 +74,10 @@ def play(
     began = time.monotonic()
     # Many environments ignore their seed and draw from the global generators.
     with private_global_random(seed):
-        with patience():
-            observation, first_info = env.reset(seed=seed)
+        observation, first_info = reset(env, seed)
         agent.reset(seed)
         deadline = time.monotonic() + budget.seconds
-        over = terminated = False
+        over = terminated = timed_out = False
         info = first_info
         while True:
             if interface.render:
@@ -79,11 +92,13 @@ def play(
                 raise RunFailed(f"{error}, at step {len(rewards)} (episode seed {seed})") from None
             observation, reward, terminated, truncated, info = env.step(action)
             rewards.append(float(np.asarray(reward).item()))
-            spent = len(rewards) >= budget.steps or time.monotonic() >= deadline
-            over = terminated or truncated or spent
+            over = terminated or truncated or len(rewards) >= budget.steps
+            if not over and time.monotonic() >= deadline:
+                over = timed_out = True
             beat()
     seconds = time.monotonic() - began
-    return Played(np.array(rewards), bool(terminated), first_info, info, observation, seconds)
+    ending = (info, observation, seconds, timed_out)
+    return Played(np.array(rewards), bool(terminated), first_info, *ending)
 
 
 def record(

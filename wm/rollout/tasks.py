@@ -1,7 +1,7 @@
 """The tasks that play real episodes in workers. Those of explorers do not import torch."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from wm.config.schema import CollectConfig, EnvConfig
 from wm.data.episodes import Episode
 from wm.envs.interface import Env, Interface, probe
 from wm.errors import RunFailed
-from wm.pool import patience
+from wm.pool import beat, patience
 from wm.rollout.explore import explorer
 from wm.rollout.real import Budget, Played, play, record
 from wm.seeds import Purpose, private_global_random, seed
@@ -97,6 +97,7 @@ class Trial:
     interface: Interface
     budget: Budget
     horizon: int
+    keep_rewards: bool = False
 
 
 def play_trial(
@@ -108,7 +109,20 @@ def play_trial(
     else:
         policy = player.with_parameters(parameters)
     played = play(env, trial.interface, Agent(trial.interface, policy), seed, trial.budget)
-    return _score(env, played, trial.horizon)
+    score = _score(env, played, trial.horizon)
+    if trial.keep_rewards:
+        score |= {"rewards": played.rewards[: trial.horizon].tolist(), "cut": played.timed_out}
+    return score
+
+
+def play_match(
+    env: Env, trial: Trial, players: list[tuple[Any, np.ndarray | None]], seed: int
+) -> list[dict[str, Any]]:
+    """Each player's score. If the clock ends the first one's episode, the others get its steps."""
+    first = play_trial(env, trial, *players[0], seed)
+    if first.get("cut"):
+        trial = replace(trial, budget=Budget(first["steps"]))
+    return [first, *(play_trial(env, trial, *player, seed) for player in players[1:])]
 
 
 def play_candidate(
@@ -120,5 +134,5 @@ def play_candidate(
 def shrink_finding(env: Any, finding: dict[str, Any]) -> tuple[dict[str, Any], int]:
     """The finding with a short reproduction, and the steps that took."""
     with patience():
-        shrunk: tuple[dict[str, Any], int] = env.unwrapped.shrink(finding)
+        shrunk: tuple[dict[str, Any], int] = env.unwrapped.shrink(finding, beat)
     return shrunk

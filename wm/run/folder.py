@@ -1,7 +1,7 @@
 """The run folder as a whole: its format marker, its lock, and what was set aside."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ MARKER = "run.json"
 CONFIG = "config.yaml"
 RESULTS = "results.json"
 REPORT = "report.html"
+FINDINGS = "findings"
 _LOCK = ".lock"
 _SET_ASIDE = "set-aside"
 
@@ -85,20 +86,22 @@ class Run:
 
     def output(self, stage: str, name: str) -> Path:
         if not self.stage(stage).finished():
-            raise BadInput(f"{self.path} has not finished its {stage} stage; `wm run` completes it")
+            command = "wm loop" if (self / "loop").exists() else "wm run"
+            raise BadInput(f"{self.path} has not finished its {stage} stage; `{command}` goes on")
         return self.stage(stage) / name
 
     def earlier(self) -> list[Path]:
         """The folders of results that were set aside, newest first."""
         return sorted((self / _SET_ASIDE).glob("[0-9]*"), reverse=True)
 
-    def set_aside(self, stages: Iterable[str]) -> Path:
+    def set_aside(self, stages: Sequence[str]) -> Path:
         """Move the results and these stages, latest stage first, out of the way."""
         target = next_numbered(self / _SET_ASIDE, "{:04d}")
         with files.writing(target):
             if (self / CONFIG).exists():
                 shutil.copyfile(self / CONFIG, target / CONFIG)
-            for name in (RESULTS, REPORT, *reversed(list(stages))):
+            found = [FINDINGS] if "collect" in stages else []
+            for name in (RESULTS, REPORT, *found, *reversed(stages)):
                 if (self / name).exists():
                     (self / name).rename(target / name)
         return target

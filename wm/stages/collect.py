@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def collect(job: Job, stage: StageFolder) -> Outcome:
-    return collect_with(job, stage, collect_share, (job.env, job.probed, job.config.collect), 1)
+    return collect_with(job, stage, collect_share, (job.env, job.probed, job.config.collect))
 
 
 def collect_with(
@@ -24,21 +24,25 @@ def collect_with(
     stage: StageFolder,
     task: Callable[..., list[Collected]],
     common: tuple[Any, ...],
-    environments: int,
+    batch: int = 0,
 ) -> Outcome:
     """Run `task(*common, share)` until every share is full.
 
     The steps are cut into shares of a fixed size, so no episode depends on the workers.
+    A task that plays a `batch` of environments makes its share whole or not at all.
     """
     settings, interface, root = job.config.collect, job.probed, job.config.seed_of("collect")
     assert interface
-    size = max(settings.task_steps, environments * interface.time_limit)
+    size = max(settings.task_steps, max(1, batch) * interface.time_limit)
     quotas = [min(size, settings.steps - start) for start in range(0, settings.steps, size)]
     shares: list[list[Entry]] = [[] for _ in quotas]
     findings: dict[str, Any] = {}
     if saved := stage.restore():
         shares = [_whole(stage, [Entry(*row) for row in rows]) for rows in saved[1]["shares"]]
         findings = saved[1]["findings"]
+        for done, quota in zip(shares, quotas, strict=True):
+            if batch and sum(entry.steps for entry in done) < quota:
+                done.clear()
     left = [quota - sum(e.steps for e in done) for quota, done in zip(quotas, shares, strict=True)]
 
     def save() -> None:

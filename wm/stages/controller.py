@@ -16,11 +16,11 @@ from wm.stages.dreams import DreamObjective, controller_shape, dream_objective
 from wm.stages.job import Job, Outcome, rewind_metrics
 from wm.stages.real_objective import RealObjective
 from wm.stages.search import Search, ranks
+from wm.stages.warm_start import LOADED, Loaded
 
 log = logging.getLogger(__name__)
 
 CANDIDATES = "candidates.safetensors"
-LOADED = "loaded.safetensors"
 
 
 @dataclass
@@ -64,9 +64,11 @@ class _Evolution:
 
 def _first_mean(job: Job, stage: StageFolder) -> np.ndarray:
     if (stage / LOADED).exists():
-        return files.read_arrays(stage / LOADED)[0]["parameters"]
+        return Loaded.read(stage / LOADED).parameters
     shape = controller_shape(job.config.controller, job.world.rnn.shape)
     mean = np.zeros(shape.size)
+    if shape.action.grid:  # Begin as the collecting policy, whose map is the last.
+        mean[-1] = 1
     if shape.hidden:  # With two layers at zero, neither would have an effect to follow.
         first = shape.features * shape.hidden
         mean[:first] = generator(job.config.seed, Purpose.SEARCH).normal(
@@ -151,11 +153,14 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
     if generation not in candidates:
         since = generation % job.config.controller.save_every
         candidates[generation] = (evolution.recent / since).astype(np.float32)
+    real = evolution.real()
     if (stage / LOADED).exists():
-        candidates[0] = _first_mean(job, stage)
+        loaded = Loaded.read(stage / LOADED)
+        candidates[0] = loaded.parameters
+        real["real_steps"] = real.get("real_steps", 0) + loaded.real_steps
     order = sorted(candidates)
     parameters = np.stack([candidates[number] for number in order])
     files.write_arrays(stage / CANDIDATES, {"parameters": parameters}, {"generations": order})
     stage.note_progress(generation)
     reason = "target_return" if evolution.reached_target else "max_generations"
-    return [CANDIDATES], {"generations": generation, "stop_reason": reason} | evolution.real()
+    return [CANDIDATES], {"generations": generation, "stop_reason": reason} | real

@@ -61,19 +61,19 @@ class DreamObjective:
         return np.concatenate(list(self.pool.map(Dreamer.__call__, tasks)))
 
 
-def dream_objective(job: Job, whole_episodes: bool = False) -> DreamObjective:
-    """The dream that evolution sees, or one that can stand beside real episodes."""
+def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
+    """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
     settings, rnn, latents = job.config.controller, job.world.rnn, job.latents()
-    if whole_episodes or settings.start == "episode_start":
+    if episode_length or settings.start == "episode_start":
         starts = episode_starts(latents, frozen_rnn(rnn))
     else:
         rng = generator(job.config.seed, Purpose.DREAM)
         starts = recorded_starts(latents, frozen_rnn(rnn), settings.warmup, rng)
-    if whole_episodes:
-        rules = DreamRules(compared_decisions(job, job.store.interface), settings.temperature)
+    if episode_length:
+        rules = DreamRules(episode_length, settings.temperature)
     else:
         stop = settings.stop_when_total_reward_exceeded
-        rules = DreamRules(settings.time_limit, settings.temperature, stop)
+        rules = DreamRules(settings.time_limit, settings.temperature, stop, settings.trust)
     shape = controller_shape(settings, rnn.shape)
     dreamer = Shared("dream", Dreamer, rnn, shape, starts, rules, str(job.dream_device))
     return DreamObjective(

@@ -7,7 +7,7 @@ from wm.agent.snapshot import Snapshot
 from wm.config.schema import CollectConfig, EvaluationConfig
 from wm.pool import Shared
 from wm.rollout.real import Budget
-from wm.rollout.tasks import Trial, play_trial
+from wm.rollout.tasks import Trial, play_match
 from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, seeds
@@ -34,7 +34,7 @@ def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None) -> Score
     """Each episode's score for `real`, `random` and, where it explored the data, `suggested`."""
     interface, settings = snapshot.interface, job.config.evaluation
     horizon = compared_decisions(job, interface) * interface.action_repeat
-    trial = Trial(interface, _budget(settings), horizon)
+    trial = Trial(interface, _budget(settings), horizon, keep_rewards=settings.stop_mode == "time")
     players: dict[str, tuple[Any, ...]] = {
         "real": (Shared("policy", ControllerPolicy, snapshot), snapshot.parameters),
         "random": (CollectConfig(policy="uniform"), None),
@@ -42,9 +42,18 @@ def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None) -> Score
     if job.config.collect.policy == "suggested":
         players["suggested"] = (job.config.collect, None)
     held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
-    tasks = [(job.env, trial, *player, seed) for seed in held_out for player in players.values()]
-    scores = job.map_resumably(stage, play_trial, tasks) if tasks else []
-    return {name: scores[offset :: len(players)] for offset, name in enumerate(players)}
+    tasks = [(job.env, trial, list(players.values()), seed) for seed in held_out]
+    matches = job.map_resumably(stage, play_match, tasks) if tasks else []
+    return {name: [match[place] for match in matches] for place, name in enumerate(players)}
+
+
+def _shorten_horizon(scores: Scores, decisions: int, repeat: int) -> int:
+    """The decisions that no clock has cut from any episode. `early` becomes their return."""
+    every = [score for rows in scores.values() for score in rows if "rewards" in score]
+    decisions = min([decisions, *(max(1, s["steps"] // repeat) for s in every if s["cut"])])
+    for score in every:
+        score["early"] = sum(score.pop("rewards")[: decisions * repeat])
+    return decisions
 
 
 def described(scores: Scores, key: str = "return") -> dict[str, Any]:
@@ -54,12 +63,13 @@ def described(scores: Scores, key: str = "return") -> dict[str, Any]:
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     snapshot = Snapshot.read(job.run.path)
     scores = final_test(job, snapshot, stage)
+    repeat = snapshot.interface.action_repeat
+    decisions = _shorten_horizon(scores, compared_decisions(job, snapshot.interface), repeat)
     files.write_json(stage / EPISODES, scores)
 
     fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
-    (dreamt,) = dream_objective(job, whole_episodes=True)(snapshot.parameters[None], fresh)
-    steps = compared_decisions(job, snapshot.interface) * snapshot.interface.action_repeat
-    summary = described(scores) | {"dream": describe(dreamt) | {"steps": steps}}
+    (dreamt,) = dream_objective(job, decisions)(snapshot.parameters[None], fresh)
+    summary = described(scores) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
     summary["same_horizon"] = described(scores, "early")
 
     values = {"dream_return": summary["dream"]["mean"]}

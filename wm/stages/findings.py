@@ -6,13 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from wm.errors import WmError
 from wm.rollout.tasks import shrink_finding
 from wm.run import files
+from wm.run.folder import FINDINGS
+from wm.run.provenance import module_folders
 from wm.stages.job import Job
 
 log = logging.getLogger(__name__)
-
-FOLDER = "findings"
 
 
 def keep_first(findings: dict[str, Any], finding: Any, order: str = "") -> None:
@@ -31,11 +32,16 @@ def findings_of(scores: Iterable[dict[str, Any]]) -> dict[str, Any]:
 
 
 def save_findings(job: Job, findings: dict[str, Any]) -> None:
-    paths = {name: job.run / FOLDER / f"{name}.json" for name in findings}
-    new = [name for name, path in paths.items() if not path.exists()]
-    tasks = [(job.env, findings[name]["finding"]) for name in new]
-    for name, (finding, steps) in zip(new, job.pool.map(shrink_finding, tasks), strict=True):
+    paths = {name: job.run / FINDINGS / f"{name}.json" for name in findings}
+    for name in (name for name, path in paths.items() if not path.exists()):
+        try:
+            task = job.pool.submit(shrink_finding, job.env, findings[name]["finding"])
+            finding, steps = job.pool.result(task)
+        except WmError as error:
+            finding, steps = dict(findings[name]["finding"]), None
+            log.warning("%s is saved unshrunk: %s", name, error)
         if "directory" in finding:  # A worker's own is a temporary mirror of this one.
             finding["directory"] = str(Path.cwd())
+            finding["module_folders"] = list(map(str, module_folders(job.run)))
         files.write_json(paths[name], finding | {"steps_to_shrink": steps})
         log.info("Found a crash that takes %d click(s): %s", len(finding["clicks"]), paths[name])

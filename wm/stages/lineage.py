@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +55,8 @@ def changes(old: Settings, new: Settings) -> list[str]:
     defaults = Config().flat()
 
     def text(settings: Settings, key: str) -> str:
-        return json.dumps(settings.get(key, defaults.get(key)))
+        known = key in settings or key in defaults
+        return json.dumps(settings.get(key, defaults.get(key))) if known else ""
 
     return [key for key in old | new if text(old, key) != text(new, key)]
 
@@ -70,11 +72,17 @@ def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
     """Whether a stage can go on from where it is, because all that changed is when it ends."""
     if keys == [_LENGTH]:
         return bool(new[_LENGTH] >= record.progress)
+    if not set(keys) <= _BUDGETS:
+        return False
     old, now = (
         LoopConfig.model_validate({k.removeprefix("loop."): values.get(k) for k in _BUDGETS}).limits
         for values in (record.settings, new)
     )
-    return set(keys) <= _BUDGETS and all(a <= b for a, b in zip(old, now, strict=True))
+    # A limit that is new, or lower, need only leave room for what has been spent.
+    spent = record.summary["rounds"][-1]["real_steps"] if record.done and record.summary else inf
+    floors = (record.progress, spent, record.seconds, inf)
+    limits = zip(old, now, floors, strict=True)
+    return all(new >= min(was, floor) for was, new, floor in limits)
 
 
 @dataclass(frozen=True)
@@ -98,6 +106,8 @@ class Plan:
             self.drop_if_orphaned(name, upstream)
             if not stage.finished():
                 self._borrow(stage, upstream, [*donors, *self.run.earlier()])
+            if not stage.path.exists():
+                self._borrow(stage, upstream, self.run.earlier(), unfinished=True)
             record = stage.finished()
             if record and (damaged := stage.damaged_outputs(record)):
                 for path in damaged[:5]:
@@ -145,11 +155,13 @@ class Plan:
             again = ", ".join(stale) or "the results"
             log.info("Out of date: %s, because %s. Set aside in %s", again, why, target)
 
-    def _borrow(self, stage: StageFolder, upstream: str, donors: Sequence[Path]) -> None:
+    def _borrow(
+        self, stage: StageFolder, upstream: str, donors: Sequence[Path], unfinished: bool = False
+    ) -> None:
         for folder in donors:
             donor = StageFolder(folder / stage.name)
             try:
-                record = donor.finished()
+                record = donor.read() if unfinished else donor.finished()
             except DamagedFile:
                 continue
             if record and self._fits(stage.name, record, upstream):

@@ -4,9 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-import numpy as np
-
-from wm.agent.snapshot import Snapshot, controller_digest
+from wm.agent.snapshot import controller_digest
 from wm.config.writing import to_yaml
 from wm.errors import BadInput, DamagedFile
 from wm.models.devices import resolve_device
@@ -16,8 +14,7 @@ from wm.run.provenance import record_command
 from wm.run.stage import StageFolder
 from wm.stages import dashboards
 from wm.stages.collect import collect
-from wm.stages.controller import LOADED, train_controller
-from wm.stages.dreams import controller_shape
+from wm.stages.controller import train_controller
 from wm.stages.evaluation import evaluate
 from wm.stages.findings import save_findings
 from wm.stages.job import Job, Outcome
@@ -27,6 +24,7 @@ from wm.stages.request import Request
 from wm.stages.rnn import train_rnn
 from wm.stages.selection import select
 from wm.stages.vae import train_vae
+from wm.stages.warm_start import LOADED, Loaded, forget_own, warm_start
 from wm.stages.workplace import check_unchanged, probe, workplace
 from wm.stages.world import World
 
@@ -64,33 +62,6 @@ def _needs_environment(request: Request) -> bool:
     return True
 
 
-def _warm_start(request: Request, run: Run) -> np.ndarray | None:
-    """The controller of `--load`. A run remembers it, so that any later command resumes."""
-    own = run.stage("controller") / LOADED
-    if request.loaded is None or (
-        request.loaded.path.samefile(run.path) and not run.summary("selection")
-    ):
-        if own.exists():
-            record = run.stage("controller").read()
-            stale = (
-                changes(record.settings, settings_of(request.config, "controller"))
-                if record
-                else []
-            )
-            if set(stale) <= {LOADED_KEY, "controller.max_generations"}:
-                return files.read_arrays(own)[0]["parameters"]
-        if request.loaded is None:
-            return None
-    snapshot = Snapshot.read(request.loaded.path)
-    if (
-        controller_shape(request.config.controller, snapshot.rnn.shape).size
-        != snapshot.controller.size
-    ):
-        message = f"the controller to load has {snapshot.controller.hidden or 'none'}"
-        raise BadInput(message, "controller.hidden_size")
-    return snapshot.parameters
-
-
 @contextmanager
 def performed(request: Request) -> Iterator[Run]:
     """Do the work, then lend the run, still locked, to whoever writes its results."""
@@ -106,10 +77,10 @@ def performed(request: Request) -> Iterator[Run]:
             check_loop(config, pool, interface)
         run, work = request.run(), _LOOP if request.loop else _RUN
         stack.enter_context(run.locked())
-        loaded = _warm_start(request, run)
+        loaded = warm_start(request, run)
         settings = {name: settings_of(config, name) for name in work}
         if loaded is not None:
-            settings["controller"][LOADED_KEY] = controller_digest(loaded)
+            settings["controller"][LOADED_KEY] = controller_digest(loaded.parameters)
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())
@@ -118,9 +89,10 @@ def performed(request: Request) -> Iterator[Run]:
         job = Job(run, config, pool, device, trackers, World(run), interface)
         _work(job, plan, work, request.last, loaded)
         yield run
+        forget_own(run)
 
 
-def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: np.ndarray | None) -> None:
+def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: Loaded | None) -> None:
     upstream = ""
     for name in plan.until(last):
         stage = job.run.stage(name)
@@ -130,9 +102,14 @@ def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: np.ndarray | Non
         else:
             if (begun := stage.read()) and begun.progress:
                 log.info("%s: resuming", name)
-            stage.begin(plan.settings[name], upstream)
             if name == "controller" and loaded is not None:
-                files.write_arrays(stage / LOADED, {"parameters": loaded}, None)
+                if loaded.world != upstream:
+                    raise BadInput(
+                        f"--load: the world model in {job.run.path} has other weights than the "
+                        "loaded controller's; choose another folder with -o"
+                    )
+                loaded.write(stage / LOADED)
+            stage.begin(plan.settings[name], upstream)
             stage.finish(*work[name](job, stage))
         record = stage.finished()
         assert record

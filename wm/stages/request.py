@@ -12,6 +12,7 @@ from wm.config.loading import ConfigSource, load
 from wm.config.schema import Config
 from wm.errors import BadInput
 from wm.run.folder import CONFIG, Run, next_numbered
+from wm.run.provenance import module_folders
 from wm.stages.lineage import STAGES, WORLD_MODEL, changes, settings_of
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,11 @@ class Request:
     loop: bool = False
 
     def run(self) -> Run:
-        return Run(next_numbered(self.output, "version_{}") if self.numbered else self.output)
+        if not self.numbered:
+            return Run(self.output)
+        folder = next_numbered(self.output, "version_{}")
+        log.info("Writing to %s. To resume after an interruption, name it with -o", folder)
+        return Run(folder)
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -79,6 +84,8 @@ def make_request(
             donor.output("rnn", "")
         except BadInput as error:
             raise BadInput(f"{options.source_origin}: {error}") from None
+    if options and not (donor or loaded):
+        raise BadInput(f"{options.source_origin}: rnn_parameters.rnn_dir should name a trained run")
     if donor := donor or loaded:
         earlier = (
             WORLD_MODEL[: WORLD_MODEL.index(command)] if command in WORLD_MODEL else WORLD_MODEL
@@ -104,7 +111,7 @@ def make_request(
     return Request(
         config,
         layer,
-        [*written.folders, Path.cwd()],
+        [*written.folders, Path.cwd(), *(module_folders(donor) if donor else [])],
         Path(output or parent or Path("runs") / written.name).expanduser(),
         numbered=parent is not None,
         last=command if command in WORLD_MODEL else STAGES[-1],

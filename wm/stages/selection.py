@@ -54,7 +54,8 @@ def dream_scores(job: Job, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """Returns `[P, R]` on fresh dreams: evolution's kind, and those that stand beside episodes."""
     fresh = seeds(job.config.seed, Purpose.RESCORE, 0, count=_DREAMS)
     fitness = dream_objective(job)(parameters, fresh, chunk=1)
-    whole = dream_objective(job, whole_episodes=True)(parameters, fresh[:_LONG_DREAMS], chunk=1)
+    episodes = dream_objective(job, compared_decisions(job, job.store.interface))
+    whole = episodes(parameters, fresh[:_LONG_DREAMS], chunk=1)
     return fitness, whole
 
 

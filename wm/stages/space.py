@@ -6,8 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from wm.config.document import Key, parse, problem
 from wm.config.layers import layer_of, split_assignment
+from wm.config.schema import FIELDS
 from wm.errors import BadInput
 
 
@@ -16,10 +19,7 @@ class Range:
     low: float
     high: float
     log: bool
-
-    @property
-    def whole(self) -> bool:
-        return isinstance(self.low, int) and isinstance(self.high, int)
+    whole: bool
 
 
 Space = dict[str, list[Any] | Range]
@@ -38,13 +38,20 @@ def read_space(assignments: Iterable[str]) -> Space:
     return space
 
 
+def _takes_whole_numbers(key: Key, *ends: float) -> bool:
+    """By the key's type, or by how the range is written where a key has none."""
+    if key not in FIELDS:
+        return all(isinstance(end, int) for end in ends)
+    return '"number"' not in json.dumps(TypeAdapter(FIELDS[key].annotation).json_schema())
+
+
 def _values(key: Key, text: str) -> list[Any] | Range:
     if ends := re.fullmatch(r"(log:)?([-+\d._eE]+?)\.\.([-+\d._eE]+)", text):
         low, high = (parse(end, "--vary", key).value for end in ends.groups()[1:])
         numbers = all(type(end) in (int, float) for end in (low, high))
         if not (numbers and low < high and (low > 0 or not ends[1])):
             raise problem("--vary", key, "a range needs LOW < HIGH, and LOW > 0 with log:")
-        return Range(low, high, bool(ends[1]))
+        return Range(low, high, bool(ends[1]), _takes_whole_numbers(key, low, high))
     items = parse(text if text.startswith("[") else f"[{text}]", "--vary", key).value
     if not (isinstance(items, list) and items):
         raise problem("--vary", key, "should be a list of values, or LOW..HIGH")

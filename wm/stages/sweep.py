@@ -14,7 +14,7 @@ import sqlalchemy
 from optuna.trial import TrialState
 
 from wm.config.layers import Layer, layer_of_values, stack
-from wm.errors import BadInput, CannotWrite, RunFailed
+from wm.errors import BadInput, CannotWrite, RunFailed, WmError
 from wm.run import files
 from wm.run.folder import Run, locked
 from wm.stages.lineage import STAGES, changes, settings_of
@@ -40,6 +40,7 @@ class Sweep:
     ) -> None:
         """`request` puts a trial's values on top of the base config; `perform` runs the result."""
         self.folder, self.space, self._request, self._perform = folder, space, request, perform
+        self._failure: WmError | None = None
 
     def _trial_request(self, number: int, values: dict[str, Any]) -> Request:
         folder = self.folder / f"trial-{number:03d}"
@@ -129,22 +130,26 @@ class Sweep:
         trial = optuna.Trial(study, begun[0]._trial_id) if begun else study.ask()
         for key, distribution in self._distributions().items():
             trial._suggest(key, distribution)
-        request = self._trial_request(trial.number, self._values(trial.params))
         score = None
         try:
+            request = self._trial_request(trial.number, self._values(trial.params))
             self._perform(replace(request, last="selection"))
             score = gather(Run(request.output))["validation"]["mean"]
         except CannotWrite:
             raise
-        except RunFailed as error:
-            log.warning("%s failed: %s", request.output, error)
+        except WmError as error:
+            self._failure = error
+            log.warning("trial-%03d failed: %s", trial.number, error)
         study.tell(trial, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
 
     def _crown(self, study: optuna.Study) -> Results:
         """Only the winner meets the test seeds."""
         complete = study.get_trials(states=(TrialState.COMPLETE,))
         if not complete:
-            raise RunFailed("every trial failed")
+            # The cause is likely none of the varied values, so the next command tries them again.
+            optuna.delete_study(study_name=study.study_name, storage=study._storage)
+            kind = BadInput if isinstance(self._failure, BadInput) else RunFailed
+            raise kind("every trial failed")
         complete.sort(key=lambda trial: -(trial.value or 0))
         requests = [self._trial_request(t.number, self._values(t.params)) for t in complete]
         self._perform(requests[0])

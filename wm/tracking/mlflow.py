@@ -1,6 +1,7 @@
 """MLflow, at the tracking URI that the user gave."""
 
 import os
+import re
 import time
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Mlflow:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
         import mlflow
 
+        uri = re.sub(r"^(sqlite:///)?~(?=/)", lambda start: f"{start[1] or ''}{Path.home()}", uri)
         self._entities, self._client = mlflow.entities, mlflow.MlflowClient(uri)
         if existing := self._client.get_experiment_by_name(project):
             experiment = existing.experiment_id

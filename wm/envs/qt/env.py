@@ -1,5 +1,6 @@
 """`wm/QtApp-v0`: see a screenshot, click a pixel, earn the statements that the click reached."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -106,13 +107,15 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
         """The statements covered so far in this episode, by absolute file name."""
         return {file: sorted(lines) for file, lines in sorted(self._covered.items()) if lines}
 
-    def shrink(self, finding: dict[str, Any]) -> tuple[dict[str, Any], int]:
+    def shrink(
+        self, finding: dict[str, Any], on_click: Callable[[], None] = lambda: None
+    ) -> tuple[dict[str, Any], int]:
         """The finding with few clicks and `reproduced` set, and the clicks that this cost.
 
         It runs in processes of its own and leaves the current episode as it is.
         """
         with closing(Application(self._settings)) as app:
-            return shrinking.shrink(app, finding)
+            return shrinking.shrink(app, finding, on_click)
 
     def _cover(self, executed: dict[str, list[int]]) -> int:
         """Take in executed lines and return the number of statements that are new."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -62,7 +63,13 @@ def replay(path: Path) -> Finding | None:
     """Play a finding's clicks on a fresh application; return the finding that occurs, if any."""
     finding = read(path)
     settings = _relocated(_settings(finding), Path(finding["directory"]))
-    with closing(Application(settings)) as app:
+    search_path = sys.path[:]
+    sys.path += [str(Path.cwd()), finding["directory"], *finding.get("module_folders", [])]
+    try:
+        app = Application(settings)
+    finally:
+        sys.path[:] = search_path
+    with closing(app):
         app.start()
         for count, click in enumerate(finding["clicks"], 1):
             outcome = app.click(*click)
@@ -83,6 +90,9 @@ def _check(finding: Finding) -> None:
     for key in ("name", "kind", "traceback", "directory"):
         if not isinstance(finding.get(key), str):
             raise BadInput(f"{key} must be a string")
+    folders = finding.get("module_folders", [])
+    if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
+        raise BadInput("module_folders must list strings")
     size = _settings(finding).size
     if size is None:
         raise BadInput("size is missing")

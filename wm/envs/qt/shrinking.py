@@ -1,6 +1,6 @@
 """Cuts the clicks of a finding down to a short reproduction, by delta debugging."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from wm.envs.qt.application import Application
@@ -13,9 +13,11 @@ MAX_CLICKS = 10_000
 MAX_HANGS = 8  # each costs a whole timeout
 
 
-def shrink(app: Application, finding: dict[str, Any]) -> tuple[dict[str, Any], int]:
+def shrink(
+    app: Application, finding: dict[str, Any], on_click: Callable[[], None]
+) -> tuple[dict[str, Any], int]:
     """The shrunk finding and the number of clicks spent."""
-    search = _Search(app, finding)
+    search = _Search(app, finding, on_click)
     reproduced = search.attempt(search.best)
     if reproduced:
         search.attempt(search.effective)
@@ -37,8 +39,10 @@ def _cut_lengths(count: int) -> Iterator[int]:
 
 
 class _Search:
-    def __init__(self, app: Application, finding: dict[str, Any]) -> None:
-        self._app = app
+    def __init__(
+        self, app: Application, finding: dict[str, Any], on_click: Callable[[], None]
+    ) -> None:
+        self._app, self._on_click = app, on_click
         self._name = finding["name"]
         self._tried: set[str] = set()
         self._hangs = 0
@@ -72,6 +76,7 @@ class _Search:
         for count, click in enumerate(clicks, 1):
             outcome = self._app.click(*click)
             self.clicks_spent += 1
+            self._on_click()
             if outcome.repainted or outcome.lines or outcome.ended:
                 effective.append(click)
             if crash := outcome.crash:

@@ -80,7 +80,13 @@ def _python_files(root: Path) -> Iterator[Path]:
     """Python files at or under `root`, leaving out hidden folders and virtual environments."""
     if root.is_file() and root.suffix == ".py":
         yield root
-    for folder, subfolders, names in os.walk(root):
+    walked: set[Path] = set()
+    # A worker's directory consists of links.
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if Path(folder).resolve() in walked:
+            subfolders.clear()
+            continue
+        walked.add(Path(folder).resolve())
         subfolders[:] = [
             name
             for name in subfolders

@@ -1,6 +1,7 @@
 """The evaluator's part of a round: real validation episodes, on variants too, and a clip."""
 
 import json
+import logging
 from functools import partial
 
 from wm.config.schema import Config, EnvConfig, LoopConfig
@@ -16,6 +17,8 @@ from wm.stages.findings import findings_of
 from wm.stages.job import Job, Outcome
 from wm.stages.loop.rounds import Round, Summary, made
 from wm.stages.scores import describe
+
+log = logging.getLogger(__name__)
 
 CLIP = "clip.gif"
 CLIP_STEPS = 300
@@ -60,7 +63,13 @@ class Evaluator:
         outputs, steps = [], sum(score["steps"] for score in scores)
         if filmed(job.config.loop, round.number):
             task = (self._env, job.config.env, interface, policy, for_clip, ".gif", CLIP_STEPS)
-            if clip := self._pool.result(self._pool.submit(film, *task)):
+            try:
+                clip = self._pool.result(self._pool.submit(film, *task))
+            except Exception as error:
+                clip = None
+                cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+                log.warning("No clip of round %d: %s", round.number, cause)
+            if clip:
                 files.write_bytes(stage / CLIP, clip[0])
                 outputs, steps = [CLIP], steps + clip[1]
         returns = [score["return"] for score in scores]

@@ -17,7 +17,7 @@ from wm.models.weights import Weights, frozen_rnn
 from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator
-from wm.stages.controller import CANDIDATES, LOADED, train_controller
+from wm.stages.controller import CANDIDATES, train_controller
 from wm.stages.job import Job, Outcome
 from wm.stages.loop.rounds import Round, Summary, made
 from wm.stages.real_objective import snapshot_of
@@ -26,6 +26,7 @@ from wm.stages.scores import describe
 from wm.stages.search import ranks
 from wm.stages.selection import dream_scores
 from wm.stages.vae import train_vae
+from wm.stages.warm_start import LOADED
 from wm.stages.world import CACHE, World
 
 _SURPRISE_STEPS = 1000

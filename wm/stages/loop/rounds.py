@@ -8,9 +8,10 @@ from typing import Any
 
 from wm.agent.policy import ControllerPolicy
 from wm.agent.snapshot import Snapshot
+from wm.errors import DamagedFile
 from wm.pool import Shared
 from wm.run import files
-from wm.run.stage import StageFolder
+from wm.run.stage import RECORD, StageFolder
 from wm.seeds import Purpose, seed
 from wm.stages.job import Job, Outcome
 from wm.stages.world import round_folder
@@ -21,13 +22,25 @@ log = logging.getLogger(__name__)
 Summary = dict[str, Any]
 
 
+def whole(stage: StageFolder) -> bool:
+    """Whether a piece is done and undamaged. What is damaged is named, and its record reopened."""
+    try:
+        record = stage.finished()
+    except DamagedFile as error:
+        log.warning("%s; making it again", error)
+        (stage / RECORD).unlink()
+        return False
+    if record and (damaged := stage.damaged_outputs(record)):
+        for path in damaged[:5]:
+            log.warning("%s; making it again", files.damaged(path, "it has changed"))
+        stage.write(replace(record, done=False))
+        return False
+    return record is not None
+
+
 def made(stage: StageFolder, work: Callable[[StageFolder], Outcome]) -> Summary:
     """The summary of a piece, with its `seconds`, after doing whatever of it is missing."""
-    record = stage.finished()
-    damaged = stage.damaged_outputs(record) if record else []
-    for path in damaged[:5]:
-        log.warning("%s; making it again", files.damaged(path, "it has changed"))
-    if damaged or not record:
+    if not whole(stage):
         stage.begin({}, "")
         stage.finish(*work(stage))
     record = stage.finished()
@@ -65,7 +78,9 @@ class Round:
             controller={"max_generations": loop.generations},
             logging={"progress_bars": False},
         )
-        return replace(self.loop_job, config=config, tracker=Trackers(), **fields)
+        job = replace(self.loop_job, config=config, tracker=Trackers(), **fields)
+        job.env = self.loop_job.env  # Or workers would build it again at each change of role.
+        return job
 
     @property
     def snapshot_name(self) -> str:

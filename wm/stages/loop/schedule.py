@@ -6,6 +6,7 @@ finding its pieces done.
 """
 
 import math
+import shutil
 import time
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
@@ -15,7 +16,6 @@ import torch
 
 from wm.agent.snapshot import AGENT, Snapshot, controller_digest
 from wm.run.stage import StageFolder
-from wm.stages.controller import LOADED
 from wm.stages.dreams import compared_decisions
 from wm.stages.findings import save_findings
 from wm.stages.fit import using_threads
@@ -27,8 +27,9 @@ from wm.stages.loop.evaluator import Evaluator
 from wm.stages.loop.learner import first_snapshot, learn, stored_rounds
 from wm.stages.loop.monitor import Monitor
 from wm.stages.loop.roles import Role
-from wm.stages.loop.rounds import Round, Summary
+from wm.stages.loop.rounds import Round, Summary, whole
 from wm.stages.selection import choose
+from wm.stages.warm_start import LOADED
 from wm.stages.world import round_folder
 
 _HEED_SECONDS = 1.0
@@ -80,12 +81,27 @@ class _Loop:
             spent += most(config, self.interface, number)
         return self.limits.steps - spent
 
+    def player(self, number: int) -> int:
+        """The snapshot that collects a round."""
+        return max(0, number - 1 - self.settings.lag)
+
+    def recollect(self, number: int) -> None:
+        """A damaged snapshot is made again from its episodes, which the cap may have deleted."""
+        folder = self.rounds[number].folder
+        if whole(folder):
+            return
+        for earlier in stored_rounds(self.job.config, number):
+            piece = self.rounds[earlier].piece("collect")
+            if (record := piece.finished()) and not record.outputs:
+                shutil.rmtree(piece.path)
+                self.actors.collect(self.rounds[earlier], self.rounds[self.player(earlier)].policy)
+
     def start_collecting(self, until: int) -> None:
         while (number := len(self.rounds)) <= min(until, self.limits.rounds):
             if most_for_round(self.job.config, self.interface, number) > self.steps_left():
                 return
             self.rounds.append(Round(self.job, number))
-            player = max(0, number - 1 - self.settings.lag)
+            player = self.player(number)
             policy = self.rounds[player].policy
             self.acting.start(number, self.actors.collect, self.rounds[number], policy)
             if player:
@@ -148,6 +164,7 @@ class _Loop:
             self.start_collecting(until=number + self.settings.lag)
             if number < len(self.rounds):
                 self.result(self.acting.pieces[number])
+                self.recollect(number)
                 learned = learn(self.rounds[number], self.rounds[number - 1], self.heed)
                 self.round_seconds = learned["seconds"] + self.waited
                 self.publish(learned)
