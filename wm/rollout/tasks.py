@@ -116,13 +116,18 @@ def play_trial(
 
 
 def play_match(
-    env: Env, trial: Trial, players: list[tuple[Any, np.ndarray | None]], seed: int
+    env: Env,
+    trial: Trial,
+    policy: Any,
+    parameters: np.ndarray,
+    rivals: list[CollectConfig],
+    seed: int,
 ) -> list[dict[str, Any]]:
-    """Each player's score. If the clock ends the first one's episode, the others get its steps."""
-    first = play_trial(env, trial, *players[0], seed)
-    if first.get("cut"):
-        trial = replace(trial, budget=Budget(first["steps"]))
-    return [first, *(play_trial(env, trial, *player, seed) for player in players[1:])]
+    """A controller's score, then its rivals'. If the clock cuts its episode, they get its steps."""
+    own = play_trial(env, trial, policy, parameters, seed)
+    if own.get("cut"):
+        trial = replace(trial, budget=Budget(own["steps"]))
+    return [own, *(play_trial(env, trial, rival, None, seed) for rival in rivals)]
 
 
 def play_candidate(

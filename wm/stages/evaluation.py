@@ -35,16 +35,14 @@ def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None) -> Score
     interface, settings = snapshot.interface, job.config.evaluation
     horizon = compared_decisions(job, interface) * interface.action_repeat
     trial = Trial(interface, _budget(settings), horizon, keep_rewards=settings.stop_mode == "time")
-    players: dict[str, tuple[Any, ...]] = {
-        "real": (Shared("policy", ControllerPolicy, snapshot), snapshot.parameters),
-        "random": (CollectConfig(policy="uniform"), None),
-    }
+    controller = (Shared("policy", ControllerPolicy, snapshot), snapshot.parameters)
+    rivals = {"random": CollectConfig(policy="uniform")}
     if job.config.collect.policy == "suggested":
-        players["suggested"] = (job.config.collect, None)
+        rivals["suggested"] = job.config.collect
     held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
-    tasks = [(job.env, trial, list(players.values()), seed) for seed in held_out]
+    tasks = [(job.env, trial, *controller, list(rivals.values()), seed) for seed in held_out]
     matches = job.map_resumably(stage, play_match, tasks) if tasks else []
-    return {name: [match[place] for match in matches] for place, name in enumerate(players)}
+    return {name: [each[n] for each in matches] for n, name in enumerate(["real", *rivals])}
 
 
 def _shorten_horizon(scores: Scores, decisions: int, repeat: int) -> int:
