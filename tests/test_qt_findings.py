@@ -135,9 +135,7 @@ def test_a_changed_field_is_refused_or_usable(tmp_path_factory, key, value, drop
 
 
 def test_replay_finds_a_module_where_the_run_found_it(finding, tmp_path):
-    shutil.copytree(FOLDER, tmp_path / "project/moved_apps")
-    module = {"factory": "moved_apps.panel:" + finding["factory"].rpartition(":")[2]}
-    module |= {"cover": ["moved_apps"], "module_folders": [str(tmp_path / "project")]}
+    module = {"factory": "panel:Panel", "cover": ["panel"], "module_folders": [str(FOLDER)]}
     assert findings.replay(saved(tmp_path, finding | module))["name"] == finding["name"]
 
 

@@ -76,10 +76,10 @@ def translate(document: Node) -> tuple[Layer, LegacyOptions]:
         return None if text is None else Path(text).expanduser()
 
     layer = {_RENAMED[key]: node for key, node in given.items() if key in _RENAMED}
-    evaluate = option(_EVALUATE, bool, "True or False", True)
-    layer["evaluation", "episodes"] = Node(_EVALUATIONS if evaluate else 0, document.origin)
-    if not evaluate:
-        layer.pop(("evaluation", "amount"), None)
+    layer["evaluation", "episodes"] = Node(_EVALUATIONS, document.origin)
+    if not option(_EVALUATE, bool, "True or False", True):
+        layer = {key: node for key, node in layer.items() if key[0] != "evaluation"}
+        layer["evaluation", "episodes"] = Node(0, document.origin)
         layer["controller", "validation_episodes"] = Node(0, document.origin)
     if (gpu := option(_GPU, int, "-1 or a CUDA index", None)) is not None:
         layer["device",] = Node("cpu" if gpu < 0 else f"cuda:{gpu}", given[_GPU].origin)
