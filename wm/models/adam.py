@@ -8,7 +8,8 @@ from torch.optim.adamw import adamw
 
 class Adam:
     def __init__(self, model: nn.Module, weight_decay: float) -> None:
-        self._parameters, self._weight_decay = list(model.parameters()), weight_decay
+        self._parameters: list[torch.Tensor] = list(model.parameters())
+        self._weight_decay = weight_decay
         # The fused kernel walks raw memory, so moments need their parameter's layout.
         self._state = {
             "mean": [torch.zeros_like(p) for p in self._parameters],
@@ -24,7 +25,12 @@ class Adam:
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
         mean, square, steps = self._state.values()
         adamw(
-            *(self._parameters, gradients, mean, square, [], steps),
+            self._parameters,
+            gradients,
+            mean,
+            square,
+            [],
+            steps,
             fused=not mean[0].is_meta,
             amsgrad=False,
             maximize=False,

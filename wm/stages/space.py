@@ -42,7 +42,8 @@ def _takes_whole_numbers(key: Key, *ends: float) -> bool:
     """By the key's type, or by how the range is written where a key has none."""
     if key not in FIELDS:
         return all(isinstance(end, int) for end in ends)
-    return '"number"' not in json.dumps(TypeAdapter(FIELDS[key].annotation).json_schema())
+    kind: Any = FIELDS[key].annotation
+    return '"number"' not in json.dumps(TypeAdapter(kind).json_schema())
 
 
 def _values(key: Key, text: str) -> list[Any] | Range:
