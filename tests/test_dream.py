@@ -4,6 +4,7 @@ import torch
 from test_models import ACTIONS, DEVICES
 
 from wm.models.controller import Controllers, ControllerShape
+from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
@@ -100,3 +101,10 @@ def test_a_dream_stays_on_its_device_and_never_waits_for_it(device, action):
     dream, parameters = dreamer(action, DreamRules(3, 1.0, True), sample=True, device=device)
     returns = dream.returns(parameters, [1, 2])
     assert (returns.device.type, returns.shape) == (device, (4, 2))
+
+
+@pytest.mark.parametrize("columns", [3, 700])
+def test_both_libraries_give_the_matrix_product(columns):
+    left, buffer = torch.randn(96, 41), torch.randn(60, columns)
+    out = product(left, buffer[7:48], torch.empty(96, columns))
+    torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from wm.models.controller import Controllers, ControllerShape
+from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
 from wm.pool import beat
@@ -133,11 +134,11 @@ class Dreamer:
             actions = controllers.actions(outputs, uniform.T)
             action_grid.copy_(rnn.action_features(actions))
 
-            torch.nn.functional.silu(torch.mm(self._input, for_input, out=layer), inplace=True)
-            torch.mm(self._gates, for_gates, out=gates).sigmoid_()
+            torch.nn.functional.silu(product(self._input, for_input, layer), inplace=True)
+            product(self._gates, for_gates, gates).sigmoid_()
             c.mul_(forget_gate).addcmul_(input_gate, cell, value=2).sub_(input_gate)
             torch.mul(c, 2, out=h).sigmoid_().mul_(2).sub_(1).mul_(output_gate)
-            torch.mm(self._head, for_head, out=head)
+            product(self._head, for_head, head)
 
             reward.lerp_(running, go_on.sigmoid_())
             if rnn.pointer and maps is not None:
