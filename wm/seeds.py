@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     RESCORE = 7
     REPORT = 8
     ROUND = 9
+    FORESIGHT = 10
 
 
 def seeds(root: int, purpose: Purpose, *position: int, count: int) -> list[int]:

@@ -194,8 +194,11 @@ class ControllerConfig(Section):
     """Dreams begin at any recorded state after a warm-up, or where episodes begin."""
     warmup: Annotated[int, Field(ge=0, le=1000), _NUMBER] = 12
     """Real steps fed to the RNN before a dream from a recorded state."""
+    foresight: Annotated[list[Size], Field(max_length=16)] = []
+    """Horizons, in decisions. Search only mixtures of what `[z, h]` predicts of holding each action
+    that long: far fewer numbers, for noisy dreams. Empty: search every weight."""
     diagonal_above: Whole = 300
-    """CMA-ES keeps a diagonal covariance for controllers with more weights than this."""
+    """CMA-ES keeps a diagonal covariance when it searches more numbers than this."""
     candidates_per_task: Count | None = None
     """Candidates stepped as one batch. Empty: about 512 dreams, and two tasks or more, on the CPU;
     the whole population on a GPU."""

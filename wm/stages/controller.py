@@ -13,6 +13,7 @@ from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, seed, seeds
 from wm.stages.dreams import DreamObjective, controller_shape, dream_objective
+from wm.stages.foresight import directions
 from wm.stages.job import Job, Outcome, rewind_metrics
 from wm.stages.real_objective import RealObjective
 from wm.stages.search import Search, ranks
@@ -118,10 +119,11 @@ def _generation(job: Job, evolution: _Evolution) -> dict[str, float]:
 def _evolve(job: Job, stage: StageFolder, mean: np.ndarray) -> _Evolution:
     """CMA-ES gets one thread: more would spin beside the workers, and reorder its sums."""
     settings, logs = job.config.controller, job.config.logging
+    along = directions(job)
     objective = RealObjective(job, mean) if settings.objective == "real" else dream_objective(job)
-    diagonal = len(mean) > settings.diagonal_above
+    diagonal = len(mean if along is None else along) > settings.diagonal_above
     root = seed(job.config.seed, Purpose.SEARCH)
-    search = Search(mean, settings.sigma, settings.population_size, diagonal, root)
+    search = Search(mean, settings.sigma, settings.population_size, diagonal, root, along)
     evolution = _Evolution(objective, search, np.zeros(len(mean)))
     evolution.restore(stage)
     rewind_metrics(stage, evolution.generation)

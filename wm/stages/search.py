@@ -36,11 +36,19 @@ class Search:
     """It never stops by itself: on noisy or flat fitness, the stop rules of `cma` fire early."""
 
     def __init__(
-        self, mean: np.ndarray, sigma: float, population: int, diagonal: bool, seed: int
+        self,
+        mean: np.ndarray,
+        sigma: float,
+        population: int,
+        diagonal: bool,
+        seed: int,
+        directions: np.ndarray | None = None,
     ) -> None:
+        """With `directions` `[K, D]`, it searches only how far to go from `mean` along each."""
+        self._start, self._directions = mean, directions
         self._options = {"popsize": population, "CMA_diagonal": diagonal}
         self._seed = seed
-        self._begin(mean, sigma)
+        self._begin(mean if directions is None else np.zeros(len(directions)), sigma)
 
     def _begin(self, mean: np.ndarray, sigma: float) -> None:
         self._origin = (np.array(mean, np.float64), sigma)
@@ -48,9 +56,14 @@ class Search:
         quiet = {"seed": np.nan, "randn": _Normal(self._seed), "verbose": -9, "verb_log": 0}
         self._strategy = cma.CMAEvolutionStrategy(*self._origin, self._options | quiet)
 
+    def _parameters(self, searched: np.ndarray) -> np.ndarray:
+        if self._directions is None:
+            return searched
+        return np.asarray(self._start + searched @ self._directions)
+
     @property
     def mean(self) -> np.ndarray:
-        return np.array(self._strategy.mean)
+        return self._parameters(np.array(self._strategy.mean))
 
     @property
     def sigma(self) -> float:
@@ -59,7 +72,7 @@ class Search:
     def ask(self) -> np.ndarray:
         """Candidates `[P, D]`."""
         self._asked = self._strategy.ask()
-        return np.array(self._asked, np.float32)
+        return self._parameters(np.array(self._asked)).astype(np.float32)
 
     def tell(self, returns: np.ndarray) -> None:
         self._told.append(np.array(returns, np.float64))
@@ -68,7 +81,8 @@ class Search:
             self._strategy.tell(self._asked, ranks(returns).tolist())
 
     def state(self) -> tuple[Arrays, dict[str, Any]]:
-        arrays = {"origin": self._origin[0], "told": np.array(self._told), "mean": self.mean}
+        arrays = {"origin": self._origin[0], "told": np.array(self._told)}
+        arrays["mean"] = np.array(self._strategy.mean)
         facts = {"origin_sigma": self._origin[1], "sigma": self.sigma, "seed": self._seed}
         return arrays, facts | {"versions": _versions()}
 
@@ -78,7 +92,7 @@ class Search:
         for returns in arrays["told"]:
             self.ask()
             self.tell(returns)
-        if not np.array_equal(self.mean, arrays["mean"]):
+        if not np.array_equal(self._strategy.mean, arrays["mean"]):
             log.warning(
                 "An exact resume is impossible: the search was saved with %s, and replaying it "
                 "with %s on this machine ends elsewhere. Going on from the saved mean and step "

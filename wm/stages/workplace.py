@@ -13,6 +13,7 @@ from wm.pool.inline import InlinePool
 from wm.pool.spawn import SpawnPool, worker_count
 from wm.rollout.tasks import probe_env
 from wm.seeds import private_global_random
+from wm.stages.foresight import check_foresight
 from wm.stages.rnn import rnn_shape
 from wm.stages.vae import vae_shape
 
@@ -48,7 +49,8 @@ def workplace(config: Config, folders: Iterable[Path], debug: bool) -> Iterator[
 def probe(config: Config, pool: Pool) -> Interface:
     """Try the environment in a worker, and refuse models that cannot fit it."""
     interface = pool.result(pool.submit(probe_env, config.env, config.collect))
-    rnn_shape(config.rnn, interface.action, vae_shape(config.vae, interface.observation).latents)
+    latents = vae_shape(config.vae, interface.observation).latents
+    check_foresight(config.controller, rnn_shape(config.rnn, interface.action, latents).action)
     return interface
 
 
