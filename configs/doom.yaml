@@ -7,14 +7,15 @@ env:
   observation_key: screen
   crop: [40, 80, 0, 160]
   resize: [16, 64]
-collect: {steps: 300000, hold: 8}
+collect: {steps: 200000, hold: 8}
 vae: {latent_size: 32, batches: 5000, batch_size: 64}
-rnn: {hidden_size: 192, batches: 4000, sequence_length: 40}
+rnn: {hidden_size: 192, batches: 3500, sequence_length: 40}
 controller:
-  number_of_samples: 64
-  max_generations: 80
-  time_limit: 40
+  foresight: [4, 8, 14, 24]
+  number_of_samples: 32
+  max_generations: 40
+  time_limit: 100
   save_every: 20
-  validation_candidates: 3
-  validation_episodes: 30
+  validation_candidates: 2
+  validation_episodes: 10
 evaluation: {episodes: 300}
