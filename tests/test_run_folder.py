@@ -190,6 +190,13 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
     extended = wm.train(run / "config.yaml", run, overrides=longer, debug=True)
     assert extended["stage_seconds"]["rnn"] == stored["stage_seconds"]["rnn"]
     assert extended["generations"] == stored["generations"] + 1
+    loop, more = tmp_path / "loop", {"loop.max_rounds": 2}
+    first = (loop / "loop/round-0001/stage.json").read_text()
+    assert (
+        wm.train(loop / "config.yaml", loop, stage="loop", overrides=more, debug=True)["rounds"]
+        == 2
+    )
+    assert (loop / "loop/round-0001/stage.json").read_text() == first
 
 
 def test_an_argument_that_is_null_differs_from_none_given():
