@@ -1,6 +1,11 @@
-"""Dream steps per second on one core, against a loop that dreams one rollout at a time."""
+"""Dream steps per second on one core, against a loop that dreams one rollout at a time.
+
+The limit is the rate at which this core could do the model's multiplications and nothing else, at
+the speed of a large float32 matrix product in the faster of torch's two libraries.
+"""
 
 import json
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -13,14 +18,17 @@ from torch.nn import functional
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
 from wm.models.devices import resolve_device
+from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Dreamer, DreamRules, Starts
+from wm.stages.dreams import DREAMS_IN_A_TASK
 
 # z, h, Gaussians, candidates, rollouts for each
 SIZES = {"small": (50, 32, 5, 100, 3), "car": (32, 256, 5, 64, 16), "doom": (64, 512, 5, 64, 16)}
 ACTIONS = 3
 STEPS = 40
+SQUARE = 1024
 
 
 @torch.inference_mode()
@@ -45,7 +53,7 @@ def one_rollout(rnn: MdnRnn, controller: torch.nn.Linear) -> float:
     return total
 
 
-def rate(work: Callable[[], object], steps: int, seconds: float) -> float:
+def rate(work: Callable[[], object], steps: float, seconds: float) -> float:
     began, calls = time.perf_counter(), 0
     while not calls or time.perf_counter() - began < seconds:
         work()
@@ -63,17 +71,25 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
     dreamer = Dreamer(weights, shape, starts, DreamRules(STEPS, 1.0), device)
     parameters = rng.standard_normal((candidates, shape.size), np.float32) / 10
     controller = torch.nn.Linear(shape.features, ACTIONS)
+    left, right, out = torch.randn(3, SQUARE, SQUARE)
+    matrices = (rnn.input.weight, *rnn.lstm.all_weights[0][:2], rnn.head.weight, controller.weight)
+    steps_in_a_product = SQUARE**3 / sum(matrix.numel() for matrix in matrices)
+    tasks = math.ceil(candidates * rollouts / DREAMS_IN_A_TASK) if device == "cpu" else 1
+    batches = np.array_split(parameters, tasks)
     work = [
         (lambda: one_rollout(rnn, controller), STEPS),
-        (lambda: dreamer(parameters, range(rollouts)), STEPS * candidates * rollouts),
+        (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
+        (lambda: torch.mm(left, right, out=out), steps_in_a_product),
+        (lambda: product(left, right, out), steps_in_a_product),
     ]
-    # The two take turns, so that a busy moment hits both. The first round warms up.
+    # They take turns, so that a busy moment hits all. The first round warms up.
     rates = [[rate(*each, seconds=0.4) for each in work] for _ in range(rounds + 1)][1:]
-    baseline, batched = (statistics.median(column) for column in zip(*rates, strict=True))
+    baseline, batched, *limits = (statistics.median(column) for column in zip(*rates, strict=True))
     return {
         "baseline_steps_per_second": baseline,
         "steps_per_second": batched,
         "speedup": batched / baseline,
+        "share_of_limit": batched / max(limits),
     }
 
 
@@ -91,8 +107,11 @@ def main(as_json: bool, device: str, rounds: int) -> None:
         click.echo(json.dumps(results))
         return
     for name, row in results.items():
-        baseline, batched, speedup = row.values()
-        click.echo(f"{name:6} {batched:9,.0f} steps/s, {speedup:4.0f} x the loop's {baseline:,.0f}")
+        baseline, batched, speedup, share = row.values()
+        click.echo(
+            f"{name:6} {batched:9,.0f} steps/s, {speedup:4.0f} x the loop's {baseline:,.0f}, "
+            f"{share:.0%} of the limit"
+        )
 
 
 if __name__ == "__main__":

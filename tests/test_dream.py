@@ -103,8 +103,9 @@ def test_a_dream_stays_on_its_device_and_never_waits_for_it(device, action):
     assert (returns.device.type, returns.shape) == (device, (4, 2))
 
 
-@pytest.mark.parametrize("columns", [3, 700])
-def test_both_libraries_give_the_matrix_product(columns):
-    left, buffer = torch.randn(96, 41), torch.randn(60, columns)
-    out = product(left, buffer[7:48], torch.empty(96, columns))
+@pytest.mark.parametrize("onednn", [False, True])
+def test_both_libraries_give_the_matrix_product(onednn, monkeypatch):
+    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
+    left, buffer = torch.randn(96, 41), torch.randn(60, 700)
+    out = product(left, buffer[7:48], torch.empty(96, 700))
     torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)

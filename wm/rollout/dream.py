@@ -113,18 +113,21 @@ class Dreamer:
         logits = logits.view(shape.gaussians, shape.draws, *grid)
         components = components.view(2, shape.gaussians, shape.latents, *grid)
         chosen, *others = components.unbind(1)
+        means, (mean, log_std), wins = components[0], chosen, logits[1:].unbind()
         z_grid, action_grid = z.view(-1, *grid), action.view(-1, *grid).permute(2, 1, 0)
-        features = for_controller.view(-1, *grid).permute(2, 1, 0)
+        by_dream = for_controller.new_empty(for_controller.T.shape)
+        seen = by_dream.view(*grid, -1).transpose(0, 1)
         keep, low, high = (x[..., None, None] for x in (rnn.keep, rnn.low, rnn.high))
         noise_scale = rnn.step_scale[:, None] * math.sqrt(self.rules.temperature)
-        alive, total = rows(1, 1), rows(1)
+        alive, total, highest = rows(1, 1), rows(1), torch.empty_like(logits[0])
 
         chance = Chance(shape, seeds)
         for target, start in zip((z, h, rest), chance.begin(self.starts), strict=True):
             target.view(-1, *grid).copy_(torch.tensor(start.T, device=device).unsqueeze(-1))
+        c.mul_(-2)  # From here on it holds -2 c, as tanh(c) = 1 - 2 sigmoid(-2 c).
         for _, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
             gumbel, normal, uniform = noise
-            seen = features.contiguous()
+            by_dream.copy_(for_controller.T)
             maps = (
                 rnn.pointer.maps(seen, counts, self._tables)
                 if rnn.pointer and self._tables
@@ -136,8 +139,8 @@ class Dreamer:
 
             torch.nn.functional.silu(product(self._input, for_input, layer), inplace=True)
             product(self._gates, for_gates, gates).sigmoid_()
-            c.mul_(forget_gate).addcmul_(input_gate, cell, value=2).sub_(input_gate)
-            torch.mul(c, 2, out=h).sigmoid_().mul_(2).sub_(1).mul_(output_gate)
+            c.mul_(forget_gate).addcmul_(input_gate, cell, value=-4).add_(input_gate, alpha=2)
+            torch.addcmul(output_gate, output_gate, torch.sigmoid(c, out=h), value=-2, out=h)
             product(self._head, for_head, head)
 
             reward.lerp_(running, go_on.sigmoid_())
@@ -150,12 +153,12 @@ class Dreamer:
             if self.rules.stop_at_one:
                 alive.mul_(total < 1)
 
-            components[0].addcmul_(keep, z_grid)
-            wins = logits.add_(gumbel.unsqueeze(-1)).ge_(logits.amax(0))
-            for component, won in zip(others, wins[1:], strict=True):
+            means.addcmul_(keep, z_grid)
+            logits.add_(gumbel.unsqueeze(-1)).ge_(torch.amax(logits, 0, out=highest))
+            for component, won in zip(others, wins, strict=True):
                 chosen.lerp_(component, won)
-            std = chosen[1].clamp_(*LOG_STD_RANGE).exp_()
-            torch.addcmul(chosen[0], std, (normal * noise_scale).unsqueeze(-1), out=z_grid)
+            std = log_std.clamp_(*LOG_STD_RANGE).exp_()
+            torch.addcmul(mean, std, (normal * noise_scale).unsqueeze(-1), out=z_grid)
             z_grid.clamp_(min=low).clamp_(max=high)
             beat()
         return total.view(grid).T

@@ -16,7 +16,7 @@ from wm.rollout.starts import episode_starts, recorded_starts
 from wm.seeds import Purpose, generator
 from wm.stages.job import Job
 
-_DREAMS_IN_A_TASK = 512
+DREAMS_IN_A_TASK = 512
 _LONGEST_COMPARISON = 1000
 
 
@@ -32,7 +32,7 @@ def candidates_per_task(settings: ControllerConfig, device: str) -> int:
     if device != "cpu":
         return settings.population_size
     dreams = settings.population_size * settings.number_of_samples
-    return math.ceil(settings.population_size / (2 * math.ceil(dreams / _DREAMS_IN_A_TASK / 2)))
+    return math.ceil(settings.population_size / (2 * math.ceil(dreams / DREAMS_IN_A_TASK / 2)))
 
 
 def compared_decisions(job: Job, interface: Interface) -> int:
