@@ -36,7 +36,9 @@ def naive(dream, parameters, seed):
     z, *state = map(torch.tensor, chance.begin(dream.starts))
     controller = Controllers(dream.controller, torch.tensor(parameters)[None])
     total, alive, noise = 0.0, 1.0, chance.steps(torch.device("cpu"))
-    for _ in range(rules.steps):
+    for step in range(rules.steps):
+        if rules.handover and step == rules.handover[0]:
+            controller = Controllers(dream.controller, torch.tensor(rules.handover[1])[None])
         gumbel, normal, uniform = next(noise)
         features = torch.cat([z, state[0]], 1)[None]
         maps = rnn.pointer and rnn.pointer.maps(features, state[1][:, 12:], rnn.pointer.tables())
@@ -70,6 +72,14 @@ def test_batched_dreams_equal_a_naive_loop(action, rules, options):
     expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
     assert np.std(expected, axis=0).max() > 0.01
     np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_another_controller_takes_over_at_the_handover():
+    plain, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
+    dream, _ = dreamer(ACTIONS[0], DreamRules(9, 1.0, handover=(3, parameters[0])))
+    expected = [[naive(dream, row, seed) for seed in (3, 4)] for row in parameters]
+    np.testing.assert_allclose(dream(parameters, [3, 4]), expected, rtol=1e-3, atol=1e-3)
+    assert np.abs(plain(parameters, [3, 4]) - expected).max() > 0.01
 
 
 def test_the_noise_has_the_right_distributions():

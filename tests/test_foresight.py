@@ -4,9 +4,12 @@ import torch
 from support import LEARNS_MATCH, train
 
 import wm
+from wm.agent.snapshot import Snapshot
+from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
-from wm.stages.foresight import holders, readouts
+from wm.rollout.dream import Dreamer
+from wm.stages.foresight import holders, probed_steps, readouts, step_unit
 
 
 @pytest.mark.parametrize(
@@ -34,19 +37,59 @@ def test_a_readout_finds_the_feature_that_predicts_a_gain_and_ignores_a_flat_gai
     assert (values[:, -1] == 1).all()
 
 
-def test_a_search_with_foresight_learns_and_extends_exactly(match_run, tmp_path, monkeypatch):
+def test_steps_grow_with_the_outputs_only_where_the_largest_wins():
+    def unit(action, sample, size):
+        shape = ControllerShape(1, action, sample=sample)
+        return step_unit(shape, np.array([[1.0], [-1.0]]), np.array([size, -size, 0, 0]))
+
+    choice = ActionShape(1, (2,))
+    assert [unit(choice, False, size) for size in (0, 2, 8)] == [1, 1, 4]
+    assert unit(choice, True, 8) == unit(ActionShape(2), False, 8) == 1
+
+
+@pytest.mark.parametrize(
+    ("stops", "options"),
+    [([5], {}), ([8, 11], {"controller.foresight_follow": 2, "controller.foresight_every": 4})],
+)
+def test_a_search_with_foresight_learns_and_extends_exactly(
+    match_run, tmp_path, monkeypatch, stops, options
+):
     monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 300)
 
     def evolve(name, generations):
         settings = {"controller.foresight": [1, 2], "controller.max_generations": generations}
-        return train(tmp_path / name, LEARNS_MATCH | settings, from_run=match_run)
+        return train(tmp_path / name, LEARNS_MATCH | settings | options, from_run=match_run)
 
-    evolve("extended", 5)
+    for stop in stops:
+        evolve("extended", stop)
     extended, direct = evolve("extended", 20), evolve("direct", 20)
     assert extended["controller_sha256"] == direct["controller_sha256"]
     assert direct["real"]["mean"] == 20
 
 
+def test_the_probes_are_counted_as_they_are_dreamt(match_run, tmp_path, monkeypatch):
+    dreamt, returns = [], Dreamer.returns
+
+    def counting(dreamer, parameters, seeds):
+        if dreamer.rules.handover:
+            dreamt.append(len(parameters) * len(seeds) * dreamer.rules.steps)
+        return returns(dreamer, parameters, seeds)
+
+    monkeypatch.setattr(Dreamer, "returns", counting)
+    monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 20)
+    options = {"foresight": [1, 3], "foresight_follow": 2, "foresight_every": 2}
+    settings = {f"controller.{key}": v for key, v in (options | {"max_generations": 3}).items()}
+    train(tmp_path, LEARNS_MATCH | settings, from_run=match_run)
+    shape = Snapshot.read(tmp_path).controller
+    assert sum(dreamt) == probed_steps(ControllerConfig(**options), shape, 3) > 0
+
+
 def test_foresight_refuses_a_hidden_layer(tmp_path):
     with pytest.raises(wm.BadInput, match=r"controller\.foresight: needs a linear"):
         train(tmp_path, {"controller.foresight": [2], "controller.hidden_size": 3})
+
+
+@pytest.mark.parametrize("key", ["controller.foresight_follow", "controller.foresight_every"])
+def test_its_options_are_refused_without_foresight(tmp_path, key):
+    with pytest.raises(wm.BadInput, match=f"{key}: needs controller.foresight"):
+        train(tmp_path, {key: 2})

@@ -197,6 +197,12 @@ class ControllerConfig(Section):
     foresight: Annotated[list[Size], Field(max_length=16)] = []
     """Horizons, in decisions. Search only mixtures of what `[z, h]` predicts of holding each action
     that long: far fewer numbers, for noisy dreams. Empty: search every weight."""
+    foresight_follow: Whole = 0
+    """Decisions for which the current controller plays on after each hold, so that the predictions
+    say where it should act otherwise."""
+    foresight_every: Count | None = None
+    """Every so many generations, predict afresh and start a new search from the CMA mean. Empty:
+    predict once."""
     diagonal_above: Whole = 300
     """CMA-ES keeps a diagonal covariance when it searches more numbers than this."""
     candidates_per_task: Count | None = None

@@ -33,6 +33,8 @@ class DreamRules:
     temperature: float
     stop_at_one: bool = False
     trust: float | None = None
+    handover: tuple[int, np.ndarray] | None = None
+    """After so many steps, the controller with these parameters plays on in every dream."""
 
 
 class Chance:
@@ -94,7 +96,10 @@ class Dreamer:
     def returns(self, parameters: np.ndarray, seeds: Sequence[int]) -> Tensor:
         rnn, shape, device = self.rnn, self.rnn.shape, self.device
         grid = (len(seeds), len(parameters))
-        controllers = Controllers(self.controller, torch.tensor(parameters, device=device).float())
+
+        def population(vectors: np.ndarray) -> Controllers:
+            weights = torch.tensor(vectors, device=device).float()
+            return Controllers(self.controller, weights.expand(len(parameters), -1))
 
         def rows(count: int, value: float = 0) -> Tensor:
             return torch.full((count, math.prod(grid)), value, dtype=torch.float32, device=device)
@@ -121,11 +126,15 @@ class Dreamer:
         noise_scale = rnn.step_scale[:, None] * math.sqrt(self.rules.temperature)
         alive, total, highest = rows(1, 1), rows(1), torch.empty_like(logits[0])
 
+        controllers, handover = population(parameters), self.rules.handover
+        heirs = {handover[0]: population(handover[1])} if handover else {}
         chance = Chance(shape, seeds)
         for target, start in zip((z, h, rest), chance.begin(self.starts), strict=True):
             target.view(-1, *grid).copy_(torch.tensor(start.T, device=device).unsqueeze(-1))
         c.mul_(-2)  # From here on it holds -2 c, as tanh(c) = 1 - 2 sigmoid(-2 c).
-        for _, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
+        for step, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
+            if step in heirs:
+                controllers = heirs[step]
             gumbel, normal, uniform = noise
             by_dream.copy_(for_controller.T)
             maps = (

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from wm.config.schema import ControllerConfig
 from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, seed, seeds
@@ -47,20 +48,16 @@ class _Evolution:
             "generation": self.generation,
             "reached_target": self.reached_target,
         } | self.real()
-        stage.save(self.generation, arrays | saved | {"recent": self.recent}, facts | progress)
+        arrays |= saved | {"recent": self.recent, "start": self.search.start}
+        stage.save(self.generation, arrays, facts | progress)
 
-    def restore(self, stage: StageFolder) -> None:
-        if saved := stage.restore():
-            arrays, facts = saved
-            self.search.restore(arrays, facts)
-            if isinstance(self.objective, RealObjective):
-                self.objective.spent, self.objective.findings = (
-                    facts["real_steps"],
-                    facts["findings"],
-                )
-            self.recent = np.array(arrays["recent"])
-            self.generation, self.reached_target = facts["generation"], facts["reached_target"]
-            self.candidates = {int(g): x for g, x in files.under("candidate", arrays).items()}
+    def restore(self, arrays: files.Arrays, facts: dict[str, Any]) -> None:
+        self.search.restore(arrays, facts)
+        if isinstance(self.objective, RealObjective):
+            self.objective.spent, self.objective.findings = facts["real_steps"], facts["findings"]
+        self.recent = np.array(arrays["recent"])
+        self.generation, self.reached_target = facts["generation"], facts["reached_target"]
+        self.candidates = {int(g): x for g, x in files.under("candidate", arrays).items()}
 
 
 def _first_mean(job: Job, stage: StageFolder) -> np.ndarray:
@@ -115,22 +112,37 @@ def _generation(job: Job, evolution: _Evolution) -> dict[str, float]:
     return {name: float(value) for name, value in values.items()}
 
 
+def _leg(settings: ControllerConfig, generation: int) -> int:
+    """Which search makes a generation. Generations count from 1, and searches from 0."""
+    return (generation - 1) // settings.foresight_every if settings.foresight_every else 0
+
+
+def _search(job: Job, first: np.ndarray, start: np.ndarray, leg: int) -> Search:
+    settings, along = job.config.controller, directions(job, first, start, leg)
+    diagonal = len(start if along is None else along) > settings.diagonal_above
+    root = seed(job.config.seed, Purpose.SEARCH, *([leg] if leg else []))
+    return Search(start, settings.sigma, settings.population_size, diagonal, root, along)
+
+
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def _evolve(job: Job, stage: StageFolder, mean: np.ndarray) -> _Evolution:
     """CMA-ES gets one thread: more would spin beside the workers, and reorder its sums."""
     settings, logs = job.config.controller, job.config.logging
-    along = directions(job)
+    saved = stage.restore()
+    leg = _leg(settings, saved[1]["generation"]) if saved else 0
+    search = _search(job, mean, np.array(saved[0]["start"]) if saved and leg else mean, leg)
     objective = RealObjective(job, mean) if settings.objective == "real" else dream_objective(job)
-    diagonal = len(mean if along is None else along) > settings.diagonal_above
-    root = seed(job.config.seed, Purpose.SEARCH)
-    search = Search(mean, settings.sigma, settings.population_size, diagonal, root, along)
     evolution = _Evolution(objective, search, np.zeros(len(mean)))
-    evolution.restore(stage)
+    if saved:
+        evolution.restore(*saved)
     rewind_metrics(stage, evolution.generation)
     warned = False
     total = settings.max_generations
     with job.progress("controller", total, "generations", evolution.generation) as bar:
         while evolution.generation < total and not evolution.reached_target:
+            if _leg(settings, evolution.generation + 1) > leg:
+                leg += 1
+                evolution.search = _search(job, mean, evolution.search.mean, leg)
             values = _generation(job, evolution)
             last = evolution.reached_target or evolution.generation == total
             if last or evolution.generation % logs.scalar_frequency == 0:

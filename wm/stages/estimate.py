@@ -27,6 +27,7 @@ from wm.rollout.tasks import Share, collect_share
 from wm.stages.dashboards import check_extras
 from wm.stages.dreams import candidates_per_task, controller_shape
 from wm.stages.fit import using_threads
+from wm.stages.foresight import probed_steps
 from wm.stages.real_objective import most_real_steps
 from wm.stages.request import Request
 from wm.stages.rnn import rnn_shape
@@ -123,6 +124,8 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
         )
     waves = math.ceil(settings.population_size / chunk / pool.size)
     generation = (waves * scoring + rescoring) * settings.time_limit / rules.steps
+    per_dream_step = scoring / (chunk * settings.number_of_samples * rules.steps)
+    probes = probed_steps(settings, controller, settings.max_generations) * per_dream_step
 
     size = config.vae.batch_size
     frames = {name: x.repeat_interleave(size, 0) for name, x in frame.items()}
@@ -141,7 +144,7 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
         "collect": steps * per_step / pool.size,
         "vae": config.vae.batches * per_frames,
         "rnn": config.rnn.batches * per_windows + decisions * per_frames / size / 5,
-        "controller": settings.max_generations * generation,
+        "controller": settings.max_generations * generation + probes / pool.size,
         "real episodes, at most": episodes
         * interface.time_limit
         * (per_step + per_act)

@@ -5,6 +5,7 @@ mostly drifts. So each action is held in dreams from many states, and the differ
 returns are regressed on `[z, h]`. The search then only mixes those predictions.
 """
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -29,6 +30,9 @@ _FIRM = 30.0
 
 
 def check_foresight(settings: ControllerConfig, action: ActionShape) -> None:
+    for key in ("foresight_follow", "foresight_every"):
+        if getattr(settings, key) and not settings.foresight:
+            raise BadInput("needs controller.foresight", f"controller.{key}")
     if settings.foresight and (settings.hidden_size or action.grid):
         message = "needs a linear controller: no controller.hidden_size and no rnn.pointer_grid"
         raise BadInput(message, "controller.foresight")
@@ -45,6 +49,15 @@ def holders(shape: ControllerShape) -> np.ndarray:
     else:
         biases = np.concatenate([0 * outputs[:1], outputs, -outputs])
     return np.pad(_FIRM * biases, ((0, 0), (shape.size - len(outputs), 0))).astype(np.float32)
+
+
+def probed_steps(settings: ControllerConfig, shape: ControllerShape, generations: int) -> int:
+    """The steps dreamt for the predictions of one evolution."""
+    if not settings.foresight:
+        return 0
+    legs = math.ceil(generations / (settings.foresight_every or generations))
+    steps = sum(hold + settings.foresight_follow for hold in settings.foresight)
+    return legs * steps * len(holders(shape)) * _BATCHES * _DREAMS_IN_A_BATCH
 
 
 def readouts(features: np.ndarray, gains: np.ndarray) -> np.ndarray:
@@ -65,7 +78,9 @@ def readouts(features: np.ndarray, gains: np.ndarray) -> np.ndarray:
     return np.concatenate([rows, np.eye(len(centre) + 1)[-1:]])
 
 
-def _probe(job: Job, shape: ControllerShape, batch: int) -> tuple[np.ndarray, np.ndarray]:
+def _probe(
+    job: Job, shape: ControllerShape, current: np.ndarray, batch: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Some states' features, and what each other action gains over the first at each horizon."""
     settings, root, rnn = job.config.controller, job.config.seed, job.world.rnn
     rng = generator(root, Purpose.FORESIGHT, batch)
@@ -74,7 +89,9 @@ def _probe(job: Job, shape: ControllerShape, batch: int) -> tuple[np.ndarray, np
     chunks = [shared[n : n + _DREAMS_IN_A_TASK] for n in range(0, len(shared), _DREAMS_IN_A_TASK)]
     gains, parameters = [], holders(shape)
     for steps in settings.foresight:
-        rules = DreamRules(steps, settings.temperature)
+        rules = DreamRules(
+            steps + settings.foresight_follow, settings.temperature, handover=(steps, current)
+        )
         dreamer = Shared("dream", Dreamer, rnn, shape, starts, rules, str(job.dream_device))
         tasks = [(dreamer, parameters, chunk) for chunk in chunks]
         returns = np.concatenate(list(job.pool.map(Dreamer.__call__, tasks)), 1)
@@ -84,11 +101,24 @@ def _probe(job: Job, shape: ControllerShape, batch: int) -> tuple[np.ndarray, np
     return np.concatenate([z, h], 1, dtype=float), np.concatenate(gains, 1)
 
 
-def directions(job: Job) -> np.ndarray | None:
-    """`[K * outputs, D]`: each readout feeding each output. None: all weights are searched."""
+def step_unit(shape: ControllerShape, features: np.ndarray, parameters: np.ndarray) -> float:
+    """Where the largest output wins, a step counts only in proportion to the outputs' spread."""
+    if shape.sample or not shape.action.categories:
+        return 1.0
+    layer = parameters.reshape(shape.features + 1, -1)
+    outputs = features @ layer[:-1] + layer[-1]
+    return max(1.0, float(outputs.std(1).mean()) / 2)
+
+
+def directions(job: Job, first: np.ndarray, current: np.ndarray, leg: int) -> np.ndarray | None:
+    """`[K * outputs, D]`: each readout feeding each output. None: all weights are searched.
+
+    The evolution began at the parameters `first`, and its search number `leg` begins at `current`.
+    """
     if not job.config.controller.foresight:
         return None
     shape = controller_shape(job.config.controller, job.world.rnn.shape)
-    probes = [_probe(job, shape, batch) for batch in range(_BATCHES)]
+    probes = [_probe(job, shape, current, leg * _BATCHES + batch) for batch in range(_BATCHES)]
     features, gains = map(np.concatenate, zip(*probes, strict=True))
-    return np.kron(readouts(features, gains), np.eye(shape.widths[-1]))
+    mixes = np.kron(readouts(features, gains), np.eye(shape.widths[-1]))
+    return step_unit(shape, features, first) * mixes

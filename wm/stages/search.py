@@ -45,7 +45,7 @@ class Search:
         directions: np.ndarray | None = None,
     ) -> None:
         """With `directions` `[K, D]`, it searches only how far to go from `mean` along each."""
-        self._start, self._directions = mean, directions
+        self.start, self._directions = mean, directions
         self._options = {"popsize": population, "CMA_diagonal": diagonal}
         self._seed = seed
         self._begin(mean if directions is None else np.zeros(len(directions)), sigma)
@@ -59,7 +59,7 @@ class Search:
     def _parameters(self, searched: np.ndarray) -> np.ndarray:
         if self._directions is None:
             return searched
-        return np.asarray(self._start + searched @ self._directions)
+        return np.asarray(self.start + searched @ self._directions)
 
     @property
     def mean(self) -> np.ndarray:

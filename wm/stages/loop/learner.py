@@ -18,6 +18,7 @@ from wm.run import files
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator
 from wm.stages.controller import CANDIDATES, train_controller
+from wm.stages.foresight import probed_steps
 from wm.stages.job import Job, Outcome
 from wm.stages.loop.rounds import Round, Summary, made
 from wm.stages.real_objective import snapshot_of
@@ -97,6 +98,7 @@ def _learn(round: Round, previous: Round, heed: Callable[[], None], _: StageFold
     settings, generations = config.controller, evolved["generations"]
     rollouts = settings.population_size * settings.number_of_samples * generations
     dreamt = rollouts * settings.time_limit * (settings.objective == "dream")
+    dreamt += probed_steps(settings, last.controller, generations)
     return [round.snapshot_name], summary | {
         "generations": generations,
         "real_steps": evolved.get("real_steps", 0),
