@@ -9,6 +9,7 @@ from importlib.util import find_spec
 
 import click
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
@@ -20,6 +21,7 @@ from wm.pool.ray_cluster import ray_pool
 from wm.pool.spawn import SpawnPool
 from wm.rollout.dream import Dreamer, DreamRules, Starts
 from wm.stages.dreams import DreamObjective, candidates_per_task, controller_shape
+from wm.stages.search import Search
 
 # The sizes of the doom preset.
 RNN = RnnShape(32, ActionShape(1, (3,)), 192, 3)
@@ -55,6 +57,18 @@ def generation(pool: Pool) -> Callable[[], object]:
     return partial(objective, population, list(range(SETTINGS.number_of_samples)))
 
 
+def search_cost() -> float:
+    """CMA-ES's part of a generation, over every weight, with the default kind of covariance."""
+    diagonal, rng = CONTROLLER.size > SETTINGS.diagonal_above, np.random.default_rng(0)
+    search = Search(
+        np.zeros(CONTROLLER.size), SETTINGS.sigma, SETTINGS.population_size, diagonal, 0
+    )
+    with threadpool_limits(1):
+        return statistics.mean(
+            seconds(lambda: search.tell(rng.random(len(search.ask())))) for _ in range(50)
+        )
+
+
 def measure() -> dict[str, float]:
     with SpawnPool(1, TIMEOUT) as one, SpawnPool(2, TIMEOUT) as two:
         work = [generation(one), generation(two)]
@@ -73,7 +87,9 @@ def measure() -> dict[str, float]:
     for name, make in pools.items():
         with make() as pool:
             results[f"{name}_milliseconds_a_task"] = 1000 * task_cost(pool)
-    return results
+    queues = results["tasks_in_a_generation"] * results["spawn_milliseconds_a_task"] / 1000
+    searching = search_cost()
+    return results | {"share_of_queues_and_search": (queues + searching) / (together + searching)}
 
 
 @click.command(help=__doc__)

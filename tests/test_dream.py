@@ -3,11 +3,15 @@ import pytest
 import torch
 from test_models import ACTIONS, DEVICES
 
+from wm.config.schema import ControllerConfig
 from wm.models.controller import Controllers, ControllerShape
+from wm.models.devices import spread
 from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
+from wm.pool.seat import SEAT
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
+from wm.stages.dreams import candidates_per_task
 
 
 def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu", spread=1):
@@ -111,6 +115,20 @@ def test_a_dream_stays_on_its_device_and_never_waits_for_it(device, action):
     dream, parameters = dreamer(action, DreamRules(3, 1.0, True), sample=True, device=device)
     returns = dream.returns(parameters, [1, 2])
     assert (returns.device.type, returns.shape) == (device, (4, 2))
+
+
+def test_workers_and_candidates_are_shared_out_over_the_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    assert [str(device) for device in spread("cuda")] == ["cuda:0", "cuda:1", "cuda:2"]
+    settings = ControllerConfig(population_size=32)
+    assert [candidates_per_task(settings, name) for name in ("cuda", "cuda:1")] == [11, 32]
+
+    monkeypatch.setattr(
+        "wm.rollout.dream.spread", lambda _: [torch.device("cpu"), torch.device("meta")]
+    )
+    for number, device in enumerate(["cpu", "meta", "cpu"]):
+        monkeypatch.setenv(SEAT, str(number))
+        assert dreamer(ACTIONS[0], DreamRules(1, 1.0))[0].device.type == device
 
 
 @pytest.mark.parametrize("onednn", [False, True])

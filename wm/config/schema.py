@@ -207,7 +207,7 @@ class ControllerConfig(Section):
     """CMA-ES keeps a diagonal covariance when it searches more numbers than this."""
     candidates_per_task: Count | None = None
     """Candidates stepped as one batch. Empty: about 512 dreams, and two tasks or more, on the CPU;
-    the whole population on a GPU."""
+    on GPUs, an equal share of the population for each."""
     save_every: Count = 10
     """Every so many generations, the CMA mean averaged over them is saved as a candidate."""
     validation_candidates: Count = 5

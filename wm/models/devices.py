@@ -19,6 +19,13 @@ def resolve_device(name: str) -> torch.device:
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
+def spread(name: str) -> list[torch.device]:
+    """The devices that workers share out: for `cuda` without an index, every GPU."""
+    if name == "cuda":
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [torch.device(name)]
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 on GPUs that have it natively. It needs no loss scaling, hence no further state."""
     enabled = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8

@@ -48,7 +48,7 @@ class SpawnPool(QueuedPool):
                 if self._closed.is_set():
                     raise RunFailed("the workers were stopped")
                 if seat not in self._workers or self._workers[seat].ended:
-                    self._workers[seat] = Worker(self._scratch)
+                    self._workers[seat] = Worker(self._scratch, seat)
             try:
                 return self._workers[seat].call(function, args)
             except TaskFailed as failure:

@@ -18,6 +18,7 @@ from wm.pool import heartbeat
 from wm.pool.base import Shared, Workbench
 from wm.pool.reaper import end_marked
 from wm.pool.scratch import Scratch, marked
+from wm.pool.seat import SEAT
 
 _CONTEXT: Any = multiprocessing.get_context("spawn")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
@@ -54,7 +55,7 @@ def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
 class Worker:
     """Each worker has its own queues: one killed while it held a shared lock would block all."""
 
-    def __init__(self, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch, seat: int) -> None:
         self._parameters = _CONTEXT.Queue()
         self._parameters.cancel_join_thread()
         self._parameters._ignore_epipe = True
@@ -68,7 +69,8 @@ class Worker:
         self._process = _CONTEXT.Process(
             target=_serve, args=(self._parameters, self._results, self._counters, scratch.folder())
         )
-        with marked(self._mark, **_ONE_THREAD, PYGAME_HIDE_SUPPORT_PROMPT="1"):
+        variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", SEAT: str(seat)}
+        with marked(self._mark, **variables):
             self._process.start()
         # With the worker's ends closed here, its death ends every read and write at once.
         self._results._writer.close()

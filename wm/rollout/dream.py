@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from wm.models.controller import Controllers, ControllerShape
+from wm.models.devices import spread
 from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
-from wm.pool import beat
+from wm.pool import beat, seat
 
 _NOISE_BLOCK = 20
 
@@ -82,7 +83,8 @@ class Dreamer:
         device: str = "cpu",
     ) -> None:
         self.controller, self.starts, self.rules = controller, starts, rules
-        self.device = torch.device(device)
+        devices = spread(device)
+        self.device = devices[seat() % len(devices)]
         self.rnn = rnn = frozen_rnn(weights).to(self.device)
         self._input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
         self._gates = _gate_matrix(rnn)

@@ -8,6 +8,7 @@ import numpy as np
 from wm.config.schema import ControllerConfig
 from wm.envs.interface import Interface
 from wm.models.controller import ControllerShape
+from wm.models.devices import spread
 from wm.models.rnn import RnnShape
 from wm.models.weights import frozen_rnn
 from wm.pool import Pool, Shared
@@ -30,7 +31,7 @@ def candidates_per_task(settings: ControllerConfig, device: str) -> int:
     if settings.candidates_per_task:
         return settings.candidates_per_task
     if device != "cpu":
-        return settings.population_size
+        return math.ceil(settings.population_size / len(spread(device)))
     dreams = settings.population_size * settings.number_of_samples
     return math.ceil(settings.population_size / (2 * math.ceil(dreams / DREAMS_IN_A_TASK / 2)))
 
@@ -77,5 +78,5 @@ def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     shape = controller_shape(settings, rnn.shape)
     dreamer = Shared("dream", Dreamer, rnn, shape, starts, rules, str(job.dream_device))
     return DreamObjective(
-        job.pool, dreamer, candidates_per_task(settings, job.dream_device.type), rules.steps
+        job.pool, dreamer, candidates_per_task(settings, str(job.dream_device)), rules.steps
     )

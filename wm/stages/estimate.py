@@ -115,7 +115,7 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
     dreamer = Dreamer(
         Weights(rnn.shape, arrays_of(rnn)), controller, Starts(*blank), rules, str(device)
     )
-    chunk = min(candidates_per_task(settings, device.type), settings.population_size)
+    chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
     with using_threads(1):
         tasks = [(chunk, settings.number_of_samples), (1, settings.number_of_evaluations)]
         scoring, rescoring = (
