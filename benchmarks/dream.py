@@ -1,7 +1,7 @@
 """Dream steps per second on one core, against a loop that dreams one rollout at a time.
 
 The limit is the rate at which this core could do the model's multiplications and nothing else, at
-the speed of a large float32 matrix product in the faster of torch's two libraries.
+the speed of a large float32 matrix product: by `torch.mm` or the dream's own, whichever is faster.
 """
 
 import json

@@ -131,9 +131,10 @@ def test_workers_and_candidates_are_shared_out_over_the_gpus(monkeypatch):
         assert dreamer(ACTIONS[0], DreamRules(1, 1.0))[0].device.type == device
 
 
+@pytest.mark.parametrize("columns", [3, 700])
 @pytest.mark.parametrize("onednn", [False, True])
-def test_both_libraries_give_the_matrix_product(onednn, monkeypatch):
+def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
     monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
-    left, buffer = torch.randn(96, 41), torch.randn(60, 700)
-    out = product(left, buffer[7:48], torch.empty(96, 700))
+    left, buffer = torch.randn(96, 41), torch.randn(60, columns)
+    out = product(left, buffer[7:48], torch.empty(96, columns))
     torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
