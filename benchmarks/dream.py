@@ -5,7 +5,6 @@ the speed of a large float32 matrix product: by `torch.mm` or the dream's own, w
 """
 
 import json
-import math
 import statistics
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
 from wm.models.devices import resolve_device
@@ -22,7 +22,7 @@ from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Dreamer, DreamRules, Starts
-from wm.stages.dreams import DREAMS_IN_A_TASK
+from wm.stages.dreams import candidates_per_task
 
 # z, h, Gaussians, candidates, rollouts for each
 SIZES = {"small": (50, 32, 5, 100, 3), "car": (32, 256, 5, 64, 16), "doom": (64, 512, 5, 64, 16)}
@@ -74,8 +74,9 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
     left, right, out = torch.randn(3, SQUARE, SQUARE)
     matrices = (rnn.input.weight, *rnn.lstm.all_weights[0][:2], rnn.head.weight, controller.weight)
     steps_in_a_product = SQUARE**3 / sum(matrix.numel() for matrix in matrices)
-    tasks = math.ceil(candidates * rollouts / DREAMS_IN_A_TASK) if device == "cpu" else 1
-    batches = np.array_split(parameters, tasks)
+    settings = ControllerConfig(population_size=candidates, number_of_samples=rollouts)
+    chunk = candidates_per_task(settings, device)
+    batches = np.split(parameters, range(chunk, candidates, chunk))
     work = [
         (lambda: one_rollout(rnn, controller), STEPS),
         (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool.seat import SEAT
+from wm.rollout import elementwise
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
 from wm.stages.dreams import candidates_per_task
 
@@ -62,6 +65,15 @@ def naive(dream, parameters, seed):
     return total
 
 
+@pytest.fixture(params=["eager", "fused"])
+def kind(request, monkeypatch):
+    if request.param == "fused":
+        if not shutil.which("cc"):
+            pytest.skip("no C compiler")
+        monkeypatch.setattr(elementwise, "WORTH_COMPILING", 0)
+        monkeypatch.setattr(elementwise, "Eager", None)
+
+
 @pytest.mark.parametrize("action", ACTIONS)
 @pytest.mark.parametrize(
     ("rules", "options"),
@@ -71,11 +83,34 @@ def naive(dream, parameters, seed):
         (DreamRules(8, 1.7, stop_at_one=True), {"hidden": 6}),
     ],
 )
-def test_batched_dreams_equal_a_naive_loop(action, rules, options):
+def test_batched_dreams_equal_a_naive_loop(action, rules, options, kind):
     dream, parameters = dreamer(action, rules, **options)
     expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
     assert np.std(expected, axis=0).max() > 0.01
     np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (1, 37), (33, 1), (7, 5), (8, 16)])
+def test_any_batch_shape_gives_each_dream_its_own_return(grid, kind):
+    dream, _ = dreamer(ACTIONS[0], DreamRules(4, 1.0))
+    parameters = np.random.default_rng(0).standard_normal((grid[0], dream.controller.size), "f")
+    expected = [[naive(dream, row, seed) for seed in range(grid[1])] for row in parameters]
+    np.testing.assert_allclose(dream(parameters, range(grid[1])), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind):
+    box = next(action for action in ACTIONS if not (action.categories or action.grid))
+    dream, parameters = dreamer(box, DreamRules(5, 1.0))
+    dream._gates *= 1e4
+    parameters[1] = np.nan
+    assert np.isfinite(dream(parameters, [1, 2])).all(1).tolist() == [True, False, True, True]
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
+def test_without_a_working_compiler_dreams_run_eagerly(compiler, monkeypatch):
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(elementwise, "compiled", elementwise.compiled.__wrapped__)
+    assert elementwise.elementwise(torch.device("cpu"), 10**9) is elementwise.Eager
 
 
 def test_another_controller_takes_over_at_the_handover():

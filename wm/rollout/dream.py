@@ -11,9 +11,10 @@ from torch import Tensor
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import spread
 from wm.models.products import product
-from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
+from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
 from wm.pool import beat, seat
+from wm.rollout.elementwise import elementwise
 
 _NOISE_BLOCK = 20
 
@@ -89,6 +90,7 @@ class Dreamer:
         self._input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
         self._gates = _gate_matrix(rnn)
         self._head = _head_matrix(rnn, rules.temperature)
+        self._noise_scale = rnn.step_scale * math.sqrt(rules.temperature)
         self._tables = rnn.pointer.tables() if rnn.pointer else None
 
     def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
@@ -97,7 +99,7 @@ class Dreamer:
     @torch.inference_mode()
     def returns(self, parameters: np.ndarray, seeds: Sequence[int]) -> Tensor:
         rnn, shape, device = self.rnn, self.rnn.shape, self.device
-        grid = (len(seeds), len(parameters))
+        grid = (len(parameters), len(seeds))
 
         def population(vectors: np.ndarray) -> Controllers:
             weights = torch.tensor(vectors, device=device).float()
@@ -106,6 +108,10 @@ class Dreamer:
         def rows(count: int, value: float = 0) -> Tensor:
             return torch.full((count, math.prod(grid)), value, dtype=torch.float32, device=device)
 
+        def by_dream(block: Tensor) -> Tensor:
+            """A view `[P, R, rows]`."""
+            return block.unflatten(1, grid).permute(1, 2, 0)
+
         sizes = [1, shape.action.features, shape.latents, shape.hidden, 1, shape.inputs]
         edges = np.cumsum(sizes).tolist()
         buffer = rows(edges[-1], 1)
@@ -113,32 +119,23 @@ class Dreamer:
         for_input, for_controller = buffer[: edges[2]], buffer[edges[1] : edges[3]]
         for_head, for_gates = buffer[edges[2] : edges[4]], buffer[edges[2] :]
         rest, gates, head = rows(shape.rest), rows(4 * shape.hidden), rows(sum(shape.heads))
-        c, counts = rest[: shape.hidden], rest[shape.hidden :].unflatten(1, grid).permute(2, 1, 0)
-        input_gate, forget_gate, cell, output_gate = gates.chunk(4)
-        logits, components, rewards, go_on = head.split([shape.heads[0], 2 * shape.heads[1], 2, 1])
-        running, reward = rewards.chunk(2)
-        logits = logits.view(shape.gaussians, shape.draws, *grid)
-        components = components.view(2, shape.gaussians, shape.latents, *grid)
-        chosen, *others = components.unbind(1)
-        means, (mean, log_std), wins = components[0], chosen, logits[1:].unbind()
-        z_grid, action_grid = z.view(-1, *grid), action.view(-1, *grid).permute(2, 1, 0)
-        by_dream = for_controller.new_empty(for_controller.T.shape)
-        seen = by_dream.view(*grid, -1).transpose(0, 1)
-        keep, low, high = (x[..., None, None] for x in (rnn.keep, rnn.low, rnn.high))
-        noise_scale = rnn.step_scale[:, None] * math.sqrt(self.rules.temperature)
-        alive, total, highest = rows(1, 1), rows(1), torch.empty_like(logits[0])
+        c, counts = rest[: shape.hidden], by_dream(rest[shape.hidden :])
+        seen, chosen = by_dream(for_controller), by_dream(action)
+        running, reward, go_on = head[-3:].chunk(3)
+        alive, total = rows(1, 1), rows(1)
+        kind = elementwise(device, self.rules.steps * math.prod(grid))
+        work = kind(rnn, self._noise_scale, gates, c, h, head, z.unflatten(1, grid))
 
         controllers, handover = population(parameters), self.rules.handover
         heirs = {handover[0]: population(handover[1])} if handover else {}
         chance = Chance(shape, seeds)
         for target, start in zip((z, h, rest), chance.begin(self.starts), strict=True):
-            target.view(-1, *grid).copy_(torch.tensor(start.T, device=device).unsqueeze(-1))
-        c.mul_(-2)  # From here on it holds -2 c, as tanh(c) = 1 - 2 sigmoid(-2 c).
+            by_dream(target).copy_(torch.tensor(start, device=device))
+        c.mul_(-2)
         for step, noise in zip(range(self.rules.steps), chance.steps(device), strict=False):
             if step in heirs:
                 controllers = heirs[step]
             gumbel, normal, uniform = noise
-            by_dream.copy_(for_controller.T)
             maps = (
                 rnn.pointer.maps(seen, counts, self._tables)
                 if rnn.pointer and self._tables
@@ -146,33 +143,25 @@ class Dreamer:
             )
             outputs = controllers.outputs(seen, maps)
             actions = controllers.actions(outputs, uniform.T)
-            action_grid.copy_(rnn.action_features(actions))
+            chosen.copy_(rnn.action_features(actions))
 
             torch.nn.functional.silu(product(self._input, for_input, layer), inplace=True)
-            product(self._gates, for_gates, gates).sigmoid_()
-            c.mul_(forget_gate).addcmul_(input_gate, cell, value=-4).add_(input_gate, alpha=2)
-            torch.addcmul(output_gate, output_gate, torch.sigmoid(c, out=h), value=-2, out=h)
+            product(self._gates, for_gates, gates)
+            work.remember()
             product(self._head, for_head, head)
 
             reward.lerp_(running, go_on.sigmoid_())
             if rnn.pointer and maps is not None:
                 cells = shape.action.cell(actions)
-                reward *= _paid_share(maps, outputs, cells, self.rules.trust).T.flatten()
+                reward *= _paid_share(maps, outputs, cells, self.rules.trust).flatten()
                 counts += rnn.pointer.places(seen[..., : shape.latents], cells)
             total.addcmul_(alive, reward)
             alive.mul_(go_on)
             if self.rules.stop_at_one:
                 alive.mul_(total < 1)
-
-            means.addcmul_(keep, z_grid)
-            logits.add_(gumbel.unsqueeze(-1)).ge_(torch.amax(logits, 0, out=highest))
-            for component, won in zip(others, wins, strict=True):
-                chosen.lerp_(component, won)
-            std = log_std.clamp_(*LOG_STD_RANGE).exp_()
-            torch.addcmul(mean, std, (normal * noise_scale).unsqueeze(-1), out=z_grid)
-            z_grid.clamp_(min=low).clamp_(max=high)
+            work.draw(gumbel, normal)
             beat()
-        return total.view(grid).T
+        return total.view(grid)
 
 
 def _paid_share(maps: Tensor, logits: Tensor, cells: Tensor, trust: float | None) -> Tensor:

@@ -1,0 +1,136 @@
+"""A dream step's work between its matrix products: by torch, or fused by the machine's compiler."""
+
+import ctypes
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from wm.models.rnn import LOG_STD_RANGE, MdnRnn
+from wm.pool import patience
+
+log = logging.getLogger(__name__)
+
+WORTH_COMPILING = 5000
+"""Dreamt steps in one batch. No timing decides, so results repeat."""
+_FLAGS = "-O2 -march=native -fopenmp-simd -fno-trapping-math -shared -fPIC"
+_COMPILER_SECONDS = 60
+
+
+class Eager:
+    """Works in place, on any device. `z` is `[Z, P, R]`, and the others are `[rows, P * R]`.
+
+    `c` holds -2 times the LSTM's cell, as tanh(c) = 1 - 2 sigmoid(-2 c). `scale` `[Z]` is the unit
+    of the normal noise.
+    """
+
+    def __init__(
+        self,
+        rnn: MdnRnn,
+        scale: Tensor,
+        gates: Tensor,
+        c: Tensor,
+        h: Tensor,
+        head: Tensor,
+        z: Tensor,
+    ) -> None:
+        shape, grid = rnn.shape, z.shape[1:]
+        self._gates, self._each_gate, self._c, self._h, self._z = gates, gates.chunk(4), c, h, z
+        logits, components = head[:-3].tensor_split([shape.heads[0]])
+        self._logits = logits.view(shape.gaussians, shape.draws, *grid)
+        self._highest = torch.empty_like(self._logits[0])
+        self._components = components.view(2, shape.gaussians, *z.shape)
+        self._constants = [x[..., None, None] for x in (rnn.keep, scale, rnn.low, rnn.high)]
+
+    def remember(self) -> None:
+        """The next `c` and `h`, from `gates`."""
+        self._gates.sigmoid_()
+        (input_gate, forget_gate, cell, output_gate), c, h = self._each_gate, self._c, self._h
+        c.mul_(forget_gate).addcmul_(input_gate, cell, value=-4).add_(input_gate, alpha=2)
+        torch.addcmul(output_gate, output_gate, torch.sigmoid(c, out=h), value=-2, out=h)
+
+    def draw(self, gumbel: Tensor, normal: Tensor) -> None:
+        """The next `z`, from `head` and the noise `[K, G, R]` and `[Z, R]`."""
+        (keep, scale, low, high), logits, z = self._constants, self._logits, self._z
+        self._components[0].addcmul_(keep, z)
+        logits.add_(gumbel.unsqueeze(-2)).ge_(torch.amax(logits, 0, out=self._highest))
+        chosen, *others = self._components.unbind(1)
+        for component, won in zip(others, logits[1:], strict=True):
+            chosen.lerp_(component, won)
+        std = chosen[1].clamp_(*LOG_STD_RANGE).exp_()
+        torch.addcmul(chosen[0], std, normal.unsqueeze(-2) * scale, out=z)
+        z.clamp_(min=low).clamp_(max=high)
+
+
+class Fused:
+    """The same as `Eager`, for contiguous float32 tensors on the CPU."""
+
+    def __init__(
+        self,
+        rnn: MdnRnn,
+        scale: Tensor,
+        gates: Tensor,
+        c: Tensor,
+        h: Tensor,
+        head: Tensor,
+        z: Tensor,
+    ) -> None:
+        library, shape, size = compiled(), rnn.shape, z[0].numel()
+        assert library
+        sizes = (shape.gaussians, shape.draws, shape.latents, z.shape[-1], size)
+        drawing = (head, rnn.keep, scale, rnn.low, rnn.high, z.new_zeros(4, size), z)
+        self._alive = (gates, c, h, drawing)
+        self.remember = partial(
+            library.remember, ctypes.c_int64(c.numel()), *map(_address, (gates, c, h))
+        )
+        self._draw = partial(
+            library.draw,
+            *(*map(ctypes.c_int64, sizes), *map(ctypes.c_float, LOG_STD_RANGE)),
+            *map(_address, drawing),
+        )
+
+    def draw(self, gumbel: Tensor, normal: Tensor) -> None:
+        self._draw(_address(gumbel), _address(normal))
+
+
+def _address(tensor: Tensor) -> ctypes.c_void_p:
+    assert tensor.is_cpu and tensor.is_contiguous() and tensor.dtype == torch.float32
+    return ctypes.c_void_p(tensor.data_ptr())
+
+
+def _run(*command: str) -> None:
+    subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=True,
+        timeout=_COMPILER_SECONDS,
+    )
+
+
+@cache
+def compiled() -> ctypes.CDLL | None:
+    """Built once in each process by `$CC` or `cc`, which takes a fraction of a second."""
+    try:
+        with patience(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if sys.platform == "darwin":  # Without these tools, `cc` opens an installer's window.
+                _run("xcode-select", "--print-path")
+            source, target = Path(__file__).with_suffix(".c"), f"{folder}/elementwise.so"
+            compiler = shlex.split(os.environ.get("CC") or "cc")
+            _run(*compiler, *_FLAGS.split(), str(source), "-o", target)
+            return ctypes.CDLL(target)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        log.debug("Dreaming without fused kernels: %s", error)
+        return None
+
+
+def elementwise(device: torch.device, steps: int) -> type[Eager | Fused]:
+    """The kind for a batch that dreams so many steps in all."""
+    return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and compiled() else Eager
