@@ -12,8 +12,10 @@ from support import LEARNS_MATCH, train
 from toy_envs import ACTIONS
 
 import wm
+from wm.data.episodes import EpisodeStore
 from wm.envs.actions import action_codec
 from wm.envs.observations import observation_codec
+from wm.run.folder import Run
 
 SUPPORTED = ["box", "matrix", "integers", "discrete", "multi_discrete", "multi_binary"]
 SEEN = [
@@ -52,6 +54,10 @@ def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observati
         ({"env.resize": [8, 8]}, "env.resize: the observation holds no image"),
         ({"env.render": True}, "env.render: .* renders no"),
         ({"collect.policy": "suggested"}, "collect.policy: .* no method suggest_action"),
+        ({"env.actions": [-5, 99]}, r"env.actions: \[99\] is not in Discrete"),
+        ({"env.actions": [-5, -4.5]}, r"env.actions: \[-4.5\] is not in Discrete"),
+        ({"env.actions": [-5, [1, 1]]}, r"env.actions: \[1, 1\] does not have the 1 numbers"),
+        ({"env.actions": [1, [1]]}, "env.actions: .*two or more different actions"),
         ({"rnn.pointer_grid": [4, 4]}, "rnn.pointer_grid: needs a Box"),
         ({"env.id": "CartPol-v1"}, "unknown environment CartPol-v1; did you mean CartPole-v1"),
         ({"env.id": "nowhere:Env-v0"}, "no module named 'nowhere'"),
@@ -87,6 +93,45 @@ def test_every_action_lies_in_its_space(name, numbers):
     action = codec.to_env(np.array(numbers[: codec.size]))
     assert ACTIONS[name].contains(action)
     np.testing.assert_allclose(codec.to_env(codec.from_env(action)), action, rtol=1e-5, atol=1e-6)
+
+
+@given(st.sampled_from(SUPPORTED), st.integers(0, 1000))
+def test_a_menu_offers_its_actions_and_no_others(name, seed):
+    space = ACTIONS[name]
+    space.seed(seed)
+    menu = sorted({tuple(np.ravel(space.sample()).tolist()) for _ in range(6)})
+    codec = action_codec(space, menu)
+    assert (codec.size, codec.categories, codec.space()) == (1, (len(menu),), space)
+    for index, entry in enumerate(menu):
+        action = codec.to_env(codec.from_uniform(np.array([(index + 0.5) / len(menu)])))
+        assert space.contains(action)
+        assert (tuple(np.ravel(action)), codec.from_env(action).tolist()) == (entry, [index])
+
+
+def test_a_menu_may_name_a_bound_and_takes_other_actions_as_the_nearest():
+    codec = action_codec(spaces.Box(-0.7, 0.7, (1,)), [[-0.7], [0], [0.7]])
+    assert [codec.from_env([x])[0] for x in (-5, -0.3, 0.4)] == [0, 1, 2]
+    with pytest.raises(wm.BadInput, match="is not in Box"):
+        action_codec(codec.space(), [[0], [1e300]])
+
+
+def test_a_loop_drives_carracing_from_its_menu_and_cuts_stalled_episodes(tmp_path):
+    pytest.importorskip("Box2D")
+    small = {"env.time_limit": 20, "collect.steps": 60, "collect.patience": 9}
+    small |= {"vae.batches": 2, "rnn.batches": 2, "controller.max_generations": 1}
+    small |= {"controller.foresight": [], "controller.foresight_follow": 0}
+    small |= {"controller.foresight_every": None, "controller.time_limit": 3, "loop.generations": 1}
+    small |= {"loop.round_steps": 40, "loop.max_rounds": 1, "evaluation.episodes": 1}
+    small |= {"logging.report": False}
+    results = wm.train("carracing", tmp_path, stage="loop", overrides=small, debug=True)
+    for folder in ("collect", "loop/round-0001/collect"):
+        # The first step pays for the tiles under the car, and the next tile is far.
+        assert {entry.steps for entry in EpisodeStore(tmp_path / folder).entries} == {10}
+    assert results["real_steps"] == 100
+    env = gymnasium.make("CarRacing-v3")
+    action = wm.load(tmp_path).act(env.reset(seed=0)[0])
+    assert env.action_space.contains(action)
+    assert np.isclose(Run(tmp_path).config().env.actions, action).all(1).any()
 
 
 @given(

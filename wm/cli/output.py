@@ -46,7 +46,7 @@ def show_estimate(estimate: "Estimate") -> None:
         "environment": f"{estimate.interface.env_id}, {estimate.steps_per_second:,.0f} steps a "
         f"second, at most {estimate.interface.time_limit:,} in an episode",
         "observation": " and ".join(parts),
-        "action": action.space(),
+        "action": f"{action.space()}" + (f", {len(action.menu)} of them" if action.menu else ""),
         "models": f"z of {estimate.latents} on {estimate.device}, "
         f"a controller of {estimate.controller_weights:,} weights",
         "time": f"about {duration(sum(estimate.seconds.values()))} ({stages})",

@@ -33,6 +33,16 @@ def _ray(value: str) -> str:
     return value
 
 
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _menu(value: list[list[float]]) -> list[list[float]]:
+    if len(value) == 1 or len(set(map(tuple, value))) < len(value):
+        raise ValueError("should be two or more different actions")
+    return value
+
+
 def _crop(value: list[int]) -> list[int]:
     if value[0] >= value[1] or value[2] >= value[3]:
         raise ValueError("should be [top, bottom, left, right], with top < bottom and left < right")
@@ -51,6 +61,8 @@ Weight = Annotated[float, Field(ge=0), _NUMBER]
 Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
 Pair = Annotated[list[Size], Field(min_length=2, max_length=2)]
 Crop = Annotated[list[Whole], Field(min_length=4, max_length=4), AfterValidator(_crop)]
+Action = Annotated[list[Real], BeforeValidator(_listed)]
+Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu)]
 Schedule = Literal["one_cycle", "constant"]
 
 
@@ -69,6 +81,9 @@ class EnvConfig(Section):
     """A Gymnasium id. `module:Id-v0` imports the module first."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for `gymnasium.make`."""
+    actions: Menu = []
+    """The only actions to choose from, each a number or a flat list of numbers. Exploration and the
+    controller then treat them as Discrete ones. Empty: the whole action space."""
     action_repeat: Count = 1
     """Calls of `step` for each decision."""
     time_limit: Count | None = None
@@ -93,6 +108,9 @@ class CollectConfig(Section):
     """A held action lasts from 1 to this many decisions."""
     correlation: Share = 0.8
     """The correlation of the noise from one decision to the next."""
+    patience: Count | None = None
+    """Cut a collected episode, a loop's too, after so many calls of `step` in a row without a
+    positive reward. Validation and the test play on. Empty: never."""
     task_steps: Count = 2000
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05

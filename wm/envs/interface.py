@@ -69,7 +69,7 @@ def probe(settings: dict[str, Any], needs_suggestions: bool = False) -> Interfac
     except Exception as error:
         raise _explain(error, env_id, bool(settings["kwargs"])) from None
     try:
-        action = action_codec(env.action_space)
+        action = action_codec(env.action_space, settings["actions"])
         if needs_suggestions and not hasattr(env.unwrapped, "suggest_action"):
             raise BadInput(f"{env_id} has no method suggest_action(rng)", "collect.policy")
         space, (sample, _) = env.observation_space, env.reset(seed=0)

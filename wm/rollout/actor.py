@@ -14,7 +14,7 @@ from wm.envs.observations import Observation
 from wm.errors import RunFailed
 from wm.pool import beat
 from wm.rollout.explore import explorer
-from wm.rollout.real import Played, episode_of, reset, seeded_env
+from wm.rollout.real import Played, episode_of, reset, seeded_env, stalled
 from wm.rollout.tasks import Collected, Share, collected
 from wm.seeds import private_global_random
 
@@ -71,7 +71,8 @@ class _Lane:
             outcome = self._env.step(self._interface.action.to_env(action))
             self._observation, reward, self._terminated, truncated, self._info = outcome
             self._rewards.append(float(np.asarray(reward).item()))
-            self.over, calls = self._terminated or truncated, calls + 1
+            cut = truncated or stalled(self._rewards, self._noise.policy.patience)
+            self.over, calls = self._terminated or cut, calls + 1
             beat()
         return calls
 

@@ -77,6 +77,6 @@ class Suggested(_Explorer):
 def explorer(settings: CollectConfig, codec: ActionCodec, env: Env) -> Policy:
     if settings.policy == "suggested":
         return Suggested(codec, env)
-    if settings.policy == "correlated" or (settings.policy == "auto" and codec.kind == "box"):
+    if settings.policy == "correlated" or (settings.policy == "auto" and not codec.categories):
         return CorrelatedNoise(codec, settings.correlation)
     return HeldRandom(codec, 1 if settings.policy == "uniform" else settings.hold)

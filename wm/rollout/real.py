@@ -28,6 +28,7 @@ class Budget:
 
     steps: float = math.inf
     seconds: float = math.inf
+    patience: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Played:
     last_observation: Any
     seconds: float
     timed_out: bool = False
+
+
+def stalled(rewards: list[float], steps: int | None) -> bool:
+    """Whether none of the last so many rewards is positive."""
+    return bool(steps and len(rewards) >= steps and max(rewards[-steps:]) <= 0)
 
 
 def shared_env(settings: EnvConfig, slot: str = "env") -> Shared:
@@ -93,6 +99,7 @@ def play(
             observation, reward, terminated, truncated, info = env.step(action)
             rewards.append(float(np.asarray(reward).item()))
             over = terminated or truncated or len(rewards) >= budget.steps
+            over = over or stalled(rewards, budget.patience)
             if not over and time.monotonic() >= deadline:
                 over = timed_out = True
             beat()

@@ -72,7 +72,8 @@ def collect_share(
     found: list[Collected] = []
     while steps and size < _BYTES_IN_A_TASK and (not found or time.monotonic() < deadline):
         episode_seed = share.seed(share.episodes + len(found))
-        episode, played = record(env, interface, policy, episode_seed, Budget(steps))
+        budget = Budget(steps, patience=settings.patience)
+        episode, played = record(env, interface, policy, episode_seed, budget)
         found.append(collected(episode, played, episode_seed))
         steps, size = steps - found[-1].steps, size + len(found[-1].data)
     return found

@@ -29,7 +29,7 @@ _GRADIENT_LIMIT = 10.0
 def rnn_shape(settings: RnnConfig, codec: ActionCodec, latents: int) -> RnnShape:
     grid = None
     if settings.pointer_grid:
-        if (codec.kind, codec.size) != ("box", 2):
+        if codec.categories or codec.size != 2:
             raise BadInput("needs a Box action of two numbers, x and y", "rnn.pointer_grid")
         grid = (settings.pointer_grid[0], settings.pointer_grid[1])
     action = ActionShape(codec.size, codec.categories, grid)

@@ -15,7 +15,7 @@ class Actors:
     def collect(self, round: Round, policy: Shared) -> Summary:
         job = round.job(pool=self._pool)
         config, interface = job.config, job.store.interface
-        added = interface.action.kind == "box" and not config.rnn.pointer_grid
+        added = not (interface.action.categories or config.rnn.pointer_grid)
         noise = Exploration(config.collect, config.loop.exploration, added)
         common = (self._environments, interface, policy, noise)
         return made(
