@@ -12,12 +12,11 @@ import torch
 
 from wm.agent.agent import Agent
 from wm.agent.policy import ControllerPolicy
-from wm.agent.snapshot import Snapshot
 from wm.rollout.real import Budget, play, seeded_env
 from wm.run.folder import Run
 from wm.seeds import Purpose, seeds
 from wm.stages.scores import describe
-from wm.stages.world import round_folder
+from wm.stages.world import round_snapshot
 
 
 @click.command(help=__doc__)
@@ -32,7 +31,7 @@ def main(folder: str, steps: tuple[int, ...], episodes: int) -> None:
     with TemporaryDirectory() as scratch, chdir(scratch), closing(seeded_env(config.env)) as env:
         for most in steps:
             row = [row for row in rounds if row["real_steps"] <= most][-1]
-            snapshot = Snapshot.read(round_folder(run, row["round"]) / row["snapshot"])
+            snapshot = round_snapshot(run, row)
             agent = Agent(snapshot.interface, ControllerPolicy(snapshot))
             plays = (play(env, snapshot.interface, agent, seed, Budget()) for seed in held_out)
             real = describe(float(played.rewards.sum()) for played in plays)

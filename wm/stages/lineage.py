@@ -24,6 +24,7 @@ LOADED_KEY = "--load"
 _SECTIONS = {"collect": ("env", "collect"), "selection": ()}
 _MOVED = {
     "collect.validation_share": "vae",
+    "collect.mirror": "vae",
     "controller.validation_candidates": "selection",
     "controller.validation_episodes": "selection",
     "loop.prefill_steps": "",  # It acts through collect.steps.

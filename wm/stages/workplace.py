@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wm.config.schema import Config
+from wm.data.episodes import check_mirror
 from wm.envs.interface import Interface
 from wm.errors import BadInput
 from wm.pool import Pool
@@ -51,6 +52,7 @@ def probe(config: Config, pool: Pool) -> Interface:
     interface = pool.result(pool.submit(probe_env, config.env, config.collect))
     latents = vae_shape(config.vae, interface.observation).latents
     check_foresight(config.controller, rnn_shape(config.rnn, interface.action, latents).action)
+    check_mirror(config.collect.mirror, interface)
     return interface
 
 

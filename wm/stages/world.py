@@ -2,10 +2,12 @@
 
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from wm.agent.snapshot import Snapshot, rnn_of, vae_of
+from wm.config.schema import CollectConfig
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.models.rnn import RnnShape
@@ -18,6 +20,11 @@ CACHE = "cache"
 
 def round_folder(run: Run, number: int) -> Path:
     return run / "loop" / f"round-{number:04d}"
+
+
+def round_snapshot(run: Run, row: dict[str, Any]) -> Snapshot:
+    """That of a row of the loop's `rounds`."""
+    return Snapshot.read(round_folder(run, row["round"]) / row["snapshot"])
 
 
 class World:
@@ -34,7 +41,7 @@ class World:
         if summary := run.summary("loop"):
             world.add_rounds(summary["stored_rounds"])
             chosen = summary["rounds"][summary["chosen"]]
-            snapshot = Snapshot.read(round_folder(run, chosen["round"]) / chosen["snapshot"])
+            snapshot = round_snapshot(run, chosen)
             world.vae, world.rnn, world.losses = snapshot.vae, snapshot.rnn, chosen["losses"]
         return world
 
@@ -58,10 +65,9 @@ class World:
         """The RNN's, on the validation episodes."""
         return dict(self._run.summary("rnn")["validation"])
 
-    def latents(self, validation_share: float, device: torch.device, held_out: bool) -> Latents:
+    def latents(self, settings: CollectConfig, device: torch.device, held_out: bool) -> Latents:
         if held_out not in self._latents:
-            entries, vae = self.store.split(validation_share)[held_out], frozen_vae(self.vae)
-            self._latents[held_out] = Latents(
-                self.store, entries, vae.to(device), self._run / CACHE
-            )
+            entries = self.store.split(settings.validation_share, settings.mirror)[held_out]
+            vae = frozen_vae(self.vae).to(device)
+            self._latents[held_out] = Latents(self.store, entries, vae, self._run / CACHE)
         return self._latents[held_out]

@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import torch
 
-from wm.agent.snapshot import AGENT, Snapshot, controller_digest
+from wm.agent.snapshot import AGENT, controller_digest
 from wm.run.stage import StageFolder
 from wm.stages.dreams import compared_decisions
 from wm.stages.findings import save_findings
@@ -30,7 +30,7 @@ from wm.stages.loop.roles import Role
 from wm.stages.loop.rounds import Round, Summary, whole
 from wm.stages.selection import choose
 from wm.stages.warm_start import LOADED
-from wm.stages.world import round_folder
+from wm.stages.world import round_snapshot
 
 _HEED_SECONDS = 1.0
 
@@ -215,7 +215,7 @@ def adopt_best(job: Job, stage: StageFolder) -> Outcome:
     """The selection stage of a loop, whose evaluator has played the validation episodes."""
     summary, interface = job.run.summary("loop"), job.store.interface
     best = summary["rounds"][summary["chosen"]]
-    snapshot = Snapshot.read(round_folder(job.run, best["round"]) / best["snapshot"])
+    snapshot = round_snapshot(job.run, best)
     snapshot.write(stage / AGENT)
     rewind_metrics(stage, -1)
     if best["real"]["mean"] is not None:
