@@ -59,10 +59,8 @@ def generation(pool: Pool) -> Callable[[], object]:
 
 def search_cost() -> float:
     """CMA-ES's part of a generation, over every weight, with the default kind of covariance."""
-    diagonal, rng = CONTROLLER.size > SETTINGS.diagonal_above, np.random.default_rng(0)
-    search = Search(
-        np.zeros(CONTROLLER.size), SETTINGS.sigma, SETTINGS.population_size, diagonal, 0
-    )
+    sizes = (SETTINGS.sigma, SETTINGS.population_size, SETTINGS.diagonal_above)
+    search, rng = Search(np.zeros(CONTROLLER.size), *sizes, 0), np.random.default_rng(0)
     with threadpool_limits(1):
         return statistics.mean(
             seconds(lambda: search.tell(rng.random(len(search.ask())))) for _ in range(50)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import ROOT
 
 from wm.config.document import parse
-from wm.config.layers import layer_of, layer_of_assignments, stack, validate
+from wm.config.layers import layer_of, layer_of_assignments, layer_of_values, stack, validate
 from wm.config.loading import load, preset_names, read_config
 from wm.config.schema import FIELDS, Config, EnvConfig
 from wm.config.writing import reference, to_yaml
@@ -193,3 +193,9 @@ def test_any_value_for_any_key_is_taken_or_refused_by_name(key, value):
 def test_the_reference_is_up_to_date_and_explains_every_key():
     assert all(field.description for field in FIELDS.values())
     assert (ROOT / "docs/config-reference.md").read_text() == reference(), "run `make docs`"
+
+
+def test_a_blank_list_is_empty():
+    lists = [key for key, value in Config().flat().items() if value == []]
+    assert len(lists) > 1
+    assert validate(layer_of_values(dict.fromkeys(lists), "here")) == Config()

@@ -156,7 +156,7 @@ def test_flat_fitness_warns_once_and_goes_on(run, caplog):
 def test_nan_ranks_last():
     assert list(ranks(np.array([1, np.nan, -1e30, 2]))) == [1, 3, 2, 0]
     assert choose(np.array([[-5.0, -5], [np.nan, 9]]), has_loaded=False) == 0
-    search = Search(np.zeros(3), 1.0, 12, False, 0)
+    search = Search(np.zeros(3), 1.0, 12, 300, 0)
     for _ in range(40):
         x = search.ask()
         search.tell(np.where(x[:, 0] > 1, np.nan, -np.square(x - 3).sum(1)))
@@ -177,7 +177,7 @@ def advance(search, generations):
 
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_a_search_over_400_parameters_resumes_exactly(diagonal):
-    first, second = (Search(np.zeros(400), 0.3, 8, diagonal, 0) for _ in range(2))
+    first, second = (Search(np.zeros(400), 0.3, 8, 300 if diagonal else 400, 0) for _ in range(2))
     state = advance(first, 12).state()
     np.random.seed(99)
     second.restore(*state)
@@ -185,8 +185,8 @@ def test_a_search_over_400_parameters_resumes_exactly(diagonal):
 
 
 def test_a_search_that_replays_differently_says_so_and_goes_on(caplog):
-    arrays, facts = advance(Search(np.zeros(9), 0.3, 8, False, 0), 5).state()
-    search = Search(np.zeros(9), 0.3, 8, False, 0)
+    arrays, facts = advance(Search(np.zeros(9), 0.3, 8, 300, 0), 5).state()
+    search = Search(np.zeros(9), 0.3, 8, 300, 0)
     with caplog.at_level(logging.WARNING):
         search.restore(arrays, facts | {"seed": 1, "versions": "cma 0.1"})
     assert "exact resume is impossible: the search was saved with cma 0.1" in caplog.text

@@ -120,3 +120,9 @@ def test_explorers_cover_the_actions_and_persist_as_asked(tmp_path, policy, low,
     x = np.concatenate([store.read(entry).actions[:, 0] for entry in store.entries])
     assert low < np.corrcoef(x[:-1], x[1:])[0, 1] < high
     assert np.histogram(x, 4, (-1, 1))[0].min() > 350
+
+
+def test_patience_warns_where_no_reward_is_positive(tmp_path, caplog):
+    train(tmp_path, {"env.id": "Pendulum-v1", "collect.patience": 5}, stage="collect")
+    assert {entry.steps for entry in EpisodeStore(tmp_path / "collect").entries} == {5}
+    assert "collect.patience" in caplog.text

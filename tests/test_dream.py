@@ -1,4 +1,5 @@
 import shutil
+from functools import cache
 
 import numpy as np
 import pytest
@@ -107,10 +108,23 @@ def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind)
 
 
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
-def test_without_a_working_compiler_dreams_run_eagerly(compiler, monkeypatch):
+def test_without_a_working_compiler_dreams_run_eagerly(compiler, monkeypatch, caplog):
     monkeypatch.setenv("CC", compiler)
     monkeypatch.setattr(elementwise, "compiled", elementwise.compiled.__wrapped__)
     assert elementwise.elementwise(torch.device("cpu"), 10**9) is elementwise.Eager
+    assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
+
+
+@pytest.mark.parametrize("compiler", ["cc -ffast-math", "c++"])
+def test_other_compilers_give_the_same_dreams(compiler, monkeypatch):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"no {compiler}")
+    dream, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
+    eager = dream(parameters, [1, 2])
+    monkeypatch.setenv("CC", compiler)
+    monkeypatch.setattr(elementwise, "compiled", cache(elementwise.compiled.__wrapped__))
+    monkeypatch.setattr("wm.rollout.dream.elementwise", lambda *_: elementwise.Fused)
+    np.testing.assert_allclose(dream(parameters, [1, 2]), eager, rtol=1e-4, atol=1e-4)
 
 
 def test_another_controller_takes_over_at_the_handover():

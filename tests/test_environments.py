@@ -14,6 +14,7 @@ from toy_envs import ACTIONS
 import wm
 from wm.data.episodes import EpisodeStore
 from wm.envs.actions import action_codec
+from wm.envs.menu import menu_of
 from wm.envs.observations import observation_codec
 from wm.run.folder import Run
 
@@ -56,7 +57,7 @@ def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observati
         ({"collect.policy": "suggested"}, "collect.policy: .* no method suggest_action"),
         ({"env.actions": [-5, 99]}, r"env.actions: \[99\] is not in Discrete"),
         ({"env.actions": [-5, -4.5]}, r"env.actions: \[-4.5\] is not in Discrete"),
-        ({"env.actions": [-5, [1, 1]]}, r"env.actions: \[1, 1\] does not have the 1 numbers"),
+        ({"env.actions": [-5, [1, 1]]}, r"env.actions: \[1, 1\] has 2 numbers, and .* takes 1"),
         ({"env.actions": [1, [1]]}, "env.actions: .*two or more different actions"),
         ({"collect.mirror": [1, 2, 0]}, "collect.mirror: .*should swap actions in pairs"),
         ({"collect.mirror": [0, 2, 1]}, "collect.mirror: can mirror pictures only"),
@@ -107,7 +108,7 @@ def test_a_menu_offers_its_actions_and_no_others(name, seed):
     space = ACTIONS[name]
     space.seed(seed)
     menu = sorted({tuple(np.ravel(space.sample()).tolist()) for _ in range(6)})
-    codec = action_codec(space, menu)
+    codec = menu_of(action_codec(space), menu)
     assert (codec.size, codec.categories, codec.space()) == (1, (len(menu),), space)
     for index, entry in enumerate(menu):
         action = codec.to_env(codec.from_uniform(np.array([(index + 0.5) / len(menu)])))
@@ -116,10 +117,10 @@ def test_a_menu_offers_its_actions_and_no_others(name, seed):
 
 
 def test_a_menu_may_name_a_bound_and_takes_other_actions_as_the_nearest():
-    codec = action_codec(spaces.Box(-0.7, 0.7, (1,)), [[-0.7], [0], [0.7]])
+    codec = menu_of(action_codec(spaces.Box(-0.7, 0.7, (1,))), [[-0.7], [0], [0.7]])
     assert [codec.from_env([x])[0] for x in (-5, -0.3, 0.4)] == [0, 1, 2]
     with pytest.raises(wm.BadInput, match="is not in Box"):
-        action_codec(codec.space(), [[0], [1e300]])
+        menu_of(codec.whole, [[0], [1e300]])
 
 
 def test_a_loop_drives_carracing_from_its_menu_and_cuts_stalled_episodes(tmp_path):

@@ -84,6 +84,19 @@ def test_the_probes_are_counted_as_they_are_dreamt(match_run, tmp_path, monkeypa
     assert sum(dreamt) == probed_steps(ControllerConfig(**options), shape, 3) > 0
 
 
+def test_a_resumed_search_keeps_its_directions(match_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 20)
+    settings = LEARNS_MATCH | {"controller.foresight": [1], "controller.max_generations": 1}
+    train(tmp_path, settings, from_run=match_run)
+    monkeypatch.delattr("wm.stages.foresight._probe")
+    assert (
+        train(tmp_path, settings | {"controller.max_generations": 2}, from_run=match_run)[
+            "generations"
+        ]
+        == 2
+    )
+
+
 def test_foresight_refuses_a_hidden_layer(tmp_path):
     with pytest.raises(wm.BadInput, match=r"controller\.foresight: needs a linear"):
         train(tmp_path, {"controller.foresight": [2], "controller.hidden_size": 3})

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from support import command, config_file, contents, results, train
 
 import wm
+from wm.config.schema import Config
 from wm.errors import DamagedFile
 from wm.run import files
 from wm.run.folder import Run
-from wm.stages.lineage import STAGES, changes
+from wm.stages.lineage import STAGES, changes, world_model_identity
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -184,6 +185,9 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
             assert agent.act(observation) == action
             observation, *_ = env.step(action)
     assert wm.train(run / "config.yaml", run, debug=True)["seconds"] == stored["seconds"]
+    next(run.rglob("*.npz")).unlink()
+    repaired = wm.train(run / "config.yaml", run, debug=True)
+    assert repaired["stage_seconds"]["vae"] == stored["stage_seconds"]["vae"]
     assert wm.evaluate(run, debug=True)["real"] == stored["real"]
     assert wm.DreamEnv(run).reset(seed=0)[0].shape == (16, 16, 3)
     longer = {"controller.max_generations": stored["generations"] + 1}
@@ -202,3 +206,27 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
 def test_an_argument_that_is_null_differs_from_none_given():
     assert changes({}, {"env.kwargs.map_name": None}) == ["env.kwargs.map_name"]
     assert changes({}, {"controller.trust": None}) == []
+
+
+def test_a_new_key_leaves_the_identity_of_a_world_model_alone(monkeypatch):
+    config = Config().changed(rnn={"hidden_size": 7})
+    before, flat = world_model_identity(config), Config.flat
+    monkeypatch.setattr(Config, "flat", lambda self: flat(self) | {"rnn.new_key": 1})
+    assert world_model_identity(config) == before != world_model_identity(Config())
+
+
+def test_borrowed_episodes_leave_the_keys_of_later_stages_to_the_file(pixel_run, tmp_path):
+    path = config_file(tmp_path, {"collect.mirror": [0, 2, 1], "collect.hold": 9})
+    wm.train(path, tmp_path / "run", stage="vae", from_run=pixel_run, debug=True)
+    collect = Run(tmp_path / "run").config().collect
+    assert (collect.mirror, collect.hold) == ([0, 2, 1], Run(pixel_run).config().collect.hold)
+
+
+@pytest.mark.parametrize(
+    "bad", [{"collect.mirror": [1, 0]}, {"controller.foresight": [2], "controller.hidden_size": 3}]
+)
+def test_misfits_are_refused_untouched_where_no_environment_is_needed(run, bad):
+    before = contents(run)
+    with pytest.raises(wm.BadInput, match=f"{next(iter(bad))}: needs"):
+        train(run, bad | {"controller.validation_episodes": 0, "evaluation.episodes": 0})
+    assert contents(run) == before

@@ -38,15 +38,18 @@ def show_sweep(folder: Path, summary: dict[str, Any]) -> None:
 
 
 def show_estimate(estimate: "Estimate") -> None:
+    from wm.envs.menu import Menu
+
     seen, action = estimate.interface.observation, estimate.interface.action
     parts = [f"image {' x '.join(map(str, seen.image_shape))}"] if seen.image_shape else []
     parts += [f"vector of {seen.vector_size}"] if seen.vector_size else []
+    menu = f"{len(action.entries)} chosen from " if isinstance(action, Menu) else ""
     stages = ", ".join(f"{name} {duration(seconds)}" for name, seconds in estimate.seconds.items())
     lines = {
         "environment": f"{estimate.interface.env_id}, {estimate.steps_per_second:,.0f} steps a "
         f"second, at most {estimate.interface.time_limit:,} in an episode",
         "observation": " and ".join(parts),
-        "action": f"{action.space()}" + (f", {len(action.menu)} of them" if action.menu else ""),
+        "action": f"{menu}{action.space()}",
         "models": f"z of {estimate.latents} on {estimate.device}, "
         f"a controller of {estimate.controller_weights:,} weights",
         "time": f"about {duration(sum(estimate.seconds.values()))} ({stages})",

@@ -22,7 +22,7 @@ PRESETS = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "conf
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Written:
     """A config as written, before overrides and validation."""
 
     layer: Layer
@@ -36,20 +36,20 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
 
 
-def load(source: ConfigSource) -> Loaded:
+def load(source: ConfigSource) -> Written:
     files: list[Path] = []
     if isinstance(source, Mapping):
         values = dict(source)
         bases = _bases(Node(values.pop("extends", None), "config"), Path(), [], files)
-        return Loaded(stack([*bases, layer_of_values(values, "config")]), "run")
+        return Written(stack([*bases, layer_of_values(values, "config")]), "run")
     path = _find(str(source), Path(), "")
     document = read_file(path)
     if legacy.is_legacy(document):
         layer, options = legacy.translate(document)
-        return Loaded(layer, path.stem, [path.resolve().parent], options)
+        return Written(layer, path.stem, [path.resolve().parent], options)
     layer = _with_bases(path, document, [], files)
     folders = {file.resolve().parent: None for file in files if file.parent != PRESETS}
-    return Loaded(layer, path.stem, list(folders))
+    return Written(layer, path.stem, list(folders))
 
 
 def read_config(source: ConfigSource) -> Config:

@@ -56,6 +56,7 @@ def _crop(value: list[int]) -> list[int]:
 
 
 _OFF = BeforeValidator(lambda value: None if value is False else value)
+_BLANK = BeforeValidator(lambda value: [] if value is None else value)
 _NUMBER = BeforeValidator(_not_a_flag)
 Whole = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
 Count = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
@@ -68,7 +69,7 @@ Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
 Pair = Annotated[list[Size], Field(min_length=2, max_length=2)]
 Crop = Annotated[list[Whole], Field(min_length=4, max_length=4), AfterValidator(_crop)]
 Action = Annotated[list[Real], BeforeValidator(_listed)]
-Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu)]
+Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu), _BLANK]
 Schedule = Literal["one_cycle", "constant"]
 
 
@@ -121,7 +122,7 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
-    mirror: Annotated[list[Whole], AfterValidator(_swaps)] = []
+    mirror: Annotated[list[Whole], AfterValidator(_swaps), _BLANK] = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
     a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes."""
     seed: Seed | None = None
@@ -223,10 +224,10 @@ class ControllerConfig(Section):
     """Dreams begin at any recorded state after a warm-up, or where episodes begin."""
     warmup: Annotated[int, Field(ge=0, le=1000), _NUMBER] = 12
     """Real steps fed to the RNN before a dream from a recorded state."""
-    foresight: Annotated[list[Size], Field(max_length=16)] = []
+    foresight: Annotated[list[Size], Field(max_length=16), _BLANK] = []
     """Horizons, in decisions. Search only mixtures of what `[z, h]` predicts of holding each action
     that long: far fewer numbers, for noisy dreams. Empty: search every weight."""
-    foresight_follow: Whole = 0
+    foresight_follow: Annotated[int, Field(ge=0, le=100_000), _NUMBER] = 0
     """Decisions for which the current controller plays on after each hold, so that the predictions
     say where it should act otherwise."""
     foresight_every: Count | None = None
@@ -242,7 +243,8 @@ class ControllerConfig(Section):
     validation_candidates: Count = 5
     """Saved candidates, evenly spaced up to the last, that meet the real environment."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 10
-    """Real episodes for each of them. 0: none, and the last candidate is taken."""
+    """Real episodes for each of them. 0: none, and the last candidate is taken. `wm loop` has
+    `loop.validation_episodes` in place of these two keys."""
 
 
 class Limits(NamedTuple):
@@ -282,7 +284,7 @@ class LoopConfig(Section):
     prefill and the newest round always stay. Empty: no cap."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 5
     """Real episodes that score each snapshot. 0: none, and the last snapshot is the result."""
-    variants: Annotated[list[dict[str, JsonValue]], Field(max_length=16)] = []
+    variants: Annotated[list[dict[str, JsonValue]], Field(max_length=16), _BLANK] = []
     """Changes to `env.kwargs`, such as `[{enable_wind: true}]`. Each snapshot is scored on each
     variant too; only the training environment's score chooses the result."""
     clip_every: Whole = 5

@@ -4,7 +4,7 @@ import copy
 import io
 import zipfile
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -160,6 +160,6 @@ class EpisodeStore:
                 chosen.add(index)
         training = [entry for index, entry in enumerate(self.entries) if index not in chosen]
         if mirror:
-            pairs = ((e, Mirrored(*(*astuple(e), tuple(mirror)))) for e in training)
+            pairs = ((e, Mirrored(**asdict(e), actions=tuple(mirror))) for e in training)
             training = [entry for pair in pairs for entry in pair]
         return training, [self.entries[index] for index in sorted(chosen)]

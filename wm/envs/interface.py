@@ -9,7 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from wm.envs.actions import ActionCodec, action_codec
+from wm.envs.actions import action_codec
+from wm.envs.menu import Actions, menu_of
 from wm.envs.observations import ObservationCodec, observation_codec
 from wm.errors import BadInput, missing_extra
 
@@ -25,7 +26,7 @@ class Interface:
 
     env_id: str
     observation: ObservationCodec
-    action: ActionCodec
+    action: Actions
     action_repeat: int
     time_limit: int
     """In calls of `step`."""
@@ -69,7 +70,8 @@ def probe(settings: dict[str, Any], needs_suggestions: bool = False) -> Interfac
     except Exception as error:
         raise _explain(error, env_id, bool(settings["kwargs"])) from None
     try:
-        action = action_codec(env.action_space, settings["actions"])
+        whole = action_codec(env.action_space)
+        action = menu_of(whole, settings["actions"]) if settings["actions"] else whole
         if needs_suggestions and not hasattr(env.unwrapped, "suggest_action"):
             raise BadInput(f"{env_id} has no method suggest_action(rng)", "collect.policy")
         space, (sample, _) = env.observation_space, env.reset(seed=0)

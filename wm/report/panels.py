@@ -7,6 +7,7 @@ from matplotlib.ticker import EngFormatter
 
 from wm.data.latents import encode
 from wm.data.pictures import grid
+from wm.envs.observations import Observation
 from wm.report.charts import COLOURS, Panel, chart, picture
 from wm.report.evidence import WARMUP, Evidence
 from wm.run.folder import Run
@@ -97,29 +98,24 @@ def reconstructions(evidence: Evidence) -> list[Panel]:
     entry = max(evidence.entries, key=lambda entry: entry.usable)
     real = {k: x[: entry.usable] for k, x in evidence.episode(entry).observations.items()}
     redrawn = evidence.decode(encode(evidence.vae, real)[0])
-    panels = []
-    if "image" in real:
-        shown = np.unique(np.linspace(0, len(real["image"]) - 1, _STRIP).astype(int))
-        for frames in np.array_split(shown, min(2, len(shown))):
-            pixels = grid([real["image"][frames], redrawn["image"][frames]])
-            panels.append(picture(f"Decisions {', '.join(map(str, frames))}", pixels))
-    if "vector" in real:
-        panels += _coordinates(real["vector"], redrawn["vector"], "reconstructed")
-    return panels
+    shown = np.linspace(0, entry.usable - 1, _STRIP).astype(int)
+    return _beside(real, redrawn, shown, "reconstructed")
 
 
 def open_loop(evidence: Evidence) -> list[Panel]:
     real, dreamt = evidence.real_beside_dream()
+    return _beside(real, dreamt, WARMUP + np.array([0, 1, 2, 4, 6, 9, 14, 20]), "dream")
+
+
+def _beside(real: Observation, ours: Observation, shown: np.ndarray, name: str) -> list[Panel]:
     panels = []
     if "image" in real:
-        last = len(real["image"]) - 1
-        spaced = min(WARMUP, last) + np.array([0, 1, 2, 4, 6, 9, 14, 20])
-        shown = np.unique(np.minimum(spaced, last))
+        shown = np.unique(np.minimum(shown, len(real["image"]) - 1))
         for frames in np.array_split(shown, min(2, len(shown))):
-            pixels = grid([real["image"][frames], dreamt["image"][frames]])
+            pixels = grid([real["image"][frames], ours["image"][frames]])
             panels.append(picture(f"Decisions {', '.join(map(str, frames))}", pixels))
     if "vector" in real:
-        panels += _coordinates(real["vector"], dreamt["vector"], "dream")
+        panels += _coordinates(real["vector"], ours["vector"], name)
     return panels
 
 

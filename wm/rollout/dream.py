@@ -14,7 +14,7 @@ from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
 from wm.pool import beat, seat
-from wm.rollout.elementwise import elementwise
+from wm.rollout.elementwise import Buffers, elementwise
 
 _NOISE_BLOCK = 20
 
@@ -124,7 +124,7 @@ class Dreamer:
         running, reward, go_on = head[-3:].chunk(3)
         alive, total = rows(1, 1), rows(1)
         kind = elementwise(device, self.rules.steps * math.prod(grid))
-        work = kind(rnn, self._noise_scale, gates, c, h, head, z.unflatten(1, grid))
+        work = kind(rnn, Buffers(self._noise_scale, gates, c, h, head, z.unflatten(1, grid)))
 
         controllers, handover = population(parameters), self.rules.handover
         heirs = {handover[0]: population(handover[1])} if handover else {}

@@ -4,11 +4,13 @@ import ctypes
 import logging
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,27 +22,30 @@ log = logging.getLogger(__name__)
 
 WORTH_COMPILING = 5000
 """Dreamt steps in one batch. No timing decides, so results repeat."""
-_FLAGS = "-O2 -march=native -fopenmp-simd -fno-trapping-math -shared -fPIC"
+_FLAGS = "-x c -O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -shared -fPIC"
+"""Fast math, which some compilers default to, would undo the rounding in `exponential`."""
 _COMPILER_SECONDS = 60
 
 
+class Buffers(NamedTuple):
+    """Those without a note are `[rows, P * R]`."""
+
+    scale: Tensor
+    """`[Z]`: the unit of the normal noise."""
+    gates: Tensor
+    c: Tensor
+    """-2 times the LSTM's cell, as tanh(c) = 1 - 2 sigmoid(-2 c)."""
+    h: Tensor
+    head: Tensor
+    z: Tensor
+    """`[Z, P, R]`."""
+
+
 class Eager:
-    """Works in place, on any device. `z` is `[Z, P, R]`, and the others are `[rows, P * R]`.
+    """Works in place, on any device."""
 
-    `c` holds -2 times the LSTM's cell, as tanh(c) = 1 - 2 sigmoid(-2 c). `scale` `[Z]` is the unit
-    of the normal noise.
-    """
-
-    def __init__(
-        self,
-        rnn: MdnRnn,
-        scale: Tensor,
-        gates: Tensor,
-        c: Tensor,
-        h: Tensor,
-        head: Tensor,
-        z: Tensor,
-    ) -> None:
+    def __init__(self, rnn: MdnRnn, buffers: Buffers) -> None:
+        scale, gates, c, h, head, z = buffers
         shape, grid = rnn.shape, z.shape[1:]
         self._gates, self._each_gate, self._c, self._h, self._z = gates, gates.chunk(4), c, h, z
         logits, components = head[:-3].tensor_split([shape.heads[0]])
@@ -72,21 +77,13 @@ class Eager:
 class Fused:
     """The same as `Eager`, for contiguous float32 tensors on the CPU."""
 
-    def __init__(
-        self,
-        rnn: MdnRnn,
-        scale: Tensor,
-        gates: Tensor,
-        c: Tensor,
-        h: Tensor,
-        head: Tensor,
-        z: Tensor,
-    ) -> None:
+    def __init__(self, rnn: MdnRnn, buffers: Buffers) -> None:
+        scale, gates, c, h, head, z = buffers
         library, shape, size = compiled(), rnn.shape, z[0].numel()
         assert library
         sizes = (shape.gaussians, shape.draws, shape.latents, z.shape[-1], size)
         drawing = (head, rnn.keep, scale, rnn.low, rnn.high, z.new_zeros(4, size), z)
-        self._alive = (gates, c, h, drawing)
+        self._addressed = (buffers, drawing)  # They must live as long as their addresses.
         self.remember = partial(
             library.remember, ctypes.c_int64(c.numel()), *map(_address, (gates, c, h))
         )
@@ -105,29 +102,32 @@ def _address(tensor: Tensor) -> ctypes.c_void_p:
     return ctypes.c_void_p(tensor.data_ptr())
 
 
-def _run(*command: str) -> None:
-    subprocess.run(
-        command,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=True,
-        timeout=_COMPILER_SECONDS,
+def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMPILER_SECONDS
     )
+
+
+def _installed(compiler: str) -> bool:
+    """On a Mac without its developer tools, `cc` exists and opens an installer's window."""
+    if sys.platform == "darwin" and _run("xcode-select", "--print-path").returncode:
+        return False
+    return bool(shutil.which(compiler))
 
 
 @cache
 def compiled() -> ctypes.CDLL | None:
     """Built once in each process by `$CC` or `cc`, which takes a fraction of a second."""
     try:
+        compiler = shlex.split(os.environ.get("CC", "").strip() or "cc")
+        if not _installed(compiler[0]):
+            return None
         with patience(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            if sys.platform == "darwin":  # Without these tools, `cc` opens an installer's window.
-                _run("xcode-select", "--print-path")
             source, target = Path(__file__).with_suffix(".c"), f"{folder}/elementwise.so"
-            compiler = shlex.split(os.environ.get("CC") or "cc")
-            _run(*compiler, *_FLAGS.split(), str(source), "-o", target)
+            _run(*compiler, *_FLAGS.split(), str(source), "-o", target).check_returncode()
             return ctypes.CDLL(target)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        log.debug("Dreaming without fused kernels: %s", error)
+        log.warning("Dreams are slower and round differently, as the C compiler failed: %s", error)
         return None
 
 

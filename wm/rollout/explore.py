@@ -9,8 +9,8 @@ import numpy as np
 
 from wm.agent.agent import Policy
 from wm.config.schema import CollectConfig
-from wm.envs.actions import ActionCodec
 from wm.envs.interface import Env
+from wm.envs.menu import Actions
 from wm.envs.observations import Observation
 
 
@@ -23,7 +23,7 @@ class _Walker:
 
 @dataclass(frozen=True)
 class _Explorer:
-    codec: ActionCodec
+    codec: Actions
 
     def start(self, seeds: Sequence[int]) -> list[_Walker]:
         # The 1 keeps these numbers apart from those of an environment with the same seed.
@@ -74,7 +74,7 @@ class Suggested(_Explorer):
         return self.codec.from_env(self.env.unwrapped.suggest_action(walker.rng))
 
 
-def explorer(settings: CollectConfig, codec: ActionCodec, env: Env) -> Policy:
+def explorer(settings: CollectConfig, codec: Actions, env: Env) -> Policy:
     if settings.policy == "suggested":
         return Suggested(codec, env)
     if settings.policy == "correlated" or (settings.policy == "auto" and not codec.categories):

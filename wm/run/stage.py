@@ -84,6 +84,16 @@ class StageFolder:
         outputs = record.outputs.items()
         return [self / name for name, sha in outputs if files.file_digest(self / name) != sha]
 
+    def verified(self) -> Record | None:
+        """As `finished`, but damaged outputs are named and the stage is reopened."""
+        record = self.finished()
+        if record and (damaged := self.damaged_outputs(record)):
+            for path in damaged[:5]:
+                log.warning("%s; making it again", files.damaged(path, "it has changed"))
+            self.write(replace(record, done=False))
+            return None
+        return record
+
     def due(self, seconds: float) -> bool:
         """Has that much work gone unsaved?"""
         return time.monotonic() - self._clock >= seconds

@@ -65,6 +65,8 @@ def collect_with(
     save()
     entries = [entry for share in shares for entry in share]
     EpisodeStore.write_index(stage.path, interface, entries)
+    if max(entry.steps for entry in entries) == settings.patience:
+        log.warning("No episode lasted beyond collect.patience: none had a positive reward in time")
     mean = sum(entry.reward for entry in entries) / len(entries)
     rewind_metrics(stage, 0)
     job.tracker.scalars("collect", settings.steps, {"episodes": len(entries), "return": mean})

@@ -117,11 +117,14 @@ def _leg(settings: ControllerConfig, generation: int) -> int:
     return (generation - 1) // settings.foresight_every if settings.foresight_every else 0
 
 
-def _search(job: Job, first: np.ndarray, start: np.ndarray, leg: int) -> Search:
-    settings, along = job.config.controller, directions(job, first, start, leg)
-    diagonal = len(start if along is None else along) > settings.diagonal_above
+def _search(
+    job: Job, first: np.ndarray, start: np.ndarray, leg: int, saved: np.ndarray | None = None
+) -> Search:
+    settings = job.config.controller
+    along = directions(job, first, start, leg) if saved is None else np.array(saved)
     root = seed(job.config.seed, Purpose.SEARCH, *([leg] if leg else []))
-    return Search(start, settings.sigma, settings.population_size, diagonal, root, along)
+    sizes = (settings.sigma, settings.population_size, settings.diagonal_above)
+    return Search(start, *sizes, root, along)
 
 
 @threadpool_limits.wrap(limits=1, user_api="blas")
@@ -130,7 +133,8 @@ def _evolve(job: Job, stage: StageFolder, mean: np.ndarray) -> _Evolution:
     settings, logs = job.config.controller, job.config.logging
     saved = stage.restore()
     leg = _leg(settings, saved[1]["generation"]) if saved else 0
-    search = _search(job, mean, np.array(saved[0]["start"]) if saved and leg else mean, leg)
+    start = np.array(saved[0]["start"]) if saved and leg else mean
+    search = _search(job, mean, start, leg, saved[0].get("directions") if saved else None)
     objective = RealObjective(job, mean) if settings.objective == "real" else dream_objective(job)
     evolution = _Evolution(objective, search, np.zeros(len(mean)))
     if saved:

@@ -17,7 +17,7 @@ from wm.rollout.starts import episode_starts, recorded_starts
 from wm.seeds import Purpose, generator
 from wm.stages.job import Job
 
-DREAMS_IN_A_TASK = 512
+_DREAMS_IN_A_TASK = 512
 _LONGEST_COMPARISON = 1000
 
 
@@ -33,7 +33,7 @@ def candidates_per_task(settings: ControllerConfig, device: str) -> int:
     if device != "cpu":
         return math.ceil(settings.population_size / len(spread(device)))
     dreams = settings.population_size * settings.number_of_samples
-    return math.ceil(settings.population_size / (2 * math.ceil(dreams / DREAMS_IN_A_TASK / 2)))
+    return math.ceil(settings.population_size / (2 * math.ceil(dreams / _DREAMS_IN_A_TASK / 2)))
 
 
 def compared_decisions(job: Job, interface: Interface) -> int:

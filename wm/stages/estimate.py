@@ -22,6 +22,7 @@ from wm.models.vae import Vae
 from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool
 from wm.rollout.dream import Dreamer, DreamRules, Starts
+from wm.rollout.elementwise import WORTH_COMPILING
 from wm.rollout.real import shared_env
 from wm.rollout.tasks import Share, collect_share
 from wm.stages.dashboards import check_extras
@@ -111,11 +112,12 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
         np.zeros((1, size), np.float32)
         for size in (latents, latents, rnn.shape.hidden, rnn.shape.rest)
     ]
-    rules = DreamRules(min(settings.time_limit, 20), settings.temperature)
+    chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
+    enough = max(20, math.ceil(WORTH_COMPILING / (chunk * settings.number_of_samples)))
+    rules = DreamRules(min(settings.time_limit, enough), settings.temperature)
     dreamer = Dreamer(
         Weights(rnn.shape, arrays_of(rnn)), controller, Starts(*blank), rules, str(device)
     )
-    chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
     with using_threads(1):
         tasks = [(chunk, settings.number_of_samples), (1, settings.number_of_evaluations)]
         scoring, rescoring = (

@@ -22,7 +22,8 @@ from wm.seeds import Purpose, generator, seeds
 from wm.stages.dreams import controller_shape
 from wm.stages.job import Job
 
-_BATCHES, _DREAMS_IN_A_BATCH, _DREAMS_IN_A_TASK = 4, 4096, 256
+_BATCHES, _DREAMS_IN_A_BATCH = 4, 4096
+_STARTS_IN_A_TASK, _MOST_DREAMS_IN_A_TASK = 256, 4096
 _RIDGE = 3e-3
 _PRINCIPAL_COMPONENTS = 4
 _FIRM = 30.0
@@ -86,8 +87,9 @@ def _probe(
     rng = generator(root, Purpose.FORESIGHT, batch)
     starts = recorded_starts(job.latents(), frozen_rnn(rnn), settings.warmup, rng)
     shared = seeds(root, Purpose.FORESIGHT, batch, count=_DREAMS_IN_A_BATCH)
-    chunks = [shared[n : n + _DREAMS_IN_A_TASK] for n in range(0, len(shared), _DREAMS_IN_A_TASK)]
     gains, parameters = [], holders(shape)
+    size = min(_STARTS_IN_A_TASK, math.ceil(_MOST_DREAMS_IN_A_TASK / len(parameters)))
+    chunks = [shared[first : first + size] for first in range(0, len(shared), size)]
     for steps in settings.foresight:
         rules = DreamRules(
             steps + settings.foresight_follow, settings.temperature, handover=(steps, current)
@@ -111,7 +113,7 @@ def step_unit(shape: ControllerShape, features: np.ndarray, parameters: np.ndarr
 
 
 def directions(job: Job, first: np.ndarray, current: np.ndarray, leg: int) -> np.ndarray | None:
-    """`[K * outputs, D]`: each readout feeding each output. None: all weights are searched.
+    """`[K, F + 1]`: readouts that may each feed each output. None: all weights are searched.
 
     The evolution began at the parameters `first`, and its search number `leg` begins at `current`.
     """
@@ -120,5 +122,4 @@ def directions(job: Job, first: np.ndarray, current: np.ndarray, leg: int) -> np
     shape = controller_shape(job.config.controller, job.world.rnn.shape)
     probes = [_probe(job, shape, current, leg * _BATCHES + batch) for batch in range(_BATCHES)]
     features, gains = map(np.concatenate, zip(*probes, strict=True))
-    mixes = np.kron(readouts(features, gains), np.eye(shape.widths[-1]))
-    return step_unit(shape, features, first) * mixes
+    return step_unit(shape, features, first) * readouts(features, gains)

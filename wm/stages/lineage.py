@@ -21,7 +21,6 @@ LOOP_STAGES = (*STAGES[:4], "loop", *STAGES[4:])
 WORLD_MODEL = STAGES[:3]
 LOADED_KEY = "--load"
 
-_SECTIONS = {"collect": ("env", "collect"), "selection": ()}
 _MOVED = {
     "collect.validation_share": "vae",
     "collect.mirror": "vae",
@@ -35,20 +34,23 @@ _BUDGETS = {"loop.max_rounds", "loop.max_steps", "loop.max_seconds", "loop.targe
 Settings = dict[str, Any]
 
 
+def stage_of(key: str) -> str:
+    """The first stage that a dotted key acts on."""
+    section = key.partition(".")[0]
+    return _MOVED.get(key, "collect" if section == "env" else section)
+
+
 def settings_of(config: Config, stage: str) -> Settings:
     """The values that a stage depends on, beside the stages before it."""
-    sections = _SECTIONS.get(stage, (stage,))
-    settings = {
-        key: value
-        for key, value in config.flat().items()
-        if _MOVED.get(key, stage if key.partition(".")[0] in sections else None) == stage
-    }
+    settings = {key: value for key, value in config.flat().items() if stage_of(key) == stage}
     settings.pop(f"{stage}.seed", None)
     return settings | {"seed": config.seed_of(stage) if stage in WORLD_MODEL else config.seed}
 
 
 def world_model_identity(config: Config) -> str:
-    return files.digest([settings_of(config, stage) for stage in WORLD_MODEL])[:12]
+    """Defaults are left out, so that it stays the same when a release adds a key."""
+    stages = [settings_of(config, stage) for stage in WORLD_MODEL]
+    return files.digest([{key: own[key] for key in changes({}, own)} for own in stages])[:12]
 
 
 def changes(old: Settings, new: Settings) -> list[str]:
@@ -66,6 +68,7 @@ def _explain(old: Settings, new: Settings, keys: list[str]) -> str:
     def shown(value: Any) -> str:
         return "empty" if value is None else json.dumps(value)[:40]
 
+    old = Config().flat() | old
     return ", ".join(f"{k} changed from {shown(old.get(k))} to {shown(new.get(k))}" for k in keys)
 
 
@@ -109,12 +112,7 @@ class Plan:
                 self._borrow(stage, upstream, [*donors, *self.run.earlier()])
             if not stage.path.exists():
                 self._borrow(stage, upstream, self.run.earlier(), unfinished=True)
-            record = stage.finished()
-            if record and (damaged := stage.damaged_outputs(record)):
-                for path in damaged[:5]:
-                    log.warning("%s; making it again", files.damaged(path, "it has changed"))
-                stage.write(replace(record, done=False))
-            if not (record := stage.finished()):
+            if not (record := stage.verified()):
                 return
             upstream = record.digest
 

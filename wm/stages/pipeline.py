@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 
 from wm.agent.snapshot import controller_digest
 from wm.config.writing import to_yaml
+from wm.data.episodes import EpisodeStore
 from wm.errors import BadInput, DamagedFile
 from wm.models.devices import resolve_device
 from wm.run import files
@@ -25,7 +26,7 @@ from wm.stages.rnn import train_rnn
 from wm.stages.selection import select
 from wm.stages.vae import train_vae
 from wm.stages.warm_start import LOADED, Loaded, forget_own, warm_start
-from wm.stages.workplace import check_unchanged, probe, workplace
+from wm.stages.workplace import check_fit, check_unchanged, probe, workplace
 from wm.stages.world import World
 
 log = logging.getLogger(__name__)
@@ -41,8 +42,8 @@ _RUN: _Work = _FIRST | {"selection": select, "evaluation": evaluate}
 _LOOP: _Work = _FIRST | {"loop": run_loop, "selection": adopt_best, "evaluation": evaluate}
 
 
-def _needs_environment(request: Request) -> bool:
-    """A controller can be evolved on a borrowed world model where the environment is missing."""
+def _enough_episodes(request: Request) -> EpisodeStore | None:
+    """Stored episodes with which the command needs no environment, which may then be missing."""
     config = request.config
     if request.last not in WORLD_MODEL and (
         request.loop
@@ -50,7 +51,7 @@ def _needs_environment(request: Request) -> bool:
         or config.controller.validation_episodes
         or config.evaluation.count
     ):
-        return True
+        return None
     for folder in (*request.donors, request.output):
         try:
             stage = Run(folder).stage("collect")
@@ -58,8 +59,8 @@ def _needs_environment(request: Request) -> bool:
         except DamagedFile:
             continue
         if record and not changes(record.settings, settings_of(config, "collect")):
-            return bool(stage.damaged_outputs(record))
-    return True
+            return None if stage.damaged_outputs(record) else EpisodeStore(stage.path)
+    return None
 
 
 @contextmanager
@@ -72,7 +73,11 @@ def performed(request: Request) -> Iterator[Run]:
         if not request.numbered:
             Run(request.output).check_writable()
         pool = stack.enter_context(workplace(config, request.folders, request.debug))
-        interface = probe(config, pool) if _needs_environment(request) else None
+        interface = None
+        if stored := _enough_episodes(request):
+            check_fit(config, stored.interface)
+        else:
+            interface = probe(config, pool)
         if request.loop and interface:
             check_loop(config, pool, interface)
         run, work = request.run(), _LOOP if request.loop else _RUN

@@ -13,7 +13,7 @@ from wm.config.schema import Config
 from wm.errors import BadInput
 from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.provenance import module_folders
-from wm.stages.lineage import STAGES, WORLD_MODEL, changes, settings_of
+from wm.stages.lineage import STAGES, WORLD_MODEL, changes, settings_of, stage_of
 
 log = logging.getLogger(__name__)
 
@@ -134,8 +134,8 @@ def _on_stages_of(donor: Run, earlier: tuple[str, ...], written: Layer, override
     values = theirs.model_dump(include={"env", *lent})
     for stage in lent:
         values[stage]["seed"] = theirs.seed_of(stage)
-    kept = {key: node for key, node in written.items() if key[0] not in values}
-    layer = stack([kept, layer_of_values(values, str(donor / CONFIG))])
+    kept = {key: node for key, node in written.items() if stage_of(".".join(key)) not in lent}
+    layer = stack([layer_of_values(values, str(donor / CONFIG)), kept])
     replaced = [
         ".".join(key)
         for key, node in written.items()

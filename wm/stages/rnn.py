@@ -7,7 +7,7 @@ import torch
 
 from wm.agent.snapshot import BEST, write_weights
 from wm.config.schema import RnnConfig
-from wm.envs.actions import ActionCodec
+from wm.envs.menu import Actions
 from wm.errors import BadInput
 from wm.models.actions import ActionShape
 from wm.models.rnn import MdnRnn, RnnShape
@@ -25,11 +25,12 @@ _VALIDATION_STEPS = 20_000
 _GRADIENT_LIMIT = 10.0
 
 
-def rnn_shape(settings: RnnConfig, codec: ActionCodec, latents: int) -> RnnShape:
+def rnn_shape(settings: RnnConfig, codec: Actions, latents: int) -> RnnShape:
     grid = None
     if settings.pointer_grid:
         if codec.categories or codec.size != 2:
-            raise BadInput("needs a Box action of two numbers, x and y", "rnn.pointer_grid")
+            message = "needs a Box action of two numbers, x and y, and no env.actions"
+            raise BadInput(message, "rnn.pointer_grid")
         grid = (settings.pointer_grid[0], settings.pointer_grid[1])
     action = ActionShape(codec.size, codec.categories, grid)
     mixture = (settings.number_of_gaussians, settings.shared_components)

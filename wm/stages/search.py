@@ -40,15 +40,19 @@ class Search:
         mean: np.ndarray,
         sigma: float,
         population: int,
-        diagonal: bool,
+        diagonal_above: int,
         seed: int,
         directions: np.ndarray | None = None,
     ) -> None:
-        """With `directions` `[K, D]`, it searches only how far to go from `mean` along each."""
+        """With `directions` `[K, F]`, parameters are a matrix `[F, O]`, and it searches only how
+        far each column goes from `mean` along each direction."""
         self.start, self._directions = mean, directions
-        self._options = {"popsize": population, "CMA_diagonal": diagonal}
+        origin = mean
+        if directions is not None:
+            origin = np.zeros(len(directions) * len(mean) // directions.shape[1])
+        self._options = {"popsize": population, "CMA_diagonal": len(origin) > diagonal_above}
         self._seed = seed
-        self._begin(mean if directions is None else np.zeros(len(directions)), sigma)
+        self._begin(origin, sigma)
 
     def _begin(self, mean: np.ndarray, sigma: float) -> None:
         self._origin = (np.array(mean, np.float64), sigma)
@@ -59,7 +63,9 @@ class Search:
     def _parameters(self, searched: np.ndarray) -> np.ndarray:
         if self._directions is None:
             return searched
-        return np.asarray(self.start + searched @ self._directions)
+        batch = searched.shape[:-1]
+        steps = self._directions.T @ searched.reshape(*batch, len(self._directions), -1)
+        return np.asarray(self.start + steps.reshape(*batch, -1))
 
     @property
     def mean(self) -> np.ndarray:
@@ -83,6 +89,8 @@ class Search:
     def state(self) -> tuple[Arrays, dict[str, Any]]:
         arrays = {"origin": self._origin[0], "told": np.array(self._told)}
         arrays["mean"] = np.array(self._strategy.mean)
+        if self._directions is not None:
+            arrays["directions"] = self._directions
         facts = {"origin_sigma": self._origin[1], "sigma": self.sigma, "seed": self._seed}
         return arrays, facts | {"versions": _versions()}
 

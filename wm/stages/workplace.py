@@ -50,10 +50,14 @@ def workplace(config: Config, folders: Iterable[Path], debug: bool) -> Iterator[
 def probe(config: Config, pool: Pool) -> Interface:
     """Try the environment in a worker, and refuse models that cannot fit it."""
     interface = pool.result(pool.submit(probe_env, config.env, config.collect))
+    check_fit(config, interface)
+    return interface
+
+
+def check_fit(config: Config, interface: Interface) -> None:
     latents = vae_shape(config.vae, interface.observation).latents
     check_foresight(config.controller, rnn_shape(config.rnn, interface.action, latents).action)
     check_mirror(config.collect.mirror, interface)
-    return interface
 
 
 def check_unchanged(now: Interface, then: Interface) -> None:

@@ -10,7 +10,6 @@ from wm.agent.policy import ControllerPolicy
 from wm.agent.snapshot import Snapshot
 from wm.errors import DamagedFile
 from wm.pool import Shared
-from wm.run import files
 from wm.run.stage import RECORD, StageFolder
 from wm.seeds import Purpose, seed
 from wm.stages.job import Job, Outcome
@@ -25,17 +24,11 @@ Summary = dict[str, Any]
 def whole(stage: StageFolder) -> bool:
     """Whether a piece is done and undamaged. What is damaged is named, and its record reopened."""
     try:
-        record = stage.finished()
+        return stage.verified() is not None
     except DamagedFile as error:
         log.warning("%s; making it again", error)
         (stage / RECORD).unlink()
         return False
-    if record and (damaged := stage.damaged_outputs(record)):
-        for path in damaged[:5]:
-            log.warning("%s; making it again", files.damaged(path, "it has changed"))
-        stage.write(replace(record, done=False))
-        return False
-    return record is not None
 
 
 def made(stage: StageFolder, work: Callable[[StageFolder], Outcome]) -> Summary:
