@@ -181,7 +181,7 @@ class RnnConfig(Section):
     sequence_length: Size = 32
     """Decisions in a window. When no episode is longer, windows are whole episodes."""
     weight_decay: Share = 0.05
-    """Each step shrinks the weights by this share of the learning rate."""
+    """AdamW's weight decay. More helps where the RNN learns its episodes by heart."""
     reward_weight: Weight = 5.0
     """The weight of the reward loss: squared error in units of the variance, which running and
     final rewards have separately."""
