@@ -18,10 +18,10 @@ from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
 from wm.models.devices import resolve_device
-from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Dreamer, DreamRules, Starts
+from wm.rollout.kernels import Fused
 from wm.stages.dreams import candidates_per_task
 
 # z, h, Gaussians, candidates, rollouts for each
@@ -81,7 +81,7 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
         (lambda: one_rollout(rnn, controller), STEPS),
         (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
         (lambda: torch.mm(left, right, out=out), steps_in_a_product),
-        (lambda: product(left, right, out), steps_in_a_product),
+        (Fused.multiplier(left, right, out), steps_in_a_product),
     ]
     # They take turns, so that a busy moment hits all. The first round warms up.
     rates = [[rate(*each, seconds=0.4) for each in work] for _ in range(rounds + 1)][1:]

@@ -13,7 +13,7 @@ from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool.seat import SEAT
-from wm.rollout import elementwise
+from wm.rollout import kernels
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
 from wm.stages.dreams import candidates_per_task
 
@@ -71,8 +71,8 @@ def kind(request, monkeypatch):
     if request.param == "fused":
         if not shutil.which("cc"):
             pytest.skip("no C compiler")
-        monkeypatch.setattr(elementwise, "WORTH_COMPILING", 0)
-        monkeypatch.setattr(elementwise, "Eager", None)
+        monkeypatch.setattr(kernels, "WORTH_COMPILING", 0)
+        monkeypatch.setattr(kernels.Eager, "__init__", None)
 
 
 @pytest.mark.parametrize("action", ACTIONS)
@@ -110,21 +110,21 @@ def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind)
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
 def test_without_a_working_compiler_dreams_run_eagerly(compiler, monkeypatch, caplog):
     monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(elementwise, "compiled", elementwise.compiled.__wrapped__)
-    assert elementwise.elementwise(torch.device("cpu"), 10**9) is elementwise.Eager
+    monkeypatch.setattr(kernels, "compiled", kernels.compiled.__wrapped__)
+    assert kernels.kernels(torch.device("cpu"), 10**9) is kernels.Eager
     assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
 
 
-@pytest.mark.parametrize("compiler", ["cc -ffast-math", "c++"])
+@pytest.mark.parametrize("compiler", ["cc -ffast-math", "c++", "cc -U__FMA__", "cc -D__AVX512F__"])
 def test_other_compilers_give_the_same_dreams(compiler, monkeypatch):
     if not shutil.which(compiler.split()[0]):
         pytest.skip(f"no {compiler}")
     dream, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
-    eager = dream(parameters, [1, 2])
+    eager = dream(parameters, range(19))
     monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(elementwise, "compiled", cache(elementwise.compiled.__wrapped__))
-    monkeypatch.setattr("wm.rollout.dream.elementwise", lambda *_: elementwise.Fused)
-    np.testing.assert_allclose(dream(parameters, [1, 2]), eager, rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(kernels, "compiled", cache(kernels.compiled.__wrapped__))
+    monkeypatch.setattr("wm.rollout.dream.kernels", lambda *_: kernels.Fused)
+    np.testing.assert_allclose(dream(parameters, range(19)), eager, rtol=1e-4, atol=1e-4)
 
 
 def test_another_controller_takes_over_at_the_handover():
@@ -187,3 +187,15 @@ def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
     left, buffer = torch.randn(96, 41), torch.randn(60, columns)
     out = product(left, buffer[7:48], torch.empty(96, columns))
     torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed):
+    rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
+    left, right = torch.randn(rows, depth), torch.randn(depth, columns)
+    around = torch.full((rows + 24, columns), 7.0)
+    multiply = kernels.Fused.multiplier(left, right, around[12:-12])
+    right += 1
+    multiply()
+    torch.testing.assert_close(around[12:-12], left @ right, rtol=1e-4, atol=1e-4)
+    assert (around[:12] == 7).all() and (around[-12:] == 7).all()

@@ -21,8 +21,8 @@ def _on_amd() -> bool:
         return "AuthenticAMD" in platform.processor()
 
 
-_PREFER_ONEDNN = _on_amd()
-"""`torch.mm` (MKL) is the faster on Intel processors, and reaches half of oneDNN's rate on AMD."""
+_PREFER_ONEDNN = _on_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""There `torch.mm` (MKL) reaches half of oneDNN's rate. On other processors it is the faster."""
 
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Tensor:

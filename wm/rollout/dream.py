@@ -10,11 +10,10 @@ from torch import Tensor
 
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import spread
-from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
 from wm.pool import beat, seat
-from wm.rollout.elementwise import Buffers, elementwise
+from wm.rollout.kernels import Buffers, kernels
 
 _NOISE_BLOCK = 20
 
@@ -123,8 +122,11 @@ class Dreamer:
         seen, chosen = by_dream(for_controller), by_dream(action)
         running, reward, go_on = head[-3:].chunk(3)
         alive, total = rows(1, 1), rows(1)
-        kind = elementwise(device, self.rules.steps * math.prod(grid))
+        kind = kernels(device, self.rules.steps * math.prod(grid))
         work = kind(rnn, Buffers(self._noise_scale, gates, c, h, head, z.unflatten(1, grid)))
+        fill_layer = work.multiplier(self._input, for_input, layer)
+        fill_gates = work.multiplier(self._gates, for_gates, gates)
+        fill_head = work.multiplier(self._head, for_head, head)
 
         controllers, handover = population(parameters), self.rules.handover
         heirs = {handover[0]: population(handover[1])} if handover else {}
@@ -145,10 +147,11 @@ class Dreamer:
             actions = controllers.actions(outputs, uniform.T)
             chosen.copy_(rnn.action_features(actions))
 
-            torch.nn.functional.silu(product(self._input, for_input, layer), inplace=True)
-            product(self._gates, for_gates, gates)
+            fill_layer()
+            torch.nn.functional.silu(layer, inplace=True)
+            fill_gates()
             work.remember()
-            product(self._head, for_head, head)
+            fill_head()
 
             reward.lerp_(running, go_on.sigmoid_())
             if rnn.pointer and maps is not None:

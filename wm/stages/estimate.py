@@ -22,7 +22,7 @@ from wm.models.vae import Vae
 from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool
 from wm.rollout.dream import Dreamer, DreamRules, Starts
-from wm.rollout.elementwise import WORTH_COMPILING
+from wm.rollout.kernels import WORTH_COMPILING
 from wm.rollout.real import shared_env
 from wm.rollout.tasks import Share, collect_share
 from wm.stages.dashboards import check_extras

@@ -1,4 +1,4 @@
-"""A dream step's work between its matrix products: by torch, or fused by the machine's compiler."""
+"""A dream step's arithmetic: by torch, or by kernels that the machine's C compiler builds."""
 
 import ctypes
 import logging
@@ -8,13 +8,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn
 from wm.pool import patience
 
@@ -22,9 +25,14 @@ log = logging.getLogger(__name__)
 
 WORTH_COMPILING = 5000
 """Dreamt steps in one batch. No timing decides, so results repeat."""
-_FLAGS = "-x c -O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -shared -fPIC"
+_FLAGS = (
+    "-x c -O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -ffp-contract=fast "
+    "-shared -fPIC"
+)
 """Fast math, which some compilers default to, would undo the rounding in `exponential`."""
 _COMPILER_SECONDS = 60
+_PANEL = 64
+"""As in kernels.c."""
 
 
 class Buffers(NamedTuple):
@@ -54,6 +62,11 @@ class Eager:
         self._components = components.view(2, shape.gaussians, *z.shape)
         self._constants = [x[..., None, None] for x in (rnn.keep, scale, rnn.low, rnn.high)]
 
+    @staticmethod
+    def multiplier(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
+        """Each call puts `left @ right` into `out`. `left` must not change."""
+        return partial(product, left, right, out)
+
     def remember(self) -> None:
         """The next `c` and `h`, from `gates`."""
         self._gates.sigmoid_()
@@ -82,24 +95,40 @@ class Fused:
         library, shape, size = compiled(), rnn.shape, z[0].numel()
         assert library
         sizes = (shape.gaussians, shape.draws, shape.latents, z.shape[-1], size)
-        drawing = (head, rnn.keep, scale, rnn.low, rnn.high, z.new_zeros(4, size), z)
-        self._addressed = (buffers, drawing)  # They must live as long as their addresses.
+        drawing = (head, rnn.keep, scale, rnn.low, rnn.high, z.new_zeros(4 * size + 16), z)
         self.remember = partial(
-            library.remember, ctypes.c_int64(c.numel()), *map(_address, (gates, c, h))
+            library.remember, ctypes.c_int64(c.numel()), *map(_Address, (gates, c, h))
         )
         self._draw = partial(
             library.draw,
             *(*map(ctypes.c_int64, sizes), *map(ctypes.c_float, LOG_STD_RANGE)),
-            *map(_address, drawing),
+            *map(_Address, drawing),
+        )
+
+    @staticmethod
+    def multiplier(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
+        library = compiled()
+        if not (library and hasattr(library, "multiply")):
+            return Eager.multiplier(left, right, out)
+        (rows, depth), tile = left.shape, library.tile_rows()
+        tiles = functional.pad(left, (0, 0, 0, -rows % tile)).view(-1, tile, depth).mT.contiguous()
+        return partial(
+            library.multiply,
+            *map(ctypes.c_int64, (rows, depth, right.shape[1])),
+            *map(_Address, (tiles, right, left.new_zeros(depth, _PANEL), out)),
         )
 
     def draw(self, gumbel: Tensor, normal: Tensor) -> None:
-        self._draw(_address(gumbel), _address(normal))
+        self._draw(_Address(gumbel), _Address(normal))
 
 
-def _address(tensor: Tensor) -> ctypes.c_void_p:
-    assert tensor.is_cpu and tensor.is_contiguous() and tensor.dtype == torch.float32
-    return ctypes.c_void_p(tensor.data_ptr())
+class _Address(ctypes.c_void_p):
+    """It keeps its tensor alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        assert tensor.is_cpu and tensor.is_contiguous() and tensor.dtype == torch.float32
+        super().__init__(tensor.data_ptr())
+        self.tensor = tensor
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
@@ -123,7 +152,7 @@ def compiled() -> ctypes.CDLL | None:
         if not _installed(compiler[0]):
             return None
         with patience(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            source, target = Path(__file__).with_suffix(".c"), f"{folder}/elementwise.so"
+            source, target = Path(__file__).with_suffix(".c"), f"{folder}/kernels.so"
             _run(*compiler, *_FLAGS.split(), str(source), "-o", target).check_returncode()
             return ctypes.CDLL(target)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
@@ -131,6 +160,6 @@ def compiled() -> ctypes.CDLL | None:
         return None
 
 
-def elementwise(device: torch.device, steps: int) -> type[Eager | Fused]:
+def kernels(device: torch.device, steps: int) -> type[Eager | Fused]:
     """The kind for a batch that dreams so many steps in all."""
     return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and compiled() else Eager
