@@ -1,7 +1,7 @@
 """Dream steps per second on one core, against a loop that dreams one rollout at a time.
 
 The limit is the rate at which this core could do the model's multiplications and nothing else, at
-the speed of a large float32 matrix product: by `torch.mm` or the dream's own, whichever is faster.
+the speed of a large float32 matrix product: by `torch.mm` or either of the dream's, the fastest.
 """
 
 import json
@@ -18,6 +18,7 @@ from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
 from wm.models.devices import resolve_device
+from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Dreamer, DreamRules, Starts
@@ -81,6 +82,7 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
         (lambda: one_rollout(rnn, controller), STEPS),
         (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
         (lambda: torch.mm(left, right, out=out), steps_in_a_product),
+        (lambda: product(left, right, out), steps_in_a_product),
         (Fused.multiplier(left, right, out), steps_in_a_product),
     ]
     # They take turns, so that a busy moment hits all. The first round warms up.

@@ -22,6 +22,7 @@ enum { WIDTH = 2 * LANES, PANEL = 64 };
 #define UNROLLED(i) _Pragma("GCC unroll 12") for (int i = 0; i < ROWS; i++)
 
 int tile_rows(void) { return ROWS; }
+int panel_columns(void) { return PANEL; }
 
 /* One row of a tile, or the `most` numbers that are left. */
 static inline void copy(float *to, const float *from, int64_t most) {
@@ -33,6 +34,9 @@ static inline void copy(float *to, const float *from, int64_t most) {
 
 /* `left` is [rows / ROWS, depth, ROWS], padded with zeros. `panel` has room for [depth, PANEL].
    A BLAS would rearrange the weights like that in every step. */
+#if defined(__clang__) && defined(__AVX512F__)
+__attribute__((min_vector_width(512))) /* Or clang halves the vectors, and runs out of registers. */
+#endif
 void multiply(int64_t rows, int64_t depth, int64_t columns, const float *left, const float *right,
               float *panel, float *out) {
     for (int64_t first = 0; first < columns; first += PANEL) {

@@ -31,8 +31,6 @@ _FLAGS = (
 )
 """Fast math, which some compilers default to, would undo the rounding in `exponential`."""
 _COMPILER_SECONDS = 60
-_PANEL = 64
-"""As in kernels.c."""
 
 
 class Buffers(NamedTuple):
@@ -111,11 +109,12 @@ class Fused:
         if not (library and hasattr(library, "multiply")):
             return Eager.multiplier(left, right, out)
         (rows, depth), tile = left.shape, library.tile_rows()
+        assert len(right) == depth and out.shape == (rows, right.shape[1])
         tiles = functional.pad(left, (0, 0, 0, -rows % tile)).view(-1, tile, depth).mT.contiguous()
         return partial(
             library.multiply,
             *map(ctypes.c_int64, (rows, depth, right.shape[1])),
-            *map(_Address, (tiles, right, left.new_zeros(depth, _PANEL), out)),
+            *map(_Address, (tiles, right, left.new_zeros(depth, library.panel_columns()), out)),
         )
 
     def draw(self, gumbel: Tensor, normal: Tensor) -> None:

@@ -48,7 +48,7 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
         self._app = Application(Settings.checked(factory, cover, size, timeout))
         try:
             self._statements = Statements(sorted(self._app.files))
-            self._app.start()
+            self._app.start()  # A faulty factory fails here, and the screen gets its final size.
             self._app.stop()
         except BaseException:
             self._app.close()
