@@ -23,8 +23,8 @@ loop:
   round_steps: 200000
   lag: 0
   exploration: 0.1
-  updates_per_step: 0.06
-  vae_updates_per_step: 0.02
+  updates_per_step: 0.1
+  vae_updates_per_step: 0.04
   learning_rate_factor: 0.9
   generations: 192
   validation_episodes: 0
