@@ -11,15 +11,6 @@ from tqdm import tqdm
 from wm.errors import BadInput, WmError
 
 
-class _Interrupted(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-def _interrupt(number: int, _: object) -> None:
-    raise _Interrupted(number)
-
-
 class _BetweenBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
@@ -33,10 +24,16 @@ def _leave(status: int, message: str) -> NoReturn:
 
 def main(command: str | None = None) -> NoReturn:
     """Run `wm`, or one of its commands as a program of its own."""
+    received: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and not (name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN):
-            signal.signal(number, _interrupt)
+            signal.signal(number, interrupt)
     logger = logging.getLogger("wm")
     logger.addHandler(_BetweenBars())
     logger.setLevel(logging.INFO)
@@ -55,7 +52,10 @@ def main(command: str | None = None) -> NoReturn:
         sys.exit(error.exit_code)
     except WmError as error:
         _leave(2 if isinstance(error, BadInput) else 1, f"Error: {error}")
-    except KeyboardInterrupt as stop:
-        status = 128 + getattr(stop, "number", signal.SIGINT)
+    except (KeyboardInterrupt, Exception) as stop:
+        # A C extension, such as matplotlib's, may replace the interruption by an error of its own.
+        if isinstance(stop, Exception) and not received:
+            raise
+        status = 128 + (received[-1] if received else signal.SIGINT)
         _leave(status, "\nInterrupted. The same command goes on from the last checkpoint.")
     sys.exit(0)
