@@ -10,6 +10,7 @@ from wm.errors import BadInput
 from wm.models.weights import frozen_vae
 from wm.run.folder import Run
 from wm.seeds import Purpose, seeds
+from wm.stages.world import World
 
 COUNTER = {"env.id": "toy_envs:Counter-v0", "env.time_limit": 12, "collect.policy": "uniform"}
 
@@ -36,6 +37,27 @@ def test_frames_actions_rewards_and_endings_line_up(tmp_path, repeat):
             sum(10 * t + action for t in range(a + 1, b + 1)) for a, b, action in spans
         ]
         assert episode.terminated == (times[-1] == ends[0])
+
+
+def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_path):
+    train(tmp_path, {"env.id": "wm/Dodge-v0"}, stage="vae")
+    run, collected = Run(tmp_path), (tmp_path / "collect/stage.json").read_bytes()
+    plain = run.summary("vae")["distinct_frames"]
+    train(tmp_path, {"env.id": "wm/Dodge-v0", "collect.mirror": [0, 2, 1]}, stage="rnn")
+    assert (tmp_path / "collect/stage.json").read_bytes() == collected
+    assert run.summary("vae")["distinct_frames"] > 1.5 * plain
+
+    world, settings = World(run), run.config().collect
+    training, held_out = (world.latents(settings, "cpu", held) for held in (False, True))
+    assert (training.entries[::2], held_out.entries) == world.store.split(settings.validation_share)
+    episode, rows = world.store.read(training.entries[0]), slice(*training.first_rows[1:3])
+    flipped = {"image": np.flip(episode.observations["image"], 2).copy()}
+    mean, _ = encode(frozen_vae(world.vae), flipped)
+    np.testing.assert_allclose(training.columns["mean"][rows], mean, atol=1e-5)
+    assert episode.actions.any()
+    assert list(training.columns["action"][rows][:-1]) == list(-episode.actions % 3)
+    other = World(run).latents(settings.model_copy(update={"mirror": [1, 0, 2]}), "cpu", False)
+    assert not set(other.files) & set(training.files)
 
 
 def test_windows_line_up_and_never_span_two_episodes(tmp_path):

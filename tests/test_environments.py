@@ -59,6 +59,13 @@ def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observati
         ({"env.actions": [-5, -4.5]}, r"env.actions: \[-4.5\] is not in Discrete"),
         ({"env.actions": [-5, [1, 1]]}, r"env.actions: \[1, 1\] has 2 numbers, and .* takes 1"),
         ({"env.actions": [1, [1]]}, "env.actions: .*two or more different actions"),
+        ({"collect.mirror": [1, 2, 0]}, "collect.mirror: .*should swap actions in pairs"),
+        ({"collect.mirror": [0, 2, 1]}, "collect.mirror: can mirror pictures only"),
+        ({"collect.mirror": [1, 0], "env.kwargs.observation": "rgb"}, "mirror: needs 3 numbers"),
+        (
+            {"collect.mirror": [0], "env.kwargs": {"observation": "rgb", "action": "box"}},
+            "collect.mirror: needs Discrete actions",
+        ),
         ({"rnn.pointer_grid": [4, 4]}, "rnn.pointer_grid: needs a Box"),
         ({"env.id": "CartPol-v1"}, "unknown environment CartPol-v1; did you mean CartPole-v1"),
         ({"env.id": "nowhere:Env-v0"}, "no module named 'nowhere'"),

@@ -216,15 +216,14 @@ def test_a_new_key_leaves_the_identity_of_a_world_model_alone(monkeypatch):
 
 
 def test_borrowed_episodes_leave_the_keys_of_later_stages_to_the_file(pixel_run, tmp_path):
-    path = config_file(tmp_path, {"collect.validation_share": 0.3, "collect.hold": 9})
+    path = config_file(tmp_path, {"collect.mirror": [0, 2, 1], "collect.hold": 9})
     wm.train(path, tmp_path / "run", stage="vae", from_run=pixel_run, debug=True)
     collect = Run(tmp_path / "run").config().collect
-    assert (collect.validation_share, collect.hold) == (0.3, Run(pixel_run).config().collect.hold)
+    assert (collect.mirror, collect.hold) == ([0, 2, 1], Run(pixel_run).config().collect.hold)
 
 
 @pytest.mark.parametrize(
-    "bad",
-    [{"rnn.pointer_grid": [4, 4]}, {"controller.foresight": [2], "controller.hidden_size": 3}],
+    "bad", [{"collect.mirror": [1, 0]}, {"controller.foresight": [2], "controller.hidden_size": 3}]
 )
 def test_misfits_are_refused_untouched_where_no_environment_is_needed(run, bad):
     before = contents(run)

@@ -43,6 +43,12 @@ def _menu(value: list[list[float]]) -> list[list[float]]:
     return value
 
 
+def _swaps(value: list[int]) -> list[int]:
+    if any(other >= len(value) or value[other] != own for own, other in enumerate(value)):
+        raise ValueError("should swap actions in pairs, counted from 0, such as [0, 2, 1]")
+    return value
+
+
 def _crop(value: list[int]) -> list[int]:
     if value[0] >= value[1] or value[2] >= value[3]:
         raise ValueError("should be [top, bottom, left, right], with top < bottom and left < right")
@@ -116,6 +122,9 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
+    mirror: Annotated[list[Whole], AfterValidator(_swaps), _BLANK] = []
+    """For pictures of a world whose left and right are alike: what each Discrete action becomes in
+    a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes."""
     seed: Seed | None = None
     """This stage's seed. Empty: the top-level seed."""
 
@@ -171,6 +180,8 @@ class RnnConfig(Section):
     """Windows in a batch."""
     sequence_length: Size = 32
     """Decisions in a window. When no episode is longer, windows are whole episodes."""
+    weight_decay: Share = 0.05
+    """AdamW's weight decay. More helps where the RNN learns its episodes by heart."""
     reward_weight: Weight = 5.0
     """The weight of the reward loss: squared error in units of the variance, which running and
     final rewards have separately."""

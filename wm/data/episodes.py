@@ -3,7 +3,7 @@
 import copy
 import io
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -61,6 +61,37 @@ class Entry:
         """How many observations count: the one after a termination is often blank."""
         return self.length + (not self.terminated)
 
+    @property
+    def identity(self) -> str:
+        """The same for episodes that read the same."""
+        return self.sha256
+
+
+@dataclass(frozen=True, slots=True)
+class Mirrored(Entry):
+    """A stored episode, read with left and right swapped."""
+
+    actions: tuple[int, ...]
+    """What each action becomes."""
+
+    @property
+    def identity(self) -> str:
+        return f"{self.sha256} {self.actions}"
+
+    def reflect(self, episode: Episode) -> Episode:
+        image = episode.observations["image"][:, :, ::-1].copy()
+        actions = np.array(self.actions, np.float32)[episode.actions.astype(int)]
+        return replace(episode, observations={"image": image}, actions=actions)
+
+
+def check_mirror(mirror: Sequence[int], interface: Interface) -> None:
+    if mirror and interface.observation.vector_size:
+        message = "can mirror pictures only, and the observation holds a vector"
+        raise BadInput(message, "collect.mirror")
+    if mirror and (counts := interface.action.categories) != (len(mirror),):
+        wanted = f"{counts[0]} numbers" if len(counts) == 1 else "Discrete actions or env.actions"
+        raise BadInput(f"needs {wanted}", "collect.mirror")
+
 
 @dataclass(frozen=True)
 class Index:
@@ -103,13 +134,18 @@ class EpisodeStore:
             raise files.damaged(path, error.strerror) from None
         if files.digest(data) != entry.sha256:
             raise files.damaged(path, "its checksum does not match; training collects it again")
-        return Episode.from_bytes(data)
+        episode = Episode.from_bytes(data)
+        return entry.reflect(episode) if isinstance(entry, Mirrored) else episode
 
-    def split(self, validation_share: float) -> tuple[list[Entry], list[Entry]]:
+    def split(
+        self, validation_share: float, mirror: Sequence[int] = ()
+    ) -> tuple[list[Entry], list[Entry]]:
         """Training and validation episodes, the latter spread evenly; neither list is empty.
 
-        An episode of a later round goes by its checksum, so it never changes sides.
+        An episode of a later round goes by its checksum, so it never changes sides. With
+        `mirror`, each training episode is followed by its mirror image.
         """
+        check_mirror(mirror, self.interface)
         count = sum(not number for number in self.rounds.values())
         if count < FEWEST_EPISODES:
             raise BadInput(
@@ -123,4 +159,7 @@ class EpisodeStore:
             if int(entry.sha256[:8], 16) < validation_share * 16**8:
                 chosen.add(index)
         training = [entry for index, entry in enumerate(self.entries) if index not in chosen]
+        if mirror:
+            pairs = ((e, Mirrored(**asdict(e), actions=tuple(mirror))) for e in training)
+            training = [entry for pair in pairs for entry in pair]
         return training, [self.entries[index] for index in sorted(chosen)]

@@ -62,7 +62,7 @@ def _encoded(store: EpisodeStore, group: list[Entry], vae: Vae) -> Arrays:
 
 def _cache_files(entries: list[Entry], vae: Vae, cache: Path) -> list[Path]:
     weights = [files.digest(array.tobytes()) for array in arrays_of(vae).values()]
-    keys = (files.digest([weights, [e.sha256 for e in group]]) for group in _groups(entries))
+    keys = (files.digest([weights, [e.identity for e in group]]) for group in _groups(entries))
     return [cache / f"latents-{key[:32]}.safetensors" for key in keys]
 
 

@@ -138,7 +138,7 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
     windows["action"] = torch.zeros(*window, interface.action.size)
     per_windows = _step_seconds(rnn, windows, device)
 
-    decisions = steps // interface.action_repeat
+    decisions = steps // interface.action_repeat * (2 if config.collect.mirror else 1)
     episodes = (
         settings.validation_episodes * settings.validation_candidates + config.evaluation.count
     )

@@ -53,7 +53,7 @@ class Job:
         return torch.device("cpu") if self.config.ray else self.device
 
     def latents(self, held_out: bool = False) -> Latents:
-        return self.world.latents(self.config.collect.validation_share, self.device, held_out)
+        return self.world.latents(self.config.collect, self.device, held_out)
 
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
         return tqdm(

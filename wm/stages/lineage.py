@@ -23,6 +23,7 @@ LOADED_KEY = "--load"
 
 _MOVED = {
     "collect.validation_share": "vae",
+    "collect.mirror": "vae",
     "controller.validation_candidates": "selection",
     "controller.validation_episodes": "selection",
     "loop.prefill_steps": "",  # It acts through collect.steps.

@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 _CALIBRATION_STEPS = 16_384
 _VALIDATION_STEPS = 20_000
-_WEIGHT_DECAY = 0.05
 _GRADIENT_LIMIT = 10.0
 
 
@@ -63,7 +62,7 @@ def rnn_course(job: Job, shape: RnnShape, start: Arrays | None) -> Course:
     def losses(batch: Batch, _: float) -> Batch:
         return rnn.losses(batch, settings.reward_weight, settings.termination_weight)
 
-    return Course(rnn, settings, batch, held_out, losses, _WEIGHT_DECAY, _GRADIENT_LIMIT)
+    return Course(rnn, settings, batch, held_out, losses, settings.weight_decay, _GRADIENT_LIMIT)
 
 
 def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:

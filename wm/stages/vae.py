@@ -81,7 +81,7 @@ def vae_course(job: Job, training: Frames, validation: Frames, start: Arrays | N
 
 def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
     """From scratch, or on from the weights `start`."""
-    splits = job.store.split(job.config.collect.validation_share)
+    splits = job.store.split(job.config.collect.validation_share, job.config.collect.mirror)
     training, validation = (Frames(job.store, entries, stage.path) for entries in splits)
     best, losses = fit(job, stage, vae_course(job, training, validation, start))
     shape = vae_shape(job.config.vae, job.store.interface.observation)

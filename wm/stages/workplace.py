@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wm.config.schema import Config
+from wm.data.episodes import check_mirror
 from wm.envs.interface import Interface
 from wm.errors import BadInput
 from wm.pool import Pool
@@ -56,6 +57,7 @@ def probe(config: Config, pool: Pool) -> Interface:
 def check_fit(config: Config, interface: Interface) -> None:
     latents = vae_shape(config.vae, interface.observation).latents
     check_foresight(config.controller, rnn_shape(config.rnn, interface.action, latents).action)
+    check_mirror(config.collect.mirror, interface)
 
 
 def check_unchanged(now: Interface, then: Interface) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from wm.agent.snapshot import Snapshot, rnn_of, vae_of
+from wm.config.schema import CollectConfig
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.models.rnn import RnnShape
@@ -64,9 +65,9 @@ class World:
         """The RNN's, on the validation episodes."""
         return dict(self._run.summary("rnn")["validation"])
 
-    def latents(self, validation_share: float, device: torch.device, held_out: bool) -> Latents:
+    def latents(self, settings: CollectConfig, device: torch.device, held_out: bool) -> Latents:
         if held_out not in self._latents:
-            entries = self.store.split(validation_share)[held_out]
+            entries = self.store.split(settings.validation_share, settings.mirror)[held_out]
             vae = frozen_vae(self.vae).to(device)
             self._latents[held_out] = Latents(self.store, entries, vae, self._run / CACHE)
         return self._latents[held_out]
