@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import command, config_file, contents, results, train
 
 import wm
+from wm.agent.snapshot import Snapshot, write_weights
 from wm.config.schema import Config
 from wm.errors import DamagedFile
 from wm.run import files
@@ -169,6 +170,19 @@ def test_a_run_records_its_software_and_command(pixel_run):
     assert entry["packages"]["numpy"] == np.__version__
     assert entry["command"]
     assert entry["git"] is None or len(entry["git"]["commit"]) == 40
+
+
+def test_models_that_are_written_again_keep_their_stored_bytes(tmp_path):
+    with zipfile.ZipFile(FIXTURES / f"format-{files.FORMAT}.zip") as archive:
+        archive.extractall(tmp_path)
+    snapshot = Snapshot.read(tmp_path / "run")
+    snapshot.write(tmp_path / "agent")
+    write_weights(tmp_path / "vae", snapshot.vae)
+    write_weights(tmp_path / "rnn", snapshot.rnn)
+    for name, stored in {"agent": "selection/agent", "vae": "vae/best", "rnn": "rnn/best"}.items():
+        assert (tmp_path / name).read_bytes() == (
+            tmp_path / f"run/{stored}.safetensors"
+        ).read_bytes()
 
 
 @pytest.mark.parametrize("version", range(1, files.FORMAT + 1))

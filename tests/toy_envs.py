@@ -64,6 +64,23 @@ class Match(gymnasium.Env):
         return self.cue, self.shift + self.scale * reward, ended, False, {}
 
 
+class Patience(gymnasium.Env):
+    """Action 1 pays 1 at once. Action 0 waits, and the third wait in a row pays 6."""
+
+    def __init__(self):
+        self.action_space, self.observation_space = spaces.Discrete(2), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.waited = 0
+        return 0, {}
+
+    def step(self, action):
+        reward = 1.0 if action else 6.0 * (self.waited == 2)
+        self.waited = 0 if action else (self.waited + 1) % 3
+        return self.waited, reward, False, False, {}
+
+
 class Faulty(Match):
     """Fails at its 30th step: once, with `once` naming a file to remember that by, or always."""
 
@@ -170,5 +187,5 @@ class Target(gymnasium.Env):
         return self.frame(), float(hit), False, False, {}
 
 
-for kind in (Counter, Match, Faulty, Spaces, Target):
+for kind in (Counter, Match, Patience, Faulty, Spaces, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)

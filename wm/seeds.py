@@ -25,6 +25,7 @@ class Purpose(IntEnum):
     REPORT = 8
     ROUND = 9
     FORESIGHT = 10
+    FORECASTS = 11
 
 
 def seeds(root: int, purpose: Purpose, *position: int, count: int) -> list[int]:

@@ -9,6 +9,7 @@ import torch
 from wm.agent.snapshot import Snapshot
 from wm.envs.observations import Observation
 from wm.models.controller import Controllers
+from wm.models.lookahead import advantages
 from wm.models.rnn import State
 from wm.models.weights import frozen_rnn, frozen_vae
 
@@ -40,6 +41,8 @@ class ControllerPolicy:
     def decide(self, z: torch.Tensor, memory: State, uniform: np.ndarray) -> torch.Tensor:
         """`z` `[B, Z]` to actions `[B, A]`."""
         features, maps = torch.cat([z, memory[0]], 1)[None], None
+        if self.rnn.forecaster:
+            features = advantages(self.rnn, z, memory)[None]
         if self.rnn.pointer and self._tables:
             counts = memory[1][None, :, self.rnn.shape.hidden :]
             maps = self.rnn.pointer.maps(features, counts, self._tables)

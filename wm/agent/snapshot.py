@@ -18,10 +18,19 @@ from wm.run.folder import Run
 
 BEST = "best.safetensors"
 AGENT = "agent.safetensors"
+_STORED_ONLY_IF_SET = ("forecasts", "each_action")
+"""Files of format 1 may lack these, and one that is made again must have the same checksum."""
+
+
+def _facts(shape: Any) -> dict[str, Any]:
+    def kept(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in fields if value or name not in _STORED_ONLY_IF_SET}
+
+    return asdict(shape, dict_factory=kept)
 
 
 def write_weights(path: Path, weights: Weights[Any]) -> None:
-    files.write_arrays(path, weights.arrays, asdict(weights.shape))
+    files.write_arrays(path, weights.arrays, _facts(weights.shape))
 
 
 def read_weights(path: Path, shape: type[Shape]) -> Weights[Shape]:
@@ -60,7 +69,7 @@ class Snapshot:
     def write(self, path: Path) -> None:
         arrays = files.prefixed("vae", self.vae.arrays) | files.prefixed("rnn", self.rnn.arrays)
         shapes = _Shapes(self.interface, self.vae.shape, self.rnn.shape, self.controller)
-        files.write_arrays(path, arrays | {"controller": self.parameters}, asdict(shapes))
+        files.write_arrays(path, arrays | {"controller": self.parameters}, _facts(shapes))
 
     @classmethod
     def read(cls, source: str | Path) -> "Snapshot":

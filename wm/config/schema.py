@@ -187,6 +187,12 @@ class RnnConfig(Section):
     final rewards have separately."""
     termination_weight: Weight = 20.0
     """The weight of the termination loss."""
+    forecasts: Annotated[list[Size], Field(max_length=16), _BLANK] = []
+    """Horizons, in decisions, for discrete actions. The RNN also learns the return that good play
+    gets over each. The controller then weighs those forecasts for every action, in place of reading
+    `[z, h]`. Empty: none."""
+    forecast_batches: Count = 500
+    """Gradient steps for the forecasts, after the rest of the RNN and in each round of a loop."""
     seed: Seed | None = None
     """This stage's seed. Empty: the top-level seed."""
 

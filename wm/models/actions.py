@@ -21,6 +21,11 @@ class ActionShape:
     def features(self) -> int:
         return CELL_FEATURES if self.grid else sum(self.categories) or self.size
 
+    def choices(self, device: torch.device) -> Tensor:
+        """`[N, size]`: every combination of the `categories`."""
+        entries = (torch.arange(count, device=device) for count in self.categories)
+        return torch.cartesian_prod(*entries).view(-1, self.size).float()
+
     def cell(self, points: Tensor) -> Tensor:
         """Points (x, y) `[..., 2]` to cell numbers `[...]`, row by row."""
         assert self.grid

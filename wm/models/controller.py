@@ -15,10 +15,12 @@ class ControllerShape:
     action: ActionShape
     hidden: int | None = None
     sample: bool = False
+    each_action: bool = False
+    """It gives each action a score from that action's own features, the RNN's forecasts."""
 
     @property
     def widths(self) -> list[int]:
-        outputs = MAPS if self.action.grid else self.action.features
+        outputs = 1 if self.each_action else MAPS if self.action.grid else self.action.features
         return [self.features, *([self.hidden] if self.hidden else []), outputs]
 
     @property
@@ -40,16 +42,20 @@ class Controllers:
     def outputs(self, features: Tensor, maps: Tensor | None = None) -> Tensor:
         """`[z, h]` `[P, R, F]` to `[P, R, O]`; with a pointer's `maps`, to each cell's logit.
 
-        `maps` are `[P, R, MAPS, cells]`.
+        `maps` are `[P, R, MAPS, cells]`. Forecasts `[P, R, N, F]` give scores `[P, R, N]`.
         """
-        x = features.mT
+        x = features.flatten(1, -2).mT
         for index, (weights, bias) in enumerate(self.layers):
             x = torch.baddbmm(bias, weights, x.tanh() if index else x)
+        if self.shape.each_action:
+            return x.view(features.shape[:-1])
         return x.mT if maps is None else (x.mT.unsqueeze(-2) @ maps).squeeze(-2)
 
     def actions(self, outputs: Tensor, uniform: Tensor) -> Tensor:
         """`[P, R, A]`. `uniform` `[R, A]` draws sampled actions."""
         action = self.shape.action
+        if self.shape.each_action:
+            return action.choices(outputs.device)[self._choose(outputs, uniform[:, 0])]
         if action.grid:
             return action.point(self._choose(outputs, uniform[:, 0]))
         if not action.categories:

@@ -34,6 +34,6 @@ class Mixture(NamedTuple):
 
     def sample(self, gumbel: Tensor, normal: Tensor) -> Tensor:
         """`gumbel` is noise in the shape of `logits`; `normal` and the result are `[..., Z]`."""
-        chosen = (self.logits + gumbel).argmax(-2, keepdim=True)
+        chosen = (self.logits + gumbel).max(-2, keepdim=True).indices  # argmax is far slower
         mean, log_std = (x.take_along_dim(chosen, -2).squeeze(-2) for x in self[1:])
         return mean + log_std.exp() * normal

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _WORTH_A_CALL = 2**21
 """Multiplications, below which oneDNN's overhead outweighs its speed."""
@@ -25,9 +26,22 @@ _PREFER_ONEDNN = _on_amd() and torch.backends.cpu.get_cpu_capability() == "AVX51
 """There `torch.mm` (MKL) reaches half of oneDNN's rate. On other processors it is the faster."""
 
 
+def _by_onednn(left: Tensor, columns: int) -> bool:
+    """No timing chooses the library, so results repeat."""
+    large = left.numel() * columns >= _WORTH_A_CALL
+    return _PREFER_ONEDNN and left.is_cpu and large
+
+
 def product(left: Tensor, right: Tensor, out: Tensor) -> Tensor:
-    """`left @ right` into `out`. No timing chooses the library, so results repeat."""
-    large = left.numel() * right.shape[1] >= _WORTH_A_CALL
-    if _PREFER_ONEDNN and _LINEAR and out.is_cpu and large:
+    """`left @ right` into `out`."""
+    if _LINEAR and _by_onednn(left, right.shape[1]):
         return out.copy_(_LINEAR(left, right.T, None, "none", [], ""))
     return torch.mm(left, right, out=out)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """As `functional.linear`."""
+    learning = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+    if _LINEAR and _by_onednn(x, len(weight)) and not learning:
+        return _LINEAR(x, weight, bias, "none", [], "")
+    return functional.linear(x, weight, bias)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from wm.models.actions import ActionShape
 from wm.models.devices import full_precision
+from wm.models.forecast import Forecaster
 from wm.models.mixture import HALF_LOG_TAU, Mixture
 from wm.models.pointer import SLOTS, Pointer
 
@@ -26,6 +27,7 @@ class RnnShape:
     hidden: int
     gaussians: int
     shared_components: bool = False
+    forecasts: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> int:
@@ -88,6 +90,7 @@ class MdnRnn(nn.Module):
         self.head = nn.Linear(shape.hidden, sum(shape.heads))
         self.keep = nn.Parameter(torch.ones(shape.gaussians, latents))
         self.pointer = Pointer(shape.action, latents, shape.hidden) if grid else None
+        self.forecaster = Forecaster(shape.hidden, shape.forecasts) if shape.forecasts else None
         for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
             self.register_buffer(name, torch.full((latents,), float(value)))
         self.register_buffer("reward_mean", torch.zeros(2))
@@ -158,11 +161,8 @@ class MdnRnn(nn.Module):
         state = state or self.blank(len(z))
         memory, after = self.remember(z, actions, state)
         with full_precision(z):
-            *mixture, reward, end = self.head(memory).split(self.shape.heads, -1)
-            logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in mixture)
-            mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
-            log_std = log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log()
-            reward, pointed = self.reward_mean + self.reward_scale * reward, None
+            head = self.head(memory)
+            mixture, (reward, end_logit), pointed = self.mixture(z, head), self.outcome(head), None
             if self.pointer:
                 cells = self.shape.action.cell(actions)
                 places = self.pointer.places(z, cells)
@@ -170,8 +170,19 @@ class MdnRnn(nn.Module):
                 before = torch.cat([z, torch.cat([state[0][:, None], memory[:, :-1]], 1)], -1)
                 pointed = self.pointer.at(before, (counts * places).sum(-1).clamp(min=0), cells)
                 reward = reward * pointed[0][..., :1].sigmoid()
-        end_logit = end.squeeze(-1) + self.hazard_logit
-        return Prediction(Mixture(logits, mean, log_std), reward, end_logit, after, pointed)
+        return Prediction(mixture, reward, end_logit, after, pointed)
+
+    def mixture(self, z: Tensor, head: Tensor) -> Mixture:
+        """Over the latent after `z`, from the head's outputs."""
+        parts = head.split(self.shape.heads, -1)[:3]
+        logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in parts)
+        mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
+        return Mixture(logits, mean, log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log())
+
+    def outcome(self, head: Tensor) -> tuple[Tensor, Tensor]:
+        """A prediction's `rewards` and `end_logit`, from the head's last three outputs."""
+        rewards = self.reward_mean + self.reward_scale * head[..., -3:-1]
+        return rewards, head[..., -1] + self.hazard_logit
 
     def losses(
         self, batch: dict[str, Tensor], reward_weight: float, termination_weight: float

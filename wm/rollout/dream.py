@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import spread
+from wm.models.lookahead import advantages
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
 from wm.pool import beat, seat
@@ -143,6 +144,8 @@ class Dreamer:
                 if rnn.pointer and self._tables
                 else None
             )
+            if rnn.forecaster:
+                seen = advantages(rnn, z.T, (h.T, c.T / -2)).unflatten(0, grid)
             outputs = controllers.outputs(seen, maps)
             actions = controllers.actions(outputs, uniform.T)
             chosen.copy_(rnn.action_features(actions))

@@ -67,6 +67,8 @@ def _first_mean(job: Job, stage: StageFolder) -> np.ndarray:
     mean = np.zeros(shape.size)
     if shape.action.grid:  # Begin as the collecting policy, whose map is the last.
         mean[-1] = 1
+    if shape.each_action and not shape.hidden:  # Begin as the play that was forecast.
+        mean[shape.features - 1] = 1
     if shape.hidden:  # With two layers at zero, neither would have an effect to follow.
         first = shape.features * shape.hidden
         mean[:first] = generator(job.config.seed, Purpose.SEARCH).normal(

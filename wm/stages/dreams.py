@@ -22,8 +22,9 @@ _LONGEST_COMPARISON = 1000
 
 
 def controller_shape(settings: ControllerConfig, rnn: RnnShape) -> ControllerShape:
-    features = rnn.latents + rnn.hidden
-    return ControllerShape(features, rnn.action, settings.hidden_size, settings.sample_actions)
+    features = len(rnn.forecasts) or rnn.latents + rnn.hidden
+    options = (settings.hidden_size, settings.sample_actions, bool(rnn.forecasts))
+    return ControllerShape(features, rnn.action, *options)
 
 
 def candidates_per_task(settings: ControllerConfig, device: str) -> int:

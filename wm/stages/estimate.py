@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,13 +11,13 @@ import psutil
 import torch
 from torch import nn
 
-from wm.config.schema import Config
+from wm.config.schema import Config, RnnConfig
 from wm.data.episodes import Episode
 from wm.data.frames import MOST_BYTES
 from wm.envs.interface import Interface
 from wm.models.adam import Adam
 from wm.models.devices import mixed_precision, resolve_device
-from wm.models.rnn import MdnRnn
+from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.vae import Vae
 from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool
@@ -25,9 +25,11 @@ from wm.rollout.dream import Dreamer, DreamRules, Starts
 from wm.rollout.kernels import WORTH_COMPILING
 from wm.rollout.real import shared_env
 from wm.rollout.tasks import Share, collect_share
+from wm.run.files import Arrays
 from wm.stages.dashboards import check_extras
 from wm.stages.dreams import candidates_per_task, controller_shape
-from wm.stages.fit import using_threads
+from wm.stages.fit import Batch, using_threads
+from wm.stages.forecasts import WINDOWS, forecast_losses, with_chance
 from wm.stages.foresight import probed_steps
 from wm.stages.real_objective import most_real_steps
 from wm.stages.request import Request
@@ -61,19 +63,41 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _step_seconds(
-    model: Vae | MdnRnn, shapes: dict[str, torch.Tensor], device: torch.device
+    model: nn.Module, losses: Callable[[Batch], Batch], shapes: Batch, device: torch.device
 ) -> float:
     batch = {name: tensor.to(device) for name, tensor in shapes.items()}
     optimiser = Adam(model.to(device), 0)
 
     def step() -> float:
         with mixed_precision(device):
-            loss = model.losses(batch, 1, 1)["loss"]
+            loss = losses(batch)["loss"]
         loss.backward()
         optimiser.step(0)
         return loss.item()
 
     return _seconds(step)
+
+
+def _rnn_seconds(settings: RnnConfig, shape: RnnShape, device: torch.device) -> float:
+    """All gradient steps, those of the forecasts included."""
+
+    def windows(count: int) -> Arrays:
+        size = (count, settings.sequence_length)
+        return dict.fromkeys(["reward", "ended", "changed", "valid"], np.ones(size, "f")) | {
+            "z": np.zeros((count, size[1] + 1, shape.latents), "f"),
+            "action": np.zeros((*size, shape.action.size), "f"),
+        }
+
+    def timed(model: nn.Module, losses: Callable[[Batch], Batch], batch: Arrays) -> float:
+        return _step_seconds(model, losses, {k: torch.tensor(x) for k, x in batch.items()}, device)
+
+    plain, rnn = MdnRnn(replace(shape, forecasts=())), MdnRnn(shape).to(device)
+    seconds = timed(plain, lambda batch: plain.losses(batch, 1, 1), windows(settings.batch_size))
+    if not rnn.forecaster:
+        return settings.batches * seconds
+    batch = with_chance(windows(WINDOWS), shape, np.random.default_rng(0))
+    forecasting = timed(rnn.forecaster, partial(forecast_losses, rnn), batch)
+    return settings.batches * seconds + settings.forecast_batches * forecasting
 
 
 def _size(model: nn.Module) -> int:
@@ -131,12 +155,8 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
 
     size = config.vae.batch_size
     frames = {name: x.repeat_interleave(size, 0) for name, x in frame.items()}
-    per_frames = _step_seconds(vae, frames | {"noise": torch.zeros(size, latents)}, device)
-    window = (config.rnn.batch_size, config.rnn.sequence_length)
-    windows = dict.fromkeys(["reward", "ended", "changed", "valid"], torch.ones(window))
-    windows["z"] = torch.zeros(window[0], window[1] + 1, latents)
-    windows["action"] = torch.zeros(*window, interface.action.size)
-    per_windows = _step_seconds(rnn, windows, device)
+    frames["noise"] = torch.zeros(size, latents)
+    per_frames = _step_seconds(vae, lambda batch: vae.losses(batch, 1, 1), frames, device)
 
     decisions = steps // interface.action_repeat * (2 if config.collect.mirror else 1)
     episodes = (
@@ -145,7 +165,7 @@ def _measure(config: Config, pool: Pool, interface: Interface) -> Estimate:
     seconds = {
         "collect": steps * per_step / pool.size,
         "vae": config.vae.batches * per_frames,
-        "rnn": config.rnn.batches * per_windows + decisions * per_frames / size / 5,
+        "rnn": _rnn_seconds(config.rnn, rnn.shape, device) + decisions * per_frames / size / 5,
         "controller": settings.max_generations * generation + probes / pool.size,
         "real episodes, at most": episodes
         * interface.time_limit

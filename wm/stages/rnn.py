@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
@@ -16,6 +17,7 @@ from wm.run.files import Arrays
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, private_global_random, seed
 from wm.stages.fit import Batch, Course, fit
+from wm.stages.forecasts import train_forecasts
 from wm.stages.job import Job, Outcome
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,8 @@ def rnn_shape(settings: RnnConfig, codec: Actions, latents: int) -> RnnShape:
         grid = (settings.pointer_grid[0], settings.pointer_grid[1])
     action = ActionShape(codec.size, codec.categories, grid)
     mixture = (settings.number_of_gaussians, settings.shared_components)
-    return RnnShape(latents, action, settings.hidden_size, *mixture)
+    horizons = tuple(sorted(set(settings.forecasts)))
+    return RnnShape(latents, action, settings.hidden_size, *mixture, horizons)
 
 
 def rnn_course(job: Job, shape: RnnShape, start: Arrays | None) -> Course:
@@ -42,13 +45,15 @@ def rnn_course(job: Job, shape: RnnShape, start: Arrays | None) -> Course:
     settings, root = job.config.rnn, job.config.seed_of("rnn")
     size, length = settings.batch_size, settings.sequence_length
     with private_global_random(seed(root, Purpose.RNN)):
-        rnn = MdnRnn(shape)
+        rnn = MdnRnn(replace(shape, forecasts=()))
     rng = generator(root, Purpose.RNN)
     sample = training.windows(rng, *training.positions(rng, _CALIBRATION_STEPS), 1)
     goes_on = sample["ended"][:, 0] == 0
     z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
     hazard = float(training.terminated.sum() / training.lengths.sum())
-    calibrate = fill(rnn, start).recalibrate if start else rnn.calibrate
+    if start:
+        fill(rnn, {name: start[name] for name in rnn.state_dict()})
+    calibrate = rnn.recalibrate if start else rnn.calibrate
     calibrate(z, next_z, torch.tensor(training.reward_moments()), hazard)
 
     def batch(step: int) -> Arrays:
@@ -69,6 +74,8 @@ def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     """From scratch, or on from the weights `start`."""
     shape = rnn_shape(job.config.rnn, job.store.interface.action, job.world.vae.shape.latents)
     best, losses = fit(job, stage, rnn_course(job, shape, start))
+    if shape.forecasts:
+        best = train_forecasts(job, stage, Weights(shape, best), start)
     write_weights(stage / BEST, Weights(shape, best))
     trivial = {"latent": "repeating", "reward": "constant", "termination": "constant"}
     pairs = (

@@ -14,6 +14,7 @@ from wm.pool.inline import InlinePool
 from wm.pool.spawn import SpawnPool, worker_count
 from wm.rollout.tasks import probe_env
 from wm.seeds import private_global_random
+from wm.stages.forecasts import check_forecasts
 from wm.stages.foresight import check_foresight
 from wm.stages.rnn import rnn_shape
 from wm.stages.vae import vae_shape
@@ -56,7 +57,9 @@ def probe(config: Config, pool: Pool) -> Interface:
 
 def check_fit(config: Config, interface: Interface) -> None:
     latents = vae_shape(config.vae, interface.observation).latents
-    check_foresight(config.controller, rnn_shape(config.rnn, interface.action, latents).action)
+    action = rnn_shape(config.rnn, interface.action, latents).action
+    check_forecasts(config, action)
+    check_foresight(config.controller, action)
     check_mirror(config.collect.mirror, interface)
 
 

@@ -1,0 +1,235 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from support import LEARNS_MATCH, command, config_file, results, train
+from test_dream import kind  # noqa: F401
+from test_models import DEVICES
+from test_play import press, window_system  # noqa: F401
+
+import wm
+from wm.agent.policy import ControllerPolicy
+from wm.agent.snapshot import Snapshot
+from wm.config.schema import RnnConfig
+from wm.models.actions import ActionShape
+from wm.models.adam import Adam
+from wm.models.controller import Controllers, ControllerShape
+from wm.models.lookahead import advantages, look_ahead
+from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.weights import Weights, arrays_of
+from wm.report.play import Player
+from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
+from wm.run.folder import Run
+from wm.run.stage import StageFolder
+from wm.stages.fit import Course, descend, on_device
+from wm.stages.forecasts import forecast_losses, with_chance
+from wm.stages.world import round_snapshot
+
+QUICK = {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 4}
+PATIENCE = LEARNS_MATCH | {
+    "env.id": "toy_envs:Patience-v0",
+    "env.time_limit": 18,
+    "rnn.forecasts": [1, 10],
+    "rnn.forecast_batches": 250,
+    "controller.max_generations": 10,
+}
+TWO_CHOICES = ActionShape(2, (3, 2))
+PAIRS = [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1]]
+
+
+def model(shared=False):
+    torch.manual_seed(0)
+    rnn, z = MdnRnn(RnnShape(5, TWO_CHOICES, 12, 3, shared, (2, 8))), torch.randn(100, 5)
+    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, torch.tensor([[0.3, -1], [2, 3]]), 0.05)
+    rnn.forecaster.calibrate(rnn.reward_mean, rnn.reward_scale, rnn.hazard_logit.sigmoid())
+    for parameter in rnn.requires_grad_(False).parameters():
+        parameter += torch.randn_like(parameter) / 5
+    return rnn
+
+
+def dreamer(rnn, shape, device="cpu"):
+    rng = np.random.default_rng(0)
+    starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, 12)))
+    dream = Dreamer(Weights(rnn.shape, arrays_of(rnn)), shape, starts, DreamRules(8, 1.0), device)
+    return dream, rng.standard_normal((4, shape.size), np.float32)
+
+
+def windows(lengths, length=6):
+    rng = np.random.default_rng(0)
+    return {
+        "z": rng.standard_normal((len(lengths), length + 1, 5), np.float32),
+        "action": rng.integers([3, 2], size=(len(lengths), length, 2)).astype(np.float32),
+        "valid": (np.arange(length) < np.array(lengths)[:, None]).astype(np.float32),
+    }
+
+
+@pytest.fixture(scope="module")
+def patient_run(tmp_path_factory):
+    run = tmp_path_factory.mktemp("patience") / "run"
+    train(run, PATIENCE | {"logging.report": True})
+    return run
+
+
+@pytest.mark.parametrize(("rows", "onednn"), [(4, False), (1000, True)])
+def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
+    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
+    rnn, z, state = model(), torch.randn(rows, 5), (torch.randn(rows, 12), torch.randn(rows, 12))
+    tried, discounts = look_ahead(rnn, z, state), torch.tensor([1 / 2, 7 / 8])
+    for number, pair in enumerate(PAIRS):
+        taken = rnn(z[:, None], torch.tensor(pair).float().expand(rows, 1, 2), state)
+        later = torch.sigmoid(-taken.end_logit) * rnn.forecaster(*taken.state)
+        forecasts = (1 - discounts) * taken.reward / rnn.forecaster.unit + discounts * later
+        actual = tuple(x[:, number] for x in (tried.h, tried.c, tried.forecasts))
+        torch.testing.assert_close(actual, (*taken.state, forecasts), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.usefixtures("kind")
+@pytest.mark.parametrize(("hidden", "sample"), [(None, False), (3, True)])
+def test_batched_dreams_equal_a_naive_loop(hidden, sample):
+    rnn, shape = model(), ControllerShape(2, TWO_CHOICES, hidden, sample, each_action=True)
+    dream, parameters = dreamer(rnn, shape)
+
+    def naive(row, seed):
+        chance, controller = Chance(rnn.shape, [seed]), Controllers(shape, torch.tensor(row)[None])
+        z, *state = map(torch.tensor, chance.begin(dream.starts))
+        total, alive, noise = 0.0, 1.0, chance.steps(torch.device("cpu"))
+        for _ in range(8):
+            gumbel, normal, uniform = next(noise)
+            action = controller.act(advantages(rnn, z, state)[None], uniform.T, None)
+            predicted = rnn(z[None], action, state)
+            total += alive * float(predicted.reward)
+            alive *= 1 - float(predicted.end_logit.sigmoid())
+            z = predicted.next_latent.sample(gumbel[..., 0], normal[:, 0])[0]
+            z, state = z.clamp(rnn.low, rnn.high), predicted.state
+        return total
+
+    expected = [[naive(row, seed) for seed in (3, 4, 5)] for row in parameters]
+    assert np.std(expected, axis=0).max() > 0.01
+    np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_controller_takes_the_action_with_the_best_weighted_forecasts():
+    shape = ControllerShape(2, TWO_CHOICES, each_action=True)
+    forecasts = torch.tensor([[0, 0], [0, 0], [0, 0], [3, 0], [0, 3], [2, 2]]).float()
+    controllers = Controllers(shape, torch.tensor([[1, 0, 0], [0, 1, 0], [1, 1, 0]]).float())
+    actions = controllers.act(forecasts.expand(3, 1, 6, 2), torch.rand(1, 2), None)
+    assert actions[:, 0].tolist() == PAIRS[3:]
+
+
+def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
+    lengths = np.tile([1, 3, 6], 100)
+    recorded = windows(lengths)
+    batch = with_chance(recorded, model().shape, np.random.default_rng(0))
+    dreamt = batch["dreamt"]
+    assert (np.diff(dreamt.astype(int)) >= 0).all()
+    assert dreamt[np.arange(300), lengths - 1].all()
+    assert set((~dreamt).sum(1)) == set(range(6))
+    assert (np.array(PAIRS)[batch["choice"][~dreamt]] == recorded["action"][~dreamt]).all()
+    assert set(batch["choice"][dreamt]) == set(range(-1, 6))
+
+
+def test_a_draw_of_exactly_zero_gives_finite_noise():
+    class Unlucky(np.random.Generator):
+        def standard_exponential(self, size, dtype):
+            return np.zeros(size, dtype)
+
+    batch = with_chance(windows([6]), model().shape, Unlucky(np.random.PCG64(0)))
+    assert np.isfinite(batch["gumbel"]).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("shared", [False, True])
+def test_training_and_dreams_stay_on_their_device_and_never_wait_for_it(device, shared):
+    rnn = model(shared)
+    dream, parameters = dreamer(rnn, ControllerShape(2, TWO_CHOICES, each_action=True), device)
+    assert dream.returns(parameters, [1, 2]).device.type == device
+    head = rnn.to(device).forecaster.requires_grad_()
+    course = Course(head, RnnConfig(), None, None, lambda batch, _: forecast_losses(rnn, batch))
+    batch = with_chance(windows([2, 6]), rnn.shape, np.random.default_rng(0))
+    (batch,) = on_device([batch], torch.device(device))
+    assert descend(course, Adam(head, 0), batch, 0.5)["loss"].device.type == device
+
+
+def test_the_forecasts_are_the_returns_of_the_best_play(patient_run):
+    policy = ControllerPolicy(Snapshot.read(patient_run))
+    z, _ = policy.vae.encode({"vector": torch.tensor([[1.0, 0, 0]])})
+    tried = look_ahead(policy.rnn, z, policy.rnn.blank(1))
+    returns = tried.forecasts[0] * policy.rnn.forecaster.unit * torch.tensor([1, 10])
+    waiting = 6 * 0.9**2 / (1 - 0.9**3)
+    np.testing.assert_allclose(returns[:, 0], [0, 1], atol=0.2)
+    np.testing.assert_allclose(returns[:, 1], [waiting, 1 + 0.9 * waiting], rtol=0.1)
+
+
+def test_evolution_weighs_the_forecast_that_sees_a_late_reward(patient_run, tmp_path):
+    assert results(patient_run)["real"]["mean"] == 36
+    wm.export(patient_run, tmp_path / "agent")
+    agent = wm.load(tmp_path / "agent")
+    assert [agent.act(waited) for waited in (0, 1, 2, 0)] == [0] * 4
+    assert (patient_run / "report.html").exists()
+
+
+def test_the_controller_plays_in_the_dream_window(patient_run):
+    player = Player(patient_run, 0.3, [])
+    press(player, "c")
+    for _ in range(18):
+        player.advance()
+    assert player.last_return > 30
+
+
+def test_a_stop_after_each_checkpoint_changes_nothing(tmp_path, monkeypatch):
+    settings, save, saved = QUICK | {"logging.checkpoint_seconds": 0}, StageFolder.save, []
+    expected = train(tmp_path / "undisturbed", settings)
+
+    def save_and_stop(stage, progress, arrays, facts):
+        save(stage, progress, arrays, facts)
+        if stage.name == "forecasts":
+            saved.append(progress)
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(StageFolder, "save", save_and_stop)
+    for _ in range(4):
+        with pytest.raises(KeyboardInterrupt):
+            train(tmp_path / "stopped", settings)
+    assert train(tmp_path / "stopped", settings)["real"] == expected["real"]
+    assert saved == [1, 2, 3, 4]
+    agents = {path.read_bytes() for path in tmp_path.glob("*/selection/agent.safetensors")}
+    assert len(agents) == 1
+
+
+def test_a_loop_trains_the_forecasts_on_from_the_last_round(tmp_path):
+    rounds = {"loop.max_rounds": 1, "loop.round_steps": 200, "loop.learning_rate_factor": 0.01}
+    train(tmp_path, QUICK | rounds, stage="loop")
+    run = Run(tmp_path)
+    before, after = (
+        round_snapshot(run, row).rnn.arrays["forecaster.layer.weight"]
+        for row in run.summary("loop")["rounds"]
+    )
+    assert 0 < np.abs(after - before).max() < 1e-3
+
+
+def test_several_choices_at_once_are_valid_actions(tmp_path):
+    env = {"env.id": "toy_envs:Spaces-v0", "env.kwargs": {"action": "multi_discrete"}}
+    train(tmp_path, QUICK | env | {"vae.latent_size": None})
+    assert Snapshot.read(tmp_path).parameters.shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env.id": "Pendulum-v1"}, "needs at most 64 discrete actions"),
+        ({"env.id": "Pendulum-v1", "env.actions": [[i / 99] for i in range(65)]}, "needs at most"),
+        ({"controller.foresight": [2]}, "replaces controller.foresight"),
+    ],
+)
+def test_what_cannot_be_forecast_is_refused_before_collecting(tmp_path, settings, message):
+    with pytest.raises(wm.BadInput, match=f"rnn.forecasts: {message}"):
+        train(tmp_path, QUICK | settings)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_check_counts_the_time_of_the_forecasts(tmp_path):
+    path = config_file(tmp_path, QUICK | {"rnn.forecast_batches": 10**9})
+    out, _ = command("check", "-c", path, "--debug", cwd=tmp_path)
+    assert "3 weights" in out
+    assert int(re.search(r"rnn (\d+) min", out)[1]) > 1000
