@@ -33,7 +33,6 @@ WINDOWS = 64
 _MOST_CHOICES = 64
 _EXPLORATION = 0.1
 _TRACE, _TRACE_OF_OTHER_ACTIONS = 0.8, 0.25
-_RECORDED = 1.0
 
 
 def check_forecasts(config: Config, action: ActionShape) -> None:
@@ -53,9 +52,7 @@ def with_chance(windows: Arrays, shape: RnnShape, rng: np.random.Generator) -> A
     """
     count, length = size = windows["valid"].shape
     categories = shape.action.categories
-    turn = np.minimum(
-        rng.integers(int(length * _RECORDED), size=count), windows["valid"].sum(1) - 1
-    )
+    turn = np.minimum(rng.integers(length, size=count), windows["valid"].sum(1) - 1)
     dreamt = np.arange(length) >= turn[:, None]
     recorded = np.ravel_multi_index(tuple(windows["action"].astype(int).T), categories).T
     random = rng.integers(math.prod(categories), size=size)
