@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
+from wm.models.devices import resolve_device
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool, Shared
@@ -47,13 +48,13 @@ def task_cost(pool: Pool) -> float:
     return statistics.median(seconds(trip) for _ in range(500))
 
 
-def generation(pool: Pool) -> Callable[[], object]:
+def generation(pool: Pool, device: str) -> Callable[[], object]:
     rng, sizes = np.random.default_rng(0), (RNN.latents, RNN.latents, RNN.hidden, RNN.hidden)
     starts = Starts(*(rng.random((64, size), np.float32) for size in sizes))
     rules, weights = DreamRules(SETTINGS.time_limit, 1), Weights(RNN, arrays_of(MdnRnn(RNN)))
-    dreamer = Shared("dream", Dreamer, weights, CONTROLLER, starts, rules)
+    dreamer = Shared("dream", Dreamer, weights, CONTROLLER, starts, rules, device)
     population = rng.standard_normal((SETTINGS.population_size, CONTROLLER.size), np.float32) / 10
-    objective = DreamObjective(pool, dreamer, CHUNK, rules.steps)
+    objective = DreamObjective(pool, dreamer, candidates_per_task(SETTINGS, device), rules.steps)
     return partial(objective, population, list(range(SETTINGS.number_of_samples)))
 
 
@@ -67,16 +68,16 @@ def search_cost() -> float:
         )
 
 
-def measure() -> dict[str, float]:
+def measure(device: str) -> dict[str, float]:
     with SpawnPool(1, TIMEOUT) as one, SpawnPool(2, TIMEOUT) as two:
-        work = [generation(one), generation(two)]
+        work = [generation(one, device), generation(two, device)]
         # The two take turns, so that a busy moment hits both. The first rounds warm up.
         times = [[seconds(each) for each in work] for _ in range(13)][3:]
     alone, together = (statistics.median(column) for column in zip(*times, strict=True))
     results = {
         "two_worker_speedup": alone / together,
         "generation_seconds_on_one_worker": alone,
-        "tasks_in_a_generation": SETTINGS.population_size / CHUNK,
+        "tasks_in_a_generation": SETTINGS.population_size / candidates_per_task(SETTINGS, device),
     }
     pools: dict[str, Callable[[], Pool]] = {"inline": InlinePool}
     pools["spawn"] = partial(SpawnPool, 1, TIMEOUT)
@@ -92,8 +93,9 @@ def measure() -> dict[str, float]:
 
 @click.command(help=__doc__)
 @click.option("--json", "as_json", is_flag=True)
-def main(as_json: bool) -> None:
-    results = measure()
+@click.option("--device", default="cpu", help="For the dreams.")
+def main(as_json: bool, device: str) -> None:
+    results = measure(str(resolve_device(device)))
     lines = "\n".join(f"{name}: {value:.3g}" for name, value in results.items())
     click.echo(json.dumps(results) if as_json else lines)
 
