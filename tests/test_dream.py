@@ -4,7 +4,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from test_models import ACTIONS, DEVICES
+from test_models import ACTIONS, DEVICES, needs_cuda
 
 from wm.config.schema import ControllerConfig
 from wm.models.controller import Controllers, ControllerShape
@@ -164,6 +164,22 @@ def test_a_dream_stays_on_its_device_and_never_waits_for_it(device, action):
     dream, parameters = dreamer(action, DreamRules(3, 1.0, True), sample=True, device=device)
     returns = dream.returns(parameters, [1, 2])
     assert (returns.device.type, returns.shape) == (device, (4, 2))
+
+
+@needs_cuda
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_longer_dream_on_cuda_synchronises_no_more_often(action):
+    def waits(steps):
+        dream, parameters = dreamer(action, DreamRules(steps, 1.0), device="cuda")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            with pytest.warns(UserWarning, match="synchronizing") as caught:
+                dream(parameters, [1, 2])
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return sum("called a synchronizing" in str(each.message) for each in caught)
+
+    assert waits(3) >= waits(70)
 
 
 def test_workers_and_candidates_are_shared_out_over_the_gpus(monkeypatch):

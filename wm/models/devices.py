@@ -35,3 +35,10 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def full_precision(like: torch.Tensor) -> torch.autocast:
     """For the parts that bfloat16's three digits would blur."""
     return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pageable memory, a copy to CUDA would wait for all the work before it."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

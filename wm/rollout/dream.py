@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wm.models.controller import Controllers, ControllerShape
-from wm.models.devices import spread
+from wm.models.devices import spread, upload
 from wm.models.lookahead import advantages
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, frozen_rnn
@@ -59,7 +59,7 @@ class Chance:
         sizes = [shape.heads[0], shape.latents, shape.action.size]
         while True:
             drawn = [rng.random((_NOISE_BLOCK, sum(sizes)), np.float32) for rng in self._generators]
-            block = torch.from_numpy(np.stack(drawn, -1)).to(device).clamp_(min=2**-24)
+            block = upload(torch.from_numpy(np.stack(drawn, -1)), device).clamp_(min=2**-24)
             gumbel, normal, uniform = block.split(sizes, 1)
             gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
             normal = (2 * normal - 1).erfinv_().mul_(math.sqrt(2))
