@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from support import LEARNS_MATCH, command, config_file, results, train
+from support import LEARNS_MATCH, command, config_file, metrics, results, train
 from test_dream import kind  # noqa: F401
 from test_models import DEVICES
 from test_play import press, window_system  # noqa: F401
@@ -129,6 +129,34 @@ def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
     assert set(batch["choice"][dreamt]) == set(range(-1, 6))
 
 
+def test_the_loss_equals_a_naive_loop_over_each_window():
+    rnn, discounts, lengths = model(), torch.tensor([1 / 2, 7 / 8]), [1, 2, 4, *[6] * 9]
+    rnn.hazard_logit.fill_(-1)
+    batch = with_chance(windows(lengths), rnn.shape, np.random.default_rng(0))
+    (batch,) = on_device([batch], torch.device("cpu"))
+
+    def from_step(row, step, z, state, alive):
+        """The return of the best play before this step, and the errors from it on."""
+        tried = look_ahead(rnn, z, state)
+        best = int(tried.forecasts[0, :, 1].argmax())
+        if step == 6:
+            return tried.forecasts[0, best], 0
+        choice = int(batch["choice"][row, step])
+        choice = best if choice < 0 else choice
+        taken = rnn(z[None], torch.tensor([[PAIRS[choice]]]).float(), state)
+        go_on, z = float(torch.sigmoid(-taken.end_logit)), batch["z"][None, row, step + 1]
+        if batch["dreamt"][row, step]:
+            drawn = taken.next_latent.sample(batch["gumbel"][row, step], batch["normal"][row, step])
+            z, alive = drawn[0].clamp(rnn.low, rnn.high), alive * go_on
+        target, errors = from_step(row, step + 1, z, taken.state, alive)
+        surprise = target - rnn.forecaster(*taken.state)[0]
+        carried = (0.8 if choice == best else 0.25) * go_on * discounts * surprise
+        return tried.forecasts[0, best] + carried, errors + alive * surprise.square().mean()
+
+    errors = [from_step(row, 0, batch["z"][None, row, 0], rnn.blank(1), 1)[1] for row in range(12)]
+    torch.testing.assert_close(forecast_losses(rnn, batch)["loss"], sum(errors) / 72)
+
+
 def test_a_draw_of_exactly_zero_gives_finite_noise():
     class Unlucky(np.random.Generator):
         def standard_exponential(self, size, dtype):
@@ -161,12 +189,22 @@ def test_the_forecasts_are_the_returns_of_the_best_play(patient_run):
     np.testing.assert_allclose(returns[:, 1], [waiting, 1 + 0.9 * waiting], rtol=0.1)
 
 
-def test_evolution_weighs_the_forecast_that_sees_a_late_reward(patient_run, tmp_path):
+def test_the_agent_waits_for_a_late_reward(patient_run, tmp_path):
     assert results(patient_run)["real"]["mean"] == 36
     wm.export(patient_run, tmp_path / "agent")
     agent = wm.load(tmp_path / "agent")
     assert [agent.act(waited) for waited in (0, 1, 2, 0)] == [0] * 4
     assert (patient_run / "report.html").exists()
+
+
+def test_evolution_leaves_a_short_sighted_start(patient_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("wm.stages.controller._first_mean", lambda *_: np.array([0.2, 0, 0]))
+
+    def evolved(sigma):
+        settings = PATIENCE | {"controller.sigma": sigma}
+        return train(tmp_path / str(sigma), settings, from_run=patient_run)["real"]["mean"]
+
+    assert (evolved(1e-6), evolved(0.3)) == (18, 36)
 
 
 def test_the_controller_plays_in_the_dream_window(patient_run):
@@ -183,7 +221,7 @@ def test_a_stop_after_each_checkpoint_changes_nothing(tmp_path, monkeypatch):
 
     def save_and_stop(stage, progress, arrays, facts):
         save(stage, progress, arrays, facts)
-        if stage.name == "forecasts":
+        if stage.name == "rnn/forecasts":
             saved.append(progress)
             raise KeyboardInterrupt
 
@@ -195,6 +233,19 @@ def test_a_stop_after_each_checkpoint_changes_nothing(tmp_path, monkeypatch):
     assert saved == [1, 2, 3, 4]
     agents = {path.read_bytes() for path in tmp_path.glob("*/selection/agent.safetensors")}
     assert len(agents) == 1
+    logged = [metrics(run, "rnn/forecasts") for run in tmp_path.iterdir()]
+    assert logged[0] == logged[1]
+    assert [row["step"] for row in logged[0] if row["validation_loss"] > 0] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("change", ["upstream", "damage", None])
+def test_a_part_keeps_its_checkpoint_only_while_it_builds_on_the_same(tmp_path, change):
+    stage = StageFolder(tmp_path)
+    stage.part("later", "a").save(1, {}, "saved")
+    if change == "damage":
+        (tmp_path / "later/stage.json").write_text("{")
+    restored = stage.part("later", "b" if change == "upstream" else "a").restore()
+    assert restored == (None if change else ({}, "saved"))
 
 
 def test_a_loop_trains_the_forecasts_on_from_the_last_round(tmp_path):
@@ -217,13 +268,16 @@ def test_several_choices_at_once_are_valid_actions(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"env.id": "Pendulum-v1"}, "needs at most 64 discrete actions"),
-        ({"env.id": "Pendulum-v1", "env.actions": [[i / 99] for i in range(65)]}, "needs at most"),
-        ({"controller.foresight": [2]}, "replaces controller.foresight"),
+        ({"env.id": "Pendulum-v1"}, "rnn.forecasts: needs at most 64 discrete actions"),
+        (
+            {"env.id": "Pendulum-v1", "env.actions": [[i / 99] for i in range(65)]},
+            "rnn.forecasts: needs",
+        ),
+        ({"controller.foresight": [2]}, "controller.foresight: should be empty with rnn.forecasts"),
     ],
 )
 def test_what_cannot_be_forecast_is_refused_before_collecting(tmp_path, settings, message):
-    with pytest.raises(wm.BadInput, match=f"rnn.forecasts: {message}"):
+    with pytest.raises(wm.BadInput, match=message):
         train(tmp_path, QUICK | settings)
     assert not list(tmp_path.rglob("*.npz"))
 

@@ -42,12 +42,25 @@ _RECORD = TypeAdapter(Record)
 
 
 class StageFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.name
+    def __init__(self, path: Path, name: str | None = None) -> None:
+        self.path, self.name = path, name or path.name
         self._clock = time.monotonic()
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
+
+    def part(self, name: str, upstream: str) -> "StageFolder":
+        """Begin or resume later work of this stage. What built on another `upstream` is dropped."""
+        part = StageFolder(self / name, f"{self.name}/{name}")
+        try:
+            record = part.read()
+        except DamagedFile as error:
+            log.warning("%s; making it again", error)
+            record = None
+        if not record or record.upstream != upstream:
+            shutil.rmtree(part.path, ignore_errors=True)
+        part.begin({}, upstream)
+        return part
 
     def read(self) -> Record | None:
         """The record, or None when the stage has not begun."""

@@ -5,6 +5,7 @@ import importlib.util
 from wm.config.schema import Config, LoggingConfig
 from wm.errors import missing_extra
 from wm.run.folder import Run
+from wm.stages import forecasts
 from wm.stages.lineage import LOOP_STAGES, world_model_identity
 from wm.tracking import comet
 from wm.tracking.base import Trackers, as_hyperparameters
@@ -37,6 +38,6 @@ def open_trackers(run: Run, config: Config) -> Trackers:
         trackers.add("Weights & Biases", lambda: WeightsAndBiases(project, name, run.path, mode))
     values = config.flat() | {"world_model": world_model_identity(config)}
     trackers.hyperparameters(as_hyperparameters(values))
-    replay(run.path, LOOP_STAGES, trackers)
+    replay(run.path, [*LOOP_STAGES, f"rnn/{forecasts.PART}"], trackers)
     trackers.add("JSON Lines", lambda: JsonLines(run.path))
     return trackers

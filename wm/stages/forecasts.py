@@ -7,7 +7,6 @@ the RNN's mistakes.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,13 +21,14 @@ from wm.models.lookahead import Branches, look_ahead
 from wm.models.products import linear
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of, fill
+from wm.run import files
 from wm.run.files import Arrays
 from wm.run.stage import StageFolder
 from wm.seeds import Purpose, generator, private_global_random, seed
 from wm.stages.fit import Batch, Course, fit
 from wm.stages.job import Job
-from wm.tracking.base import Trackers
 
+PART = "forecasts"
 WINDOWS = 64
 _MOST_CHOICES = 64
 _EXPLORATION = 0.1
@@ -42,7 +42,9 @@ def check_forecasts(config: Config, action: ActionShape) -> None:
         message = f"needs at most {_MOST_CHOICES} discrete actions; env.actions can list them"
         raise BadInput(message, "rnn.forecasts")
     if config.controller.foresight:
-        raise BadInput("replaces controller.foresight; leave one of them empty", "rnn.forecasts")
+        raise BadInput(
+            "should be empty with rnn.forecasts, which replaces it", "controller.foresight"
+        )
 
 
 def with_chance(windows: Arrays, shape: RnnShape, rng: np.random.Generator) -> Arrays:
@@ -125,8 +127,9 @@ def train_forecasts(
         lambda batch, _: forecast_losses(rnn, batch),
         on_validation=lambda _: stage.note_progress(settings.batches),
     )
-    part = StageFolder(stage / "forecasts")
-    part.begin({}, "")
+    rnn_arrays = (trained.arrays[name] for name in sorted(trained.arrays))
+    part = stage.part(PART, files.digest(b"".join(x.tobytes() for x in rnn_arrays)))
     # The targets move with the forecasts, so the last weights count, not those of the least loss.
-    fit(replace(job, tracker=Trackers()), part, course)
+    fit(job, part, course)
+    part.finish([], {})
     return arrays_of(rnn)

@@ -37,14 +37,15 @@ class WeightsAndBiases:
             reinit="create_new",
             settings=settings,
         )
-        self._stages: set[str] = set()
+        self._defined: set[str] = set()
 
     def _log(self, stage: str, step: int, values: dict[str, object]) -> None:
         """Its own step may only rise, so each stage gets an axis of its own."""
-        if stage not in self._stages:
-            self._stages.add(stage)
-            self._run.define_metric(f"{stage}/*", step_metric=f"{stage}/step")
-        self._run.log({f"{stage}/{k}": v for k, v in (values | {"step": step}).items()})
+        named = {f"{stage}/{name}": value for name, value in values.items()}
+        for name in named.keys() - self._defined:  # A pattern would catch a stage's parts too.
+            self._defined.add(name)
+            self._run.define_metric(name, step_metric=f"{stage}/step")
+        self._run.log(named | {f"{stage}/step": step})
 
     def hyperparameters(self, values: Hyperparameters) -> None:
         self._run.config.update(values)

@@ -99,11 +99,12 @@ def _learn(round: Round, previous: Round, heed: Callable[[], None], _: StageFold
     rollouts = settings.population_size * settings.number_of_samples * generations
     dreamt = rollouts * settings.time_limit * (settings.objective == "dream")
     dreamt += probed_steps(settings, last.controller, generations)
+    updates = job.config.rnn.batches + (config.rnn.forecast_batches if config.rnn.forecasts else 0)
     return [round.snapshot_name], summary | {
         "generations": generations,
         "real_steps": evolved.get("real_steps", 0),
         "findings": evolved.get("findings", {}),
-        "updates_per_second": job.config.rnn.batches / trained["seconds"],
+        "updates_per_second": updates / trained["seconds"],
         "dream_steps_per_second": dreamt / evolved["seconds"],
     }
 
