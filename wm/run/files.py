@@ -91,7 +91,7 @@ def file_digest(path: Path) -> str | None:
         return None
 
 
-def _checksum(arrays: Arrays, facts: Any) -> str:
+def checksum(arrays: Arrays, facts: Any) -> str:
     parts = {name: [a.dtype.str, a.shape, digest(a.tobytes())] for name, a in arrays.items()}
     return digest([parts, facts])
 
@@ -99,7 +99,7 @@ def _checksum(arrays: Arrays, facts: Any) -> str:
 def write_arrays(path: Path, arrays: Arrays, facts: Any) -> None:
     """A safetensors file whose metadata holds `facts` as JSON, the format and a checksum."""
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    header = {"format": FORMAT, "facts": facts, "sha256": _checksum(arrays, facts)}
+    header = {"format": FORMAT, "facts": facts, "sha256": checksum(arrays, facts)}
     write_bytes(path, safetensors.numpy.save(arrays, {"wm": json.dumps(header)}))
 
 
@@ -109,7 +109,7 @@ def read_arrays(path: Path) -> tuple[Arrays, Any]:
             header = json.loads((file.metadata() or {})["wm"])
             check_format(path, header["format"])
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["sha256"] != _checksum(arrays, header["facts"]):
+        if header["sha256"] != checksum(arrays, header["facts"]):
             raise ValueError("its checksum does not match")
     except KeyError:
         raise damaged(path, "or wm did not write it") from None

@@ -91,10 +91,12 @@ def _rnn_seconds(settings: RnnConfig, shape: RnnShape, device: torch.device) -> 
     def timed(model: nn.Module, losses: Callable[[Batch], Batch], batch: Arrays) -> float:
         return _step_seconds(model, losses, {k: torch.tensor(x) for k, x in batch.items()}, device)
 
-    plain, rnn = MdnRnn(replace(shape, forecasts=())), MdnRnn(shape).to(device)
+    plain = MdnRnn(replace(shape, forecasts=()))
     seconds = timed(plain, lambda batch: plain.losses(batch, 1, 1), windows(settings.batch_size))
-    if not rnn.forecaster:
+    if not shape.forecasts:
         return settings.batches * seconds
+    rnn = MdnRnn(shape).to(device)
+    assert rnn.forecaster
     batch = with_chance(windows(WINDOWS), shape, np.random.default_rng(0))
     forecasting = timed(rnn.forecaster, partial(forecast_losses, rnn), batch)
     return settings.batches * seconds + settings.forecast_batches * forecasting

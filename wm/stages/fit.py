@@ -94,14 +94,13 @@ def _validate(course: Course, device: torch.device) -> dict[str, float]:
     return _means([course.losses(batch, 1.0) for batch in on_device(course.validation(), device)])
 
 
-def _check(name: str, course: Course, losses: list[Tensor], last_step: int) -> None:
+def _check(name: str, losses: list[Tensor], last_step: int) -> None:
     unusable = (~torch.stack(losses).isfinite()).nonzero()
     if len(unusable):
         step = last_step - len(losses) + 1 + int(unusable[0])
-        section = "vae" if isinstance(course.settings, VaeConfig) else "rnn"
         raise RunFailed(
             f"{name}: the loss became NaN or infinite at step {step}. "
-            f"Try a lower {section}.learning_rate"
+            f"Try a lower {name.partition('/')[0]}.learning_rate"
         )
 
 
@@ -141,13 +140,13 @@ def fit(job: Job, stage: StageFolder, course: Course) -> tuple[Arrays, dict[str,
             validating = step * _VALIDATIONS // total > (step - 1) * _VALIDATIONS // total
             logging, saving = validating or step % _LOG_EVERY == 0, job.due(stage) or step == total
             if logging or saving:
-                _check(stage.name, course, [losses["loss"] for losses in history], step)
+                _check(stage.name, [losses["loss"] for losses in history], step)
             if logging:
                 values = {k: v for k, v in _means(history).items() if not k.endswith("baseline")}
                 history.clear()
                 if validating:
                     losses = _validate(course, job.device)
-                    _check(stage.name, course, [torch.tensor(losses["loss"])], step)
+                    _check(stage.name, [torch.tensor(losses["loss"])], step)
                     values |= {f"validation_{name}": loss for name, loss in losses.items()}
                     if state["best"] is None or losses["loss"] < state["best"]["loss"]:
                         best, state["best"] = arrays_of(model), losses | {"step": step}

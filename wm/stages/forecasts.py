@@ -127,8 +127,7 @@ def train_forecasts(
         lambda batch, _: forecast_losses(rnn, batch),
         on_validation=lambda _: stage.note_progress(settings.batches),
     )
-    rnn_arrays = (trained.arrays[name] for name in sorted(trained.arrays))
-    part = stage.part(PART, files.digest(b"".join(x.tobytes() for x in rnn_arrays)))
+    part = stage.part(PART, files.checksum(trained.arrays, None))
     # The targets move with the forecasts, so the last weights count, not those of the least loss.
     fit(job, part, course)
     part.finish([], {})
