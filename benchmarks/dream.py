@@ -22,7 +22,7 @@ from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.rollout.dream import Dreamer, DreamRules, Starts
-from wm.rollout.kernels import Fused
+from wm.rollout.kernels.fused import multiplier
 from wm.stages.dreams import candidates_per_task
 
 # z, h, Gaussians, candidates, rollouts for each
@@ -83,7 +83,7 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
         (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
         (lambda: torch.mm(left, right, out=out), steps_in_a_product),
         (lambda: product(left, right, out), steps_in_a_product),
-        (Fused.multiplier(left, right, out), steps_in_a_product),
+        (multiplier(left, right, out), steps_in_a_product),
     ]
     # They take turns, so that a busy moment hits all. The first round warms up.
     rates = [[rate(*each, seconds=0.4) for each in work] for _ in range(rounds + 1)][1:]

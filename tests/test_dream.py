@@ -1,5 +1,4 @@
 import shutil
-from functools import cache
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ from test_models import ACTIONS, DEVICES, needs_cuda
 from wm.config.schema import ControllerConfig
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import spread
-from wm.models.products import product
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool.seat import SEAT
@@ -102,29 +100,20 @@ def test_any_batch_shape_gives_each_dream_its_own_return(grid, kind):
 def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind):
     box = next(action for action in ACTIONS if not (action.categories or action.grid))
     dream, parameters = dreamer(box, DreamRules(5, 1.0))
-    dream._gates *= 1e4
+    dream._matrices.gates *= 1e4
     parameters[1] = np.nan
     assert np.isfinite(dream(parameters, [1, 2])).all(1).tolist() == [True, False, True, True]
 
 
-@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
-def test_without_a_working_compiler_dreams_run_eagerly(compiler, monkeypatch, caplog):
-    monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(kernels, "compiled", kernels.compiled.__wrapped__)
-    assert kernels.kernels(torch.device("cpu"), 10**9) is kernels.Eager
-    assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
-
-
-@pytest.mark.parametrize("compiler", ["cc -ffast-math", "c++", "cc -U__FMA__", "cc -D__AVX512F__"])
-def test_other_compilers_give_the_same_dreams(compiler, monkeypatch):
-    if not shutil.which(compiler.split()[0]):
-        pytest.skip(f"no {compiler}")
-    dream, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
-    eager = dream(parameters, range(19))
-    monkeypatch.setenv("CC", compiler)
-    monkeypatch.setattr(kernels, "compiled", cache(kernels.compiled.__wrapped__))
-    monkeypatch.setattr("wm.rollout.dream.kernels", lambda *_: kernels.Fused)
-    np.testing.assert_allclose(dream(parameters, range(19)), eager, rtol=1e-4, atol=1e-4)
+def test_a_batch_inherits_nothing_from_the_one_before(kind):
+    box = next(action for action in ACTIONS if not (action.categories or action.grid))
+    dream, parameters = dreamer(box, DreamRules(5, 1.0))
+    first = dream.returns(parameters, range(5))
+    expected = first.clone()
+    assert np.isnan(dream(parameters * np.nan, range(5, 10))).all()
+    assert torch.equal(first, expected)
+    assert torch.equal(dream.returns(parameters, range(5)), expected)
+    np.testing.assert_allclose(dream(parameters[:3], [1, 2]), expected[:3, 1:3], rtol=1e-4)
 
 
 def test_another_controller_takes_over_at_the_handover():
@@ -194,24 +183,3 @@ def test_workers_and_candidates_are_shared_out_over_the_gpus(monkeypatch):
     for number, device in enumerate(["cpu", "meta", "cpu"]):
         monkeypatch.setenv(SEAT, str(number))
         assert dreamer(ACTIONS[0], DreamRules(1, 1.0))[0].device.type == device
-
-
-@pytest.mark.parametrize("columns", [3, 700])
-@pytest.mark.parametrize("onednn", [False, True])
-def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
-    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
-    left, buffer = torch.randn(96, 41), torch.randn(60, columns)
-    out = product(left, buffer[7:48], torch.empty(96, columns))
-    torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed):
-    rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
-    left, right = torch.randn(rows, depth), torch.randn(depth, columns)
-    around = torch.full((rows + 24, columns), 7.0)
-    multiply = kernels.Fused.multiplier(left, right, around[12:-12])
-    right += 1
-    multiply()
-    torch.testing.assert_close(around[12:-12], left @ right, rtol=1e-4, atol=1e-4)
-    assert (around[:12] == 7).all() and (around[-12:] == 7).all()

@@ -13,7 +13,8 @@ def test_a_wheel_runs_the_smoke_preset_outside_the_checkout(tmp_path):
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     shutil.rmtree(source)
-    assert (site / "wm/rollout/kernels.c").exists()
+    built = {path.name for path in (site / "wm/rollout/kernels").glob("*.c")}
+    assert built == {"chosen.c", "elementwise.c", "product.c"}
     work.mkdir()
     script = (
         "import sys, wm, wm_sample_app\n"

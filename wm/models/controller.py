@@ -44,11 +44,17 @@ class Controllers:
 
         `maps` are `[P, R, MAPS, cells]`. Forecasts `[P, R, N, F]` give scores `[P, R, N]`.
         """
-        x = features.flatten(1, -2).mT
-        for index, (weights, bias) in enumerate(self.layers):
-            x = torch.baddbmm(bias, weights, x.tanh() if index else x)
-        if self.shape.each_action:
-            return x.view(features.shape[:-1])
+        outputs = self.after_first_layer(self.first_layer(features), maps)
+        return outputs.view(features.shape[:-1]) if self.shape.each_action else outputs
+
+    def first_layer(self, features: Tensor) -> Tensor:
+        """`[P, units, R]`."""
+        weights, bias = self.layers[0]
+        return torch.baddbmm(bias, weights, features.flatten(1, -2).mT)
+
+    def after_first_layer(self, x: Tensor, maps: Tensor | None) -> Tensor:
+        for weights, bias in self.layers[1:]:
+            x = torch.baddbmm(bias, weights, x.tanh())
         return x.mT if maps is None else (x.mT.unsqueeze(-2) @ maps).squeeze(-2)
 
     def actions(self, outputs: Tensor, uniform: Tensor) -> Tensor:

@@ -1,0 +1,87 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from test_dream import dreamer
+from test_models import ACTIONS
+
+from wm.models.products import product
+from wm.rollout import kernels
+from wm.rollout.dream import DreamRules
+from wm.rollout.kernels.compiler import compiled
+from wm.rollout.kernels.fused import chooser, multiplier
+
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+
+
+@pytest.fixture
+def use_compiler(monkeypatch):
+    def use(command):
+        monkeypatch.setenv("CC", command)
+        compiled.cache_clear()
+
+    yield use
+    compiled.cache_clear()
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
+def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, caplog):
+    use_compiler(compiler)
+    assert kernels.kernels(torch.device("cpu"), 10**9) is kernels.Eager
+    assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
+
+
+@pytest.mark.parametrize(
+    "compiler", ["cc -ffast-math", "c++", "clang", "cc -U__FMA__", "cc -D__AVX512F__"]
+)
+def test_other_compilers_give_the_same_dreams(compiler, use_compiler, monkeypatch):
+    def returns():
+        dream, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
+        return dream(parameters, range(19))
+
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"no {compiler}")
+    eager = returns()
+    use_compiler(compiler)
+    monkeypatch.setattr("wm.rollout.dream.kernels", lambda *_: kernels.Fused)
+    np.testing.assert_allclose(returns(), eager, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [3, 700])
+@pytest.mark.parametrize("onednn", [False, True])
+def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
+    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
+    left, buffer = torch.randn(96, 41), torch.randn(60, columns)
+    out = product(left, buffer[7:48], torch.empty(96, columns))
+    torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed):
+    rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
+    left, right = torch.randn(rows, depth), torch.randn(depth, columns)
+    around = torch.full((rows + 24, columns), 7.0)
+    multiply = multiplier(left, right, around[12:-12])
+    right += 1
+    multiply()
+    torch.testing.assert_close(around[12:-12], left @ right, rtol=1e-4, atol=1e-4)
+    assert (around[:12] == 7).all() and (around[-12:] == 7).all()
+
+
+@needs_compiler
+@pytest.mark.parametrize("seed", range(20))
+def test_each_column_gets_the_weights_that_it_chose_at_any_size(seed):
+    pairs, choices, depth, columns = (
+        np.random.default_rng(seed).integers(1, [6, 70, 40, 50]).tolist()
+    )
+    options, right = torch.randn(pairs, choices, 2, depth), torch.randn(depth, columns)
+    chosen = torch.zeros(pairs, columns, dtype=torch.int32)
+    around = torch.full((2 * pairs + 24, columns), 7.0)
+    multiply = chooser(options, chosen, right, around[12:-12])
+    chosen.random_(choices)
+    multiply()
+    every = torch.einsum("pkrd,dn->pkrn", options, right)
+    expected = every.take_along_dim(chosen.long()[:, None, None], 1).flatten(0, 2)
+    torch.testing.assert_close(around[12:-12], expected, rtol=1e-4, atol=1e-4)
+    assert (around[:12] == 7).all() and (around[-12:] == 7).all()

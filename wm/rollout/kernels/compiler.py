@@ -1,0 +1,82 @@
+"""Build the C files in this folder, and call their functions."""
+
+import ctypes
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from wm.pool import patience
+
+log = logging.getLogger(__name__)
+
+_FLAGS = (
+    "-O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -ffp-contract=fast "
+    "-shared -fPIC"
+)
+"""Fast math, which some compilers default to, would undo the rounding in `exponential`."""
+_COMPILER_SECONDS = 60
+
+
+class Address(ctypes.c_void_p):
+    """It keeps its tensor alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        assert tensor.is_cpu and tensor.is_contiguous()
+        assert tensor.dtype in (torch.float32, torch.int32)
+        super().__init__(tensor.data_ptr())
+        self.tensor = tensor
+
+
+def bound(name: str, *arguments: int | float | Tensor) -> Callable[..., int]:
+    """A C function with its first arguments, as `int64_t`, `float` and pointers."""
+    library = compiled()
+    assert library
+
+    def for_c(value: int | float | Tensor) -> object:
+        if isinstance(value, Tensor):
+            return Address(value)
+        return ctypes.c_float(value) if isinstance(value, float) else ctypes.c_int64(value)
+
+    return partial(getattr(library, name), *map(for_c, arguments))
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMPILER_SECONDS
+    )
+
+
+def _installed(compiler: str) -> bool:
+    """On a Mac without its developer tools, `cc` exists and opens an installer's window."""
+    if sys.platform == "darwin" and _run("xcode-select", "--print-path").returncode:
+        return False
+    return bool(shutil.which(compiler))
+
+
+@cache
+def compiled() -> ctypes.CDLL | None:
+    """Built once in each process by `$CC` or `cc`, which takes a fraction of a second."""
+    try:
+        compiler = shlex.split(os.environ.get("CC", "").strip() or "cc")
+        if not _installed(compiler[0]):
+            return None
+        with patience(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            files = sorted(Path(__file__).parent.glob("*.c"))
+            # A C++ compiler takes only the next file for C.
+            sources = [word for file in files for word in ("-x", "c", str(file))]
+            target = f"{folder}/kernels.so"
+            _run(*compiler, *_FLAGS.split(), *sources, "-o", target).check_returncode()
+            return ctypes.CDLL(target)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        log.warning("Dreams are slower and round differently, as the C compiler failed: %s", error)
+        return None

@@ -1,0 +1,102 @@
+"""A dream step by the C kernels, on the CPU. It computes what `Eager` does."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from wm.models.controller import Controllers
+from wm.models.products import product
+from wm.models.rnn import LOG_STD_RANGE
+from wm.rollout.kernels.compiler import Address, bound, compiled
+from wm.rollout.kernels.layout import OUTCOMES, Buffers, Matrices
+
+Call = Callable[[], object]
+
+_LANES, _PANEL = 8, 16
+"""As in chosen.c."""
+
+
+class Fused:
+    def __init__(self, matrices: Matrices, buffers: Buffers) -> None:
+        self.buffers = buffers
+        shape, z, layer = buffers.shape, buffers.z, buffers.layer
+        dreams, size = buffers.grid[1], z.shape[1]
+        dense = OUTCOMES + shape.heads[0]
+        self._network = [
+            multiplier(matrices.input, buffers.for_input, layer),
+            bound("activate", layer.numel(), layer),
+            multiplier(matrices.gates, buffers.for_gates, buffers.gates),
+            bound("remember", buffers.c.numel(), buffers.gates, buffers.c, buffers.h),
+            multiplier(matrices.head[:dense], buffers.for_head, buffers.head[:dense]),
+        ]
+        chosen, scratch = torch.empty_like(z, dtype=torch.int32), z.new_zeros(3 * size + 16)
+        sizes, logits = (shape.latents, dreams, size), buffers.head[OUTCOMES:]
+        self._choose = bound(
+            "choose",
+            shape.gaussians,
+            shape.draws,
+            *sizes,
+            logits,
+            matrices.keep,
+            scratch,
+            chosen,
+            z,
+        )
+        components = matrices.head[dense:].view(2, shape.gaussians, shape.latents, -1)
+        drawn = buffers.head[dense : dense + 2 * shape.latents]
+        self._components = chooser(components.transpose(0, 2), chosen, buffers.for_head, drawn)
+        limits = (*LOG_STD_RANGE, matrices.low, matrices.high)
+        self._draw = bound("draw", *sizes, *limits, matrices.noise_scale, drawn, scratch, z)
+
+    def first_layer(self, controllers: Controllers) -> Callable[[], Tensor]:
+        buffers, weights = self.buffers, torch.cat(controllers.layers[0], -1)
+        (candidates, dreams), units = buffers.grid, weights.shape[1]
+        pairs = functional.pad(weights, (0, 0, 0, units % 2)).unflatten(1, (-1, 2)).transpose(0, 1)
+        owners = torch.arange(candidates * dreams, dtype=torch.int32) // dreams
+        out = buffers.rows(2 * len(pairs))
+        fill = chooser(pairs, owners.repeat(len(pairs), 1), buffers.for_controller, out)
+        result = buffers.by_dream(out[:units]).mT
+
+        def layer() -> Tensor:
+            fill()
+            return result
+
+        return layer
+
+    def advance(self, gumbel: Tensor, normal: Tensor) -> None:
+        for call in self._network:
+            call()
+        self._choose(Address(gumbel))
+        self._components()
+        self._draw(Address(normal))
+
+
+def multiplier(left: Tensor, right: Tensor, out: Tensor) -> Call:
+    """Each call puts `left @ right` into `out`. `left` must not change."""
+    library = compiled()
+    if not (library and hasattr(library, "multiply")):
+        return partial(product, left, right, out)
+    (rows, depth), tile = left.shape, library.tile_rows()
+    assert len(right) == depth and out.shape == (rows, right.shape[1])
+    tiles = functional.pad(left, (0, 0, 0, -rows % tile)).view(-1, tile, depth).mT.contiguous()
+    panel = left.new_zeros(depth, library.panel_columns())
+    return bound("multiply", rows, depth, right.shape[1], tiles, right, panel, out)
+
+
+def chooser(options: Tensor, chosen: Tensor, right: Tensor, out: Tensor) -> Call:
+    """As `multiplier`, but each column chooses the weights for each pair of rows.
+
+    `options` is `[pairs, choices, 2, depth]`, `chosen` `[pairs, N]` and `out` `[2 * pairs, N]`.
+    """
+    (pairs, choices, _, depth), columns = options.shape, right.shape[1]
+    assert len(right) == depth and out.shape == (2 * pairs, columns)
+    assert chosen.shape == (pairs, columns) and chosen.dtype == torch.int32
+    padded = functional.pad(options, (0, -depth % _LANES))
+    table = padded.unflatten(3, (-1, _LANES)).transpose(2, 3).contiguous()
+    panel = right.new_zeros(_PANEL, padded.shape[3])
+    return bound(
+        "multiply_chosen", pairs, choices, depth, columns, table, chosen, right, panel, out
+    )

@@ -1,0 +1,71 @@
+"""The RNN and a batch of dreams, arranged for speed.
+
+Features are rows and dreams are columns, so each elementwise operation runs over contiguous memory.
+Biases, scales and the temperature are folded into three matrices that read slices of one buffer.
+"""
+
+import math
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from wm.models.rnn import MdnRnn, RnnShape
+
+OUTCOMES = 3
+"""The head's first rows: the reward if the episode goes on, that if not, the logit of going on."""
+
+
+class Matrices:
+    def __init__(self, rnn: MdnRnn, temperature: float) -> None:
+        self.input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
+        self.gates = _gate_matrix(rnn)
+        self.head = _head_matrix(rnn, temperature)
+        self.keep, self.low, self.high = rnn.keep, rnn.low, rnn.high
+        self.noise_scale = rnn.step_scale * math.sqrt(temperature)
+
+
+class Buffers:
+    """All are `[rows, P * R]`, for a `grid` of P candidates in R dreams."""
+
+    def __init__(self, shape: RnnShape, grid: tuple[int, int], device: torch.device) -> None:
+        self.shape, self.grid = shape, grid
+        sizes = [1, shape.action.features, shape.latents, shape.hidden, 1, shape.inputs]
+        _, at_z, at_h, _, at_layer, count = accumulate(sizes)
+        shared = torch.ones(count, math.prod(grid), dtype=torch.float32, device=device)
+        _, self.action, self.z, self.h, _, self.layer = shared.split(sizes)
+        self.for_input, self.for_gates = shared[:at_h], shared[at_h:]
+        self.for_head, self.for_controller = shared[at_h:at_layer], shared[at_z:at_layer]
+        self.gates, self.head = self.rows(4 * shape.hidden), self.rows(sum(shape.heads))
+        self.rest = self.rows(shape.rest)
+        self.c = self.rest[: shape.hidden]
+        """-2 times the LSTM's cell, as tanh(c) = 1 - 2 sigmoid(-2 c)."""
+
+    def rows(self, count: int) -> Tensor:
+        """More of them, not yet filled."""
+        return self.z.new_empty(count, self.z.shape[1])
+
+    def by_dream(self, block: Tensor) -> Tensor:
+        """A view `[P, R, rows]`."""
+        return block.unflatten(1, self.grid).permute(1, 2, 0)
+
+
+def _gate_matrix(rnn: MdnRnn) -> Tensor:
+    """Reads `[h, 1, input]`. The cell's rows are doubled: tanh(x) = 2 sigmoid(2x) - 1."""
+    lstm = dict(rnn.lstm.named_parameters())
+    bias = lstm["bias_ih_l0"] + lstm["bias_hh_l0"]
+    matrix = torch.cat([lstm["weight_hh_l0"], bias[:, None], lstm["weight_ih_l0"]], 1)
+    matrix.chunk(4)[2].mul_(2)
+    return matrix
+
+
+def _head_matrix(rnn: MdnRnn, temperature: float) -> Tensor:
+    """Reads `[h, 1]`, and gives the outcomes, the logits, the steps and the log deviations."""
+    matrix = torch.cat([rnn.head.weight, rnn.head.bias[:, None]], 1)
+    logits, step, log_std, reward, end = matrix.split(rnn.shape.heads)
+    logits /= temperature
+    step *= rnn.step_scale.repeat(rnn.shape.gaussians)[:, None]
+    reward *= rnn.reward_scale[:, None]
+    reward[:, -1] += rnn.reward_mean
+    end[0, -1] += rnn.hazard_logit
+    return torch.cat([reward, -end, logits, step, log_std])
