@@ -8,6 +8,7 @@ from test_models import ACTIONS, DEVICES, needs_cuda
 from wm.config.schema import ControllerConfig
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.devices import spread
+from wm.models.lookahead import advantages
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool.seat import SEAT
@@ -16,22 +17,23 @@ from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
 from wm.stages.dreams import candidates_per_task
 
 
-def dreamer(action, rules, shared=False, hidden=None, sample=False, device="cpu", spread=1):
+def model(action, shared=False, spread=1, forecasts=()):
     torch.manual_seed(0)
-    rng = np.random.default_rng(0)
-    rnn = MdnRnn(RnnShape(5, action, 12, 3, shared))
-    z = torch.randn(100, 5)
-    rnn.calibrate(
-        z,
-        0.6 * z + torch.randn(100, 5) / 2,
-        torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread]]),
-        0.05,
-    )
-    with torch.no_grad():
-        for parameter in rnn.parameters():
-            parameter += torch.randn_like(parameter) / 5
+    rnn, z = MdnRnn(RnnShape(5, action, 12, 3, shared, forecasts)), torch.randn(100, 5)
+    rewards = torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread]])
+    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, rewards, 0.05)
+    if rnn.forecaster:
+        rnn.forecaster.calibrate(rnn.reward_mean, rnn.reward_scale, rnn.hazard_logit.sigmoid())
+    for parameter in rnn.requires_grad_(False).parameters():
+        parameter += torch.randn_like(parameter) / 5
+    return rnn
+
+
+def dreamer(action, rules, hidden=None, sample=False, device="cpu", **options):
+    rng, rnn = np.random.default_rng(0), model(action, **options)
     starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, rnn.shape.rest)))
-    shape = ControllerShape(17, action, hidden, sample)
+    horizons = len(rnn.shape.forecasts)
+    shape = ControllerShape(horizons or 17, action, hidden, sample, each_action=bool(horizons))
     dream = Dreamer(Weights(rnn.shape, arrays_of(rnn)), shape, starts, rules, device)
     return dream, rng.standard_normal((4, shape.size), np.float32) / 2
 
@@ -46,7 +48,8 @@ def naive(dream, parameters, seed):
         if rules.handover and step == rules.handover[0]:
             controller = Controllers(dream.controller, torch.tensor(rules.handover[1])[None])
         gumbel, normal, uniform = next(noise)
-        features = torch.cat([z, state[0]], 1)[None]
+        features = advantages(rnn, z, state) if rnn.forecaster else torch.cat([z, state[0]], 1)
+        features = features[None]
         maps = rnn.pointer and rnn.pointer.maps(features, state[1][:, 12:], rnn.pointer.tables())
         action = controller.act(features, uniform.T, maps)
         predicted = rnn(z[None], action, state)

@@ -1,10 +1,11 @@
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from support import LEARNS_MATCH, command, config_file, metrics, results, train
-from test_dream import kind  # noqa: F401
+from test_dream import dreamer, kind, model, naive  # noqa: F401
 from test_models import DEVICES
 from test_play import press, window_system  # noqa: F401
 
@@ -15,11 +16,9 @@ from wm.config.schema import RnnConfig
 from wm.models.actions import ActionShape
 from wm.models.adam import Adam
 from wm.models.controller import Controllers, ControllerShape
-from wm.models.lookahead import advantages, look_ahead
-from wm.models.rnn import MdnRnn, RnnShape
-from wm.models.weights import Weights, arrays_of
+from wm.models.lookahead import look_ahead
 from wm.report.play import Player
-from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
+from wm.rollout.dream import DreamRules
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
 from wm.stages.fit import Course, descend, on_device
@@ -35,24 +34,10 @@ PATIENCE = LEARNS_MATCH | {
     "controller.max_generations": 10,
 }
 TWO_CHOICES = ActionShape(2, (3, 2))
+HORIZONS = (2, 8)
 PAIRS = [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1]]
 
-
-def model(shared=False):
-    torch.manual_seed(0)
-    rnn, z = MdnRnn(RnnShape(5, TWO_CHOICES, 12, 3, shared, (2, 8))), torch.randn(100, 5)
-    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, torch.tensor([[0.3, -1], [2, 3]]), 0.05)
-    rnn.forecaster.calibrate(rnn.reward_mean, rnn.reward_scale, rnn.hazard_logit.sigmoid())
-    for parameter in rnn.requires_grad_(False).parameters():
-        parameter += torch.randn_like(parameter) / 5
-    return rnn
-
-
-def dreamer(rnn, shape, device="cpu"):
-    rng = np.random.default_rng(0)
-    starts = Starts(*(rng.random((9, size), np.float32) for size in (5, 5, 12, 12)))
-    dream = Dreamer(Weights(rnn.shape, arrays_of(rnn)), shape, starts, DreamRules(8, 1.0), device)
-    return dream, rng.standard_normal((4, shape.size), np.float32)
+forecasting = partial(model, TWO_CHOICES, forecasts=HORIZONS)
 
 
 def windows(lengths, length=6):
@@ -74,7 +59,11 @@ def patient_run(tmp_path_factory):
 @pytest.mark.parametrize(("rows", "onednn"), [(4, False), (1000, True)])
 def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
     monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
-    rnn, z, state = model(), torch.randn(rows, 5), (torch.randn(rows, 12), torch.randn(rows, 12))
+    rnn, z, state = (
+        forecasting(),
+        torch.randn(rows, 5),
+        (torch.randn(rows, 12), torch.randn(rows, 12)),
+    )
     tried, discounts = look_ahead(rnn, z, state), torch.tensor([1 / 2, 7 / 8])
     for number, pair in enumerate(PAIRS):
         taken = rnn(z[:, None], torch.tensor(pair).float().expand(rows, 1, 2), state)
@@ -87,24 +76,8 @@ def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
 @pytest.mark.usefixtures("kind")
 @pytest.mark.parametrize(("hidden", "sample"), [(None, False), (3, True)])
 def test_batched_dreams_equal_a_naive_loop(hidden, sample):
-    rnn, shape = model(), ControllerShape(2, TWO_CHOICES, hidden, sample, each_action=True)
-    dream, parameters = dreamer(rnn, shape)
-
-    def naive(row, seed):
-        chance, controller = Chance(rnn.shape, [seed]), Controllers(shape, torch.tensor(row)[None])
-        z, *state = map(torch.tensor, chance.begin(dream.starts))
-        total, alive, noise = 0.0, 1.0, chance.steps(torch.device("cpu"))
-        for _ in range(8):
-            gumbel, normal, uniform = next(noise)
-            action = controller.act(advantages(rnn, z, state)[None], uniform.T, None)
-            predicted = rnn(z[None], action, state)
-            total += alive * float(predicted.reward)
-            alive *= 1 - float(predicted.end_logit.sigmoid())
-            z = predicted.next_latent.sample(gumbel[..., 0], normal[:, 0])[0]
-            z, state = z.clamp(rnn.low, rnn.high), predicted.state
-        return total
-
-    expected = [[naive(row, seed) for seed in (3, 4, 5)] for row in parameters]
+    dream, parameters = dreamer(TWO_CHOICES, DreamRules(8, 1.0), hidden, sample, forecasts=HORIZONS)
+    expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
     assert np.std(expected, axis=0).max() > 0.01
     np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
 
@@ -120,7 +93,7 @@ def test_a_controller_takes_the_action_with_the_best_weighted_forecasts():
 def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
     lengths = np.tile([1, 3, 6], 100)
     recorded = windows(lengths)
-    batch = with_chance(recorded, model().shape, np.random.default_rng(0))
+    batch = with_chance(recorded, forecasting().shape, np.random.default_rng(0))
     dreamt = batch["dreamt"]
     assert (np.diff(dreamt.astype(int)) >= 0).all()
     assert dreamt[np.arange(300), lengths - 1].all()
@@ -130,7 +103,7 @@ def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
 
 
 def test_the_loss_equals_a_naive_loop_over_each_window():
-    rnn, discounts, lengths = model(), torch.tensor([1 / 2, 7 / 8]), [1, 2, 4, *[6] * 9]
+    rnn, discounts, lengths = forecasting(), torch.tensor([1 / 2, 7 / 8]), [1, 2, 4, *[6] * 9]
     rnn.hazard_logit.fill_(-1)
     batch = with_chance(windows(lengths), rnn.shape, np.random.default_rng(0))
     (batch,) = on_device([batch], torch.device("cpu"))
@@ -162,15 +135,15 @@ def test_a_draw_of_exactly_zero_gives_finite_noise():
         def standard_exponential(self, size, dtype):
             return np.zeros(size, dtype)
 
-    batch = with_chance(windows([6]), model().shape, Unlucky(np.random.PCG64(0)))
+    batch = with_chance(windows([6]), forecasting().shape, Unlucky(np.random.PCG64(0)))
     assert np.isfinite(batch["gumbel"]).all()
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("shared", [False, True])
 def test_training_and_dreams_stay_on_their_device_and_never_wait_for_it(device, shared):
-    rnn = model(shared)
-    dream, parameters = dreamer(rnn, ControllerShape(2, TWO_CHOICES, each_action=True), device)
+    rnn, options = forecasting(shared), {"shared": shared, "forecasts": HORIZONS}
+    dream, parameters = dreamer(TWO_CHOICES, DreamRules(8, 1.0), device=device, **options)
     assert dream.returns(parameters, [1, 2]).device.type == device
     head = rnn.to(device).forecaster.requires_grad_()
     course = Course(head, RnnConfig(), None, None, lambda batch, _: forecast_losses(rnn, batch))

@@ -75,6 +75,13 @@ def test_a_controller_that_exploits_the_dream_is_blamed(tmp_path):
     )
 
 
+def test_the_advice_for_exploiting_forecasts_names_no_key_that_cannot_reach_them(tmp_path):
+    forecasts = {"rnn.forecasts": [2], "rnn.forecast_batches": 4}
+    found = diagnosis(tmp_path, LEARNS_MATCH | forecasts | {"env.kwargs.cliff": 10})
+    assert found == [("controller", "dream_exploited")]
+    assert "controller." not in results(tmp_path)["diagnosis"][0]["advice"]
+
+
 def test_dream_and_real_returns_are_compared_over_the_same_steps(tmp_path):
     long = {"env.time_limit": 1500, "evaluation.episodes": 2, "controller.validation_episodes": 0}
     assert diagnosis(tmp_path, LEARNS_MATCH | long) == []

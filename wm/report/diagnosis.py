@@ -29,7 +29,7 @@ def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
     collapsed = any(problem.name == "collapsed_latents" for problem in problems)
     if evidence.has("rnn") and not collapsed:
         problems += [*_of_the_dynamics(evidence), *_of_the_heads(evidence)]
-    return [*problems, *_of_the_controller(results)]
+    return [*problems, *_of_the_controller(evidence, results)]
 
 
 def _of_the_vae(evidence: Evidence) -> Iterator[Problem]:
@@ -79,7 +79,7 @@ def _of_the_heads(evidence: Evidence) -> Iterator[Problem]:
         yield Problem("no_signal", "collect", seen, advice)
 
 
-def _of_the_controller(results: Results) -> Iterator[Problem]:
+def _of_the_controller(evidence: Evidence, results: Results) -> Iterator[Problem]:
     """Dream, real and random returns are compared over the same steps from episode starts."""
     early = results.get("same_horizon", {})
     if not measured(early.get("real"), early.get("random"), results.get("dream")):
@@ -94,4 +94,6 @@ def _of_the_controller(results: Results) -> Iterator[Problem]:
             f"{number(random['mean'])}."
         )
         advice = "Raise controller.temperature or collect.steps, or lower controller.time_limit."
+        if evidence.config.rnn.forecasts:
+            advice = "Its forecasts trust the RNN. Raise collect.steps, or collect with wm loop."
         yield Problem("dream_exploited", "controller", seen, advice)
