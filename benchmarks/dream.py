@@ -12,12 +12,12 @@ from collections.abc import Callable
 import click
 import numpy as np
 import torch
+from options import device_option
 from torch.nn import functional
 
 from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
-from wm.models.devices import resolve_device
 from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
@@ -98,14 +98,12 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
 
 @click.command(help=__doc__)
 @click.option("--json", "as_json", is_flag=True)
-@click.option("--device", default="cpu", help="For the batched dreams; the loop stays on the CPU.")
+@device_option("For the batched dreams; the loop stays on the CPU.")
 @click.option("--rounds", default=5)
 def main(as_json: bool, device: str, rounds: int) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    results = {
-        name: measure(size, str(resolve_device(device)), rounds) for name, size in SIZES.items()
-    }
+    results = {name: measure(size, device, rounds) for name, size in SIZES.items()}
     if as_json:
         click.echo(json.dumps(results))
         return

@@ -9,11 +9,11 @@ from importlib.util import find_spec
 
 import click
 import numpy as np
+from options import device_option
 from threadpoolctl import threadpool_limits
 
 from wm.config.schema import ControllerConfig
 from wm.models.actions import ActionShape
-from wm.models.devices import resolve_device
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.pool import Pool, Shared
@@ -93,9 +93,9 @@ def measure(device: str) -> dict[str, float]:
 
 @click.command(help=__doc__)
 @click.option("--json", "as_json", is_flag=True)
-@click.option("--device", default="cpu", help="For the dreams.")
+@device_option("For the dreams.")
 def main(as_json: bool, device: str) -> None:
-    results = measure(str(resolve_device(device)))
+    results = measure(device)
     lines = "\n".join(f"{name}: {value:.3g}" for name, value in results.items())
     click.echo(json.dumps(results) if as_json else lines)
 

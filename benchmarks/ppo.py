@@ -13,6 +13,7 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium.wrappers import FrameStackObservation, TransformObservation, TransformReward
+from options import device_option
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -20,7 +21,6 @@ from torch import nn
 
 from wm.config.layers import validate
 from wm.config.loading import load
-from wm.models.devices import resolve_device
 from wm.rollout.real import seeded_env
 from wm.rollout.tasks import probe_env
 from wm.seeds import Purpose, seed, seeds
@@ -80,7 +80,7 @@ def test(model: PPO, env: gymnasium.Env, held_out: list[int]) -> dict[str, float
 @click.option("--seed", "root", default=0)
 @click.option("--steps", multiple=True, default=[204_800], help="Test after so many real steps.")
 @click.option("--episodes", default=CONFIG.evaluation.episodes)
-@click.option("--device", default="cpu")
+@device_option("For the network.")
 def main(root: int, steps: tuple[int, ...], episodes: int, device: str) -> None:
     torch.set_num_threads(1)
     with (
@@ -100,7 +100,7 @@ def main(root: int, steps: tuple[int, ...], episodes: int, device: str) -> None:
             ent_coef=0.01,
             policy_kwargs={"features_extractor_class": Encoder, "net_arch": []},
             seed=seed(root, Purpose.COLLECT),
-            device=resolve_device(device),
+            device=device,
         )
         seconds, held_out = 0.0, seeds(root, Purpose.TEST, count=episodes)
         for total in sorted(steps):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 import psutil
+from options import device_option
 
 SHORT = ["vae.batches=200", "rnn.batches=100", "controller.max_generations=3"]
 QUIET = ["evaluation.episodes=0", "controller.validation_episodes=0", "logging.progress_bars=false"]
@@ -46,7 +47,7 @@ def measure(steps: int, device: str) -> dict[str, float]:
 @click.command(help=__doc__)
 @click.option("--steps", default=30_000, help="The smaller collection.")
 @click.option("--json", "as_json", is_flag=True)
-@click.option("--device", default="cpu", help="For training. Its own memory is not counted.")
+@device_option("For training. Its own memory is not counted.")
 def main(steps: int, as_json: bool, device: str) -> None:
     small, large = measure(steps, device), measure(10 * steps, device)
     ratio = {name: large[name] / small[name] for name in small}
