@@ -1,7 +1,8 @@
 """Dream steps per second on one core, against a loop that dreams one rollout at a time.
 
-The limit is the rate at which this core could do the model's multiplications and nothing else, at
-the speed of a large float32 matrix product: by `torch.mm` or either of the dream's, the fastest.
+The limit is the rate at which this core could do the dense model's multiplications and nothing
+else, at the speed of a large float32 matrix product: by `torch.mm` or either of the dream's, the
+fastest. The C kernels skip the components that a dream does not sample, so they can pass it.
 """
 
 import json

@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from support import train
 from test_models import ACTIONS, DEVICES, needs_cuda
 
 from wm.config.schema import ControllerConfig
@@ -14,6 +15,7 @@ from wm.models.weights import Weights, arrays_of
 from wm.pool.seat import SEAT
 from wm.rollout import kernels
 from wm.rollout.dream import Chance, Dreamer, DreamRules, Starts
+from wm.rollout.kernels.layout import Buffers
 from wm.stages.dreams import candidates_per_task
 
 
@@ -117,6 +119,20 @@ def test_a_batch_inherits_nothing_from_the_one_before(kind):
     assert torch.equal(first, expected)
     assert torch.equal(dream.returns(parameters, range(5)), expected)
     np.testing.assert_allclose(dream(parameters[:3], [1, 2]), expected[:3, 1:3], rtol=1e-4)
+
+
+def test_later_generations_build_no_buffers(tmp_path, monkeypatch):
+    grids, build = [], Buffers.__init__
+
+    def noted(self, shape, grid, device):
+        grids.append(grid)
+        build(self, shape, grid, device)
+
+    monkeypatch.setattr(Buffers, "__init__", noted)
+    sizes = {"population_size": 8, "candidates_per_task": 3, "number_of_samples": 5}
+    settings = sizes | {"number_of_evaluations": 7, "max_generations": 4}
+    train(tmp_path, {f"controller.{key}": value for key, value in settings.items()})
+    assert [grids.count(grid) for grid in [(3, 5), (2, 5), (1, 7)]] == [1, 1, 1]
 
 
 def test_another_controller_takes_over_at_the_handover():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from support import command, config_file, contents, results, train
 
 import wm
@@ -53,6 +54,39 @@ def test_a_changed_setting_reruns_only_what_depends_on_it(
     assert results(run / "set-aside/0000") == results(pixel_run)
     assert train(run)["real"] == results(pixel_run)["real"]
     assert kept(run, pixel_run)[:5] == list(STAGES[:5])
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("vae.schedule", "constant"),
+        ("vae.kl_warmup", 1),
+        ("vae.free_bits", 5),
+        ("rnn.schedule", "constant"),
+        ("rnn.termination_weight", 1),
+    ],
+)
+def test_a_training_setting_reaches_the_weights(pixel_run, run, key, value):
+    stage = key.partition(".")[0]
+    train(run, {key: value}, stage=stage)
+    before, after = (load_file(folder / stage / "best.safetensors") for folder in (pixel_run, run))
+    assert any((before[name] != after[name]).any() for name in before)
+
+
+@pytest.mark.parametrize("correlation", [0, 0.9])
+def test_collected_box_actions_have_the_correlation_that_is_set(tmp_path, correlation):
+    settings = {"env.id": "Pendulum-v1", "env.time_limit": 200, "collect.task_steps": 200}
+    train(tmp_path, settings | {"collect.correlation": correlation}, stage="collect")
+    episodes = [np.load(path)["action"][:, 0] for path in tmp_path.glob("collect/episodes/*.npz")]
+    pairs = np.concatenate([[actions[:-1], actions[1:]] for actions in episodes], 1)
+    assert np.corrcoef(pairs)[0, 1] == pytest.approx(correlation, abs=0.15)
+
+
+def test_evolution_without_checkpoints_writes_none_and_ends_the_same(pixel_run, tmp_path):
+    train(tmp_path, {"logging.save_checkpoints": False})
+    assert (pixel_run / "controller/last.safetensors").exists()
+    assert not (tmp_path / "controller/last.safetensors").exists()
+    assert results(tmp_path)["controller_sha256"] == results(pixel_run)["controller_sha256"]
 
 
 def test_settings_without_effect_on_the_result_rerun_nothing(pixel_run, run):

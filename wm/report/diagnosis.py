@@ -95,5 +95,5 @@ def _of_the_controller(evidence: Evidence, results: Results) -> Iterator[Problem
         )
         advice = "Raise controller.temperature or collect.steps, or lower controller.time_limit."
         if evidence.config.rnn.forecasts:
-            advice = "Its forecasts trust the RNN. Raise collect.steps, or collect with wm loop."
+            advice = "The forecasts need data: raise collect.steps, or loop.max_steps in a loop."
         yield Problem("dream_exploited", "controller", seen, advice)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from wm.rollout.kernels import Eager, Fused, kernels
 from wm.rollout.kernels.layout import OUTCOMES, Buffers, Matrices
 
 _NOISE_BLOCK = 20
+_KEPT_SHAPES = 3
+"""A generation has full batches, a last one, and its leaders. Each kind reuses its buffers."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,9 @@ class Dreamer:
         self.rnn = rnn = frozen_rnn(weights).to(self.device)
         self._matrices = Matrices(rnn, rules.temperature)
         self._tables = rnn.pointer.tables() if rnn.pointer else None
-        self._work: Eager | Fused | None = None
+        self._work_for = lru_cache(_KEPT_SHAPES)(
+            partial(_work, self._matrices, rnn.shape, rules.steps, self.device)
+        )
 
     def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         return self.returns(parameters, seeds).cpu().numpy().astype(np.float64)
@@ -150,12 +155,11 @@ class Dreamer:
             beat()
         return total.view(grid)
 
-    def _work_for(self, grid: tuple[int, int]) -> Eager | Fused:
-        """Most batches have the shape of the last, and take over its memory and packed weights."""
-        if not (self._work and self._work.buffers.grid == grid):
-            kind = kernels(self.device, self.rules.steps * math.prod(grid))
-            self._work = kind(self._matrices, Buffers(self.rnn.shape, grid, self.device))
-        return self._work
+
+def _work(
+    matrices: Matrices, shape: RnnShape, steps: int, device: torch.device, grid: tuple[int, int]
+) -> Eager | Fused:
+    return kernels(device, steps * math.prod(grid))(matrices, Buffers(shape, grid, device))
 
 
 def _paid_share(maps: Tensor, logits: Tensor, cells: Tensor, trust: float | None) -> Tensor:

@@ -48,7 +48,8 @@ class Fused:
         components = matrices.head[dense:].view(2, shape.gaussians, shape.latents, -1)
         drawn = buffers.head[dense : dense + 2 * shape.latents]
         self._components = chooser(components.transpose(0, 2), chosen, buffers.for_head, drawn)
-        limits = (*LOG_STD_RANGE, matrices.low, matrices.high)
+        least, most = map(float, LOG_STD_RANGE)
+        limits = (least, most, matrices.low, matrices.high)
         self._draw = bound("draw", *sizes, *limits, matrices.noise_scale, drawn, scratch, z)
 
     def first_layer(self, controllers: Controllers) -> Callable[[], Tensor]:
