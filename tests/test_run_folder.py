@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.numpy import load_file
 from support import command, config_file, contents, results, train
 
 import wm
@@ -69,7 +68,9 @@ def test_a_changed_setting_reruns_only_what_depends_on_it(
 def test_a_training_setting_reaches_the_weights(pixel_run, run, key, value):
     stage = key.partition(".")[0]
     train(run, {key: value}, stage=stage)
-    before, after = (load_file(folder / stage / "best.safetensors") for folder in (pixel_run, run))
+    before, after = (
+        files.read_arrays(folder / stage / "best.safetensors")[0] for folder in (pixel_run, run)
+    )
     assert any((before[name] != after[name]).any() for name in before)
 
 

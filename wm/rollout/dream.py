@@ -110,7 +110,7 @@ class Dreamer:
         work = self._work_for(grid)
         buffers = work.buffers
         by_dream, z, h, c = buffers.by_dream, buffers.z, buffers.h, buffers.c
-        seen, chosen = by_dream(buffers.for_controller[:-1]), by_dream(buffers.action)
+        seen, chosen = buffers.seen(), by_dream(buffers.action)
         counts = by_dream(buffers.rest[shape.hidden :])
         running, reward, go_on = buffers.head[:OUTCOMES].chunk(OUTCOMES)
         alive, total = buffers.rows(1).fill_(1), buffers.rows(1).zero_()

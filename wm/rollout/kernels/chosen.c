@@ -7,6 +7,9 @@ enum { LANES = 8, TILE = 4, PANEL = 16 };
 typedef float vector __attribute__((vector_size(4 * LANES), aligned(4)));
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < count; i++)
 
+int chosen_lanes(void) { return LANES; }
+int chosen_panel_columns(void) { return PANEL; }
+
 /* Sums of neighbours, in each half: two of `a`, then two of `b`. */
 #define FOLDED(a, b) \
     ((vector){a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} + \

@@ -27,8 +27,7 @@ class Eager:
 
     def first_layer(self, controllers: Controllers) -> Callable[[], Tensor]:
         """Each call gives `controllers.first_layer` of the present `[z, h]`."""
-        seen = self.buffers.by_dream(self.buffers.for_controller[:-1])
-        return partial(controllers.first_layer, seen)
+        return partial(controllers.first_layer, self.buffers.seen())
 
     def advance(self, gumbel: Tensor, normal: Tensor) -> None:
         """The next `c`, `h`, outcomes and `z`, from `action` and noise `[K, G, R]` and `[Z, R]`."""

@@ -15,9 +15,6 @@ from wm.rollout.kernels.layout import OUTCOMES, Buffers, Matrices
 
 Call = Callable[[], object]
 
-_LANES, _PANEL = 8, 16
-"""As in chosen.c."""
-
 
 class Fused:
     def __init__(self, matrices: Matrices, buffers: Buffers) -> None:
@@ -95,9 +92,10 @@ def chooser(options: Tensor, chosen: Tensor, right: Tensor, out: Tensor) -> Call
     (pairs, choices, _, depth), columns = options.shape, right.shape[1]
     assert len(right) == depth and out.shape == (2 * pairs, columns)
     assert chosen.shape == (pairs, columns) and chosen.dtype == torch.int32
-    padded = functional.pad(options, (0, -depth % _LANES))
-    table = padded.unflatten(3, (-1, _LANES)).transpose(2, 3).contiguous()
-    panel = right.new_zeros(_PANEL, padded.shape[3])
+    lanes = bound("chosen_lanes")()
+    padded = functional.pad(options, (0, -depth % lanes))
+    table = padded.unflatten(3, (-1, lanes)).transpose(2, 3).contiguous()
+    panel = right.new_zeros(bound("chosen_panel_columns")(), padded.shape[3])
     return bound(
         "multiply_chosen", pairs, choices, depth, columns, table, chosen, right, panel, out
     )

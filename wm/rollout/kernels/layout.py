@@ -41,6 +41,10 @@ class Buffers:
         self.c = self.rest[: shape.hidden]
         """-2 times the LSTM's cell, as tanh(c) = 1 - 2 sigmoid(-2 c)."""
 
+    def seen(self) -> Tensor:
+        """A view `[P, R, F]` of `[z, h]`, without the row of ones that carries a bias."""
+        return self.by_dream(self.for_controller[:-1])
+
     def rows(self, count: int) -> Tensor:
         """More of them, not yet filled."""
         return self.z.new_empty(count, self.z.shape[1])
