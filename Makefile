@@ -23,4 +23,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 docs: setup
-	$(BIN)/python -c 'from wm.config.writing import reference; print(reference(), end="")' > docs/config-reference.md
+	$(BIN)/python docs/reference.py > docs/config-reference.md

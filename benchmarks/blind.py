@@ -7,14 +7,15 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 
-from wm.agent.agent import Agent
-from wm.agent.snapshot import Snapshot
+from wm import assembly
 from wm.config.schema import CollectConfig
-from wm.rollout.explore import explorer
-from wm.rollout.real import Budget, play, seeded_env
+from wm.envs import seeded_env
+from wm.envs.explore import explorer
+from wm.method.evaluate import describe, score
+from wm.method.play import Rules
 from wm.run.folder import Run
+from wm.run.snapshots import read_snapshot
 from wm.seeds import Purpose, seeds
-from wm.stages.scores import describe
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Constant:
 @click.argument("folder")
 def main(folder: str) -> None:
     run = Run.open(folder)
-    config, interface = run.config(), Snapshot.read(run.path).interface
+    config, interface = run.config(), read_snapshot(run.path).interface
     held_out = seeds(config.seed, Purpose.TEST, count=config.evaluation.count)
     with TemporaryDirectory() as scratch, chdir(scratch), closing(seeded_env(config.env)) as env:
         policies = {f"always {n}": Constant(n) for n in range(interface.action.categories[0])}
@@ -40,10 +41,10 @@ def main(folder: str) -> None:
             settings = CollectConfig(policy="held", hold=hold)
             policies[f"held up to {hold}"] = explorer(settings, interface.action, env)
         for name, policy in policies.items():
-            plays = (play(env, interface, Agent(interface, policy), s, Budget()) for s in held_out)
-            score = describe(float(played.rewards.sum()) for played in plays)
-            low, high = score["ci95"]
-            click.echo(f"{name:14} {score['mean']:8.1f}  ({low:.1f} to {high:.1f})")
+            rules = Rules(interface, assembly.observer)
+            real = describe(score(env, rules, policy, seed, 0)["return"] for seed in held_out)
+            low, high = real["ci95"]
+            click.echo(f"{name:14} {real['mean']:8.1f}  ({low:.1f} to {high:.1f})")
 
 
 if __name__ == "__main__":

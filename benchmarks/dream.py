@@ -16,15 +16,16 @@ import torch
 from options import device_option
 from torch.nn import functional
 
+from wm import assembly
+from wm.compute.products import product
 from wm.config.schema import ControllerConfig
+from wm.fast.fused import multiplier
+from wm.method.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
-from wm.models.products import product
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
-from wm.rollout.dream import Dreamer, DreamRules, Starts
-from wm.rollout.kernels.fused import multiplier
-from wm.stages.dreams import candidates_per_task
+from wm.run.objectives import candidates_per_task
 
 # z, h, Gaussians, candidates, rollouts for each
 SIZES = {"small": (50, 32, 5, 100, 3), "car": (32, 256, 5, 64, 16), "doom": (64, 512, 5, 64, 16)}
@@ -68,9 +69,12 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
     rng = np.random.default_rng(0)
     rnn = MdnRnn(RnnShape(latents, ActionShape(ACTIONS), hidden, gaussians))
     shape = ControllerShape(latents + hidden, rnn.shape.action)
-    starts = Starts(*(rng.random((64, n), np.float32) for n in (latents, latents, hidden, hidden)))
+    sizes = (latents, latents, hidden, hidden, 0)
+    mean, std, *memory = (rng.random((64, size), np.float32) for size in sizes)
     weights = Weights(rnn.shape, arrays_of(rnn))
-    dreamer = Dreamer(weights, shape, starts, DreamRules(STEPS, 1.0), device)
+    dreamer = assembly.dreamer(
+        weights, Starts(mean, std, memory), ControllerConfig(time_limit=STEPS), device
+    )
     parameters = rng.standard_normal((candidates, shape.size), np.float32) / 10
     controller = torch.nn.Linear(shape.features, ACTIONS)
     left, right, out = torch.randn(3, SQUARE, SQUARE)

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from wm.compute.devices import resolve_device
 from wm.config.layers import layer_of_values, validate
 from wm.errors import BadInput
-from wm.models.devices import resolve_device
 
 
 def _resolved(_context: click.Context, _option: click.Parameter, name: str) -> str:

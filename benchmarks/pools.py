@@ -12,22 +12,24 @@ import numpy as np
 from options import device_option
 from threadpoolctl import threadpool_limits
 
+from wm import assembly
 from wm.config.schema import ControllerConfig
+from wm.method.dream import DreamObjective
+from wm.method.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
+from wm.optimisers.cma_es import CmaEs
 from wm.pool import Pool, Shared
 from wm.pool.inline import InlinePool
 from wm.pool.ray_cluster import ray_pool
 from wm.pool.spawn import SpawnPool
-from wm.rollout.dream import Dreamer, DreamRules, Starts
-from wm.stages.dreams import DreamObjective, candidates_per_task, controller_shape
-from wm.stages.search import Search
+from wm.run.objectives import candidates_per_task
 
 # The sizes of the doom preset.
 RNN = RnnShape(32, ActionShape(1, (3,)), 192, 3)
 SETTINGS = ControllerConfig(number_of_samples=64, time_limit=40)
-CONTROLLER = controller_shape(SETTINGS, RNN)
+CONTROLLER = assembly.controller_shape(SETTINGS, RNN)
 CHUNK = candidates_per_task(SETTINGS, "cpu")
 TIMEOUT = 120
 
@@ -49,19 +51,21 @@ def task_cost(pool: Pool) -> float:
 
 
 def generation(pool: Pool, device: str) -> Callable[[], object]:
-    rng, sizes = np.random.default_rng(0), (RNN.latents, RNN.latents, RNN.hidden, RNN.hidden)
-    starts = Starts(*(rng.random((64, size), np.float32) for size in sizes))
-    rules, weights = DreamRules(SETTINGS.time_limit, 1), Weights(RNN, arrays_of(MdnRnn(RNN)))
-    dreamer = Shared("dream", Dreamer, weights, CONTROLLER, starts, rules, device)
+    rng, sizes = np.random.default_rng(0), (RNN.latents, RNN.latents, RNN.hidden, RNN.hidden, 0)
+    mean, std, *memory = (rng.random((64, size), np.float32) for size in sizes)
+    starts, weights = Starts(mean, std, memory), Weights(RNN, arrays_of(MdnRnn(RNN)))
+    dreamer = Shared("dream", assembly.dreamer, weights, starts, SETTINGS, device)
     population = rng.standard_normal((SETTINGS.population_size, CONTROLLER.size), np.float32) / 10
-    objective = DreamObjective(pool, dreamer, candidates_per_task(SETTINGS, device), rules.steps)
+    objective = DreamObjective(
+        pool, dreamer, candidates_per_task(SETTINGS, device), SETTINGS.time_limit
+    )
     return partial(objective, population, list(range(SETTINGS.number_of_samples)))
 
 
 def search_cost() -> float:
     """CMA-ES's part of a generation, over every weight, with the default kind of covariance."""
-    sizes = (SETTINGS.sigma, SETTINGS.population_size, SETTINGS.diagonal_above)
-    search, rng = Search(np.zeros(CONTROLLER.size), *sizes, 0), np.random.default_rng(0)
+    sizes = (SETTINGS.sigma, SETTINGS.population_size, 0, SETTINGS.diagonal_above)
+    search, rng = CmaEs(np.zeros(CONTROLLER.size), *sizes), np.random.default_rng(0)
     with threadpool_limits(1):
         return statistics.mean(
             seconds(lambda: search.tell(rng.random(len(search.ask())))) for _ in range(50)

@@ -21,10 +21,9 @@ from torch import nn
 
 from wm.config.layers import validate
 from wm.config.loading import load
-from wm.rollout.real import seeded_env
-from wm.rollout.tasks import probe_env
+from wm.envs import probe_env, seeded_env
+from wm.method.evaluate import describe
 from wm.seeds import Purpose, seed, seeds
-from wm.stages.scores import describe
 
 CONFIG = validate(load("doom").layer)
 ENVIRONMENTS, STACK, REWARD_UNIT = 8, 4, 100

@@ -10,13 +10,13 @@ from tempfile import TemporaryDirectory
 import click
 import torch
 
-from wm.agent.agent import Agent
-from wm.agent.policy import ControllerPolicy
-from wm.rollout.real import Budget, play, seeded_env
+from wm import assembly
+from wm.envs import seeded_env
+from wm.method.evaluate import describe, score
+from wm.method.play import Rules
 from wm.run.folder import Run
+from wm.run.world import round_snapshot
 from wm.seeds import Purpose, seeds
-from wm.stages.scores import describe
-from wm.stages.world import round_snapshot
 
 
 @click.command(help=__doc__)
@@ -32,9 +32,8 @@ def main(folder: str, steps: tuple[int, ...], episodes: int) -> None:
         for most in steps:
             row = [row for row in rounds if row["real_steps"] <= most][-1]
             snapshot = round_snapshot(run, row)
-            agent = Agent(snapshot.interface, ControllerPolicy(snapshot))
-            plays = (play(env, snapshot.interface, agent, seed, Budget()) for seed in held_out)
-            real = describe(float(played.rewards.sum()) for played in plays)
+            rules, policy = Rules(snapshot.interface, assembly.observer), assembly.policy(snapshot)
+            real = describe(score(env, rules, policy, seed, 0)["return"] for seed in held_out)
             result = {"seed": config.seed, "real_steps": row["real_steps"], "real": real}
             click.echo(json.dumps(result))
 

@@ -5,8 +5,8 @@ import sys
 from PIL import Image
 
 from wm.data.pictures import grid
-from wm.report.evidence import WARMUP, Evidence
 from wm.run.folder import Run
+from wm.tools.report.evidence import WARMUP, Evidence
 
 if __name__ == "__main__":
     real, dream = Evidence(Run.open(sys.argv[1])).real_beside_dream()

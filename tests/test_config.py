@@ -1,5 +1,6 @@
 import codecs
 import json
+import runpy
 
 import pytest
 import yaml
@@ -11,7 +12,7 @@ from wm.config.document import parse
 from wm.config.layers import layer_of, layer_of_assignments, layer_of_values, stack, validate
 from wm.config.loading import load, preset_names, read_config
 from wm.config.schema import FIELDS, Config, EnvConfig
-from wm.config.writing import reference, to_yaml
+from wm.config.writing import to_yaml
 from wm.errors import BadInput
 
 TEXT = "# café\nvae:\n  learning_rate: 1e-4\ncollect:\n  steps: 2e3\nrnn:\nseed: 010\n"
@@ -192,7 +193,9 @@ def test_any_value_for_any_key_is_taken_or_refused_by_name(key, value):
 
 def test_the_reference_is_up_to_date_and_explains_every_key():
     assert all(field.description for field in FIELDS.values())
-    assert (ROOT / "docs/config-reference.md").read_text() == reference(), "run `make docs`"
+    assert (ROOT / "docs/config-reference.md").read_text() == runpy.run_path(
+        ROOT / "docs/reference.py"
+    )["reference"](), "run `make docs`"
 
 
 def test_a_blank_list_is_empty():

@@ -5,14 +5,16 @@ import pytest
 from support import LEARNS_MATCH, metrics, results, train
 
 import wm
-from wm.run import files
+from wm import files, pipeline
+from wm.config.schema import ControllerConfig
+from wm.method.dream import Dreamer
+from wm.method.evaluate import describe
+from wm.method.select import choose, ranks, shortlist
+from wm.optimisers.cma_es import CmaEs
 from wm.run.folder import Run
-from wm.stages import pipeline
-from wm.stages.scores import describe
-from wm.stages.search import Search, ranks
-from wm.stages.selection import choose, shortlist
 
 MATCH = {"env.id": "toy_envs:Match-v0"}
+SAME_WORLD = {"collect.seed": 0, "vae.seed": 0, "rnn.seed": 0}
 
 
 def test_the_pipeline_learns_a_toy_task(match_run):
@@ -52,29 +54,55 @@ def test_each_generation_and_the_end_are_logged(pixel_run):
     assert all(final[f"eval_{name}"] == real[name] for name in ("min", "max", "mean", "std"))
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        {"population_size": 6},
-        {"number_of_samples": 2},
-        {"number_of_evaluations": 2},
-        {"time_limit": 5},
-        {"temperature": 0.3},
-        {"stop_when_total_reward_exceeded": True},
-        {"hidden_size": 3},
-        {"sample_actions": True},
-        {"start": "episode_start"},
-        {"warmup": 0},
-        {"diagonal_above": 0},
-    ],
-    ids=lambda setting: next(iter(setting)),
-)
-def test_every_key_has_an_effect(pixel_run, run, setting):
-    train(run, {"controller": setting})
-    before, after = (
-        [row["cma_mean"] for row in metrics(r, "controller")] for r in (pixel_run, run)
-    )
-    assert before != after
+SAMPLING = {"controller.sample_actions": True}
+FORESIGHT = SAMPLING | {"controller.foresight": [1]}
+POINTER = {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4], "controller.sigma": 3}
+# Another value for each key of the controller, and what else that needs.
+EFFECTS = {
+    "objective": ("real", {"controller.number_of_samples": 1, "controller.max_generations": 1}),
+    "optimiser": ("toy_optimisers:Climber", {}),
+    "population_size": (6, {}),
+    "sigma": (0.5, SAMPLING),
+    "number_of_samples": (2, {}),
+    "number_of_evaluations": (2, {}),
+    "max_generations": (3, {}),
+    "target_return": (1, {}),
+    "time_limit": (5, {}),
+    "temperature": (0.3, {}),
+    "stop_when_total_reward_exceeded": (True, {}),
+    "hidden_size": (3, {}),
+    "sample_actions": (True, {}),
+    "trust": (1, POINTER),
+    "start": ("episode_start", {}),
+    "warmup": (0, {}),
+    "foresight": ([1], {}),
+    "foresight_follow": (3, FORESIGHT),
+    "foresight_every": (2, FORESIGHT),
+    "diagonal_above": (0, {}),
+    "candidates_per_task": (3, {}),
+    "save_every": (3, {}),
+    "validation_candidates": (1, {}),
+    "validation_episodes": (1, {}),
+}
+
+
+@pytest.mark.parametrize("key", ControllerConfig.model_fields)
+def test_every_key_has_an_effect(run, key, monkeypatch):
+    """On the evolution's scores, the sizes of its batches, or the candidates that are validated."""
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    (value, needs), batches, dream = EFFECTS[key], set(), Dreamer.__call__
+    monkeypatch.setattr(Dreamer, "__call__", lambda *a: batches.add(len(a[1])) or dream(*a))
+
+    def observed(settings):
+        batches.clear()
+        train(run, needs | settings | {"evaluation.episodes": 0, "seed": 1} | SAME_WORLD)
+        if key == "candidates_per_task":
+            return set(batches)
+        candidates = Run(run).summary("selection")["candidates"]
+        scores = [row["cma_mean"] for row in metrics(run, "controller")]
+        return scores, [(each["generation"], each["real"]["episodes"]) for each in candidates]
+
+    assert observed({}) != observed({f"controller.{key}": value})
 
 
 def test_sigma_is_the_first_step_size(run):
@@ -156,7 +184,7 @@ def test_flat_fitness_warns_once_and_goes_on(run, caplog):
 def test_nan_ranks_last():
     assert list(ranks(np.array([1, np.nan, -1e30, 2]))) == [1, 3, 2, 0]
     assert choose(np.array([[-5.0, -5], [np.nan, 9]]), has_loaded=False) == 0
-    search = Search(np.zeros(3), 1.0, 12, 300, 0)
+    search = CmaEs(np.zeros(3), 1.0, 12, 0)
     for _ in range(40):
         x = search.ask()
         search.tell(np.where(x[:, 0] > 1, np.nan, -np.square(x - 3).sum(1)))
@@ -177,20 +205,20 @@ def advance(search, generations):
 
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_a_search_over_400_parameters_resumes_exactly(diagonal):
-    first, second = (Search(np.zeros(400), 0.3, 8, 300 if diagonal else 400, 0) for _ in range(2))
+    first, second = (CmaEs(np.zeros(400), 0.3, 8, 0, 300 if diagonal else 400) for _ in range(2))
     state = advance(first, 12).state()
     np.random.seed(99)
-    second.restore(*state)
+    second.restore(state)
     np.testing.assert_array_equal(advance(second, 12).mean, advance(first, 12).mean)
 
 
 def test_a_search_that_replays_differently_says_so_and_goes_on(caplog):
-    arrays, facts = advance(Search(np.zeros(9), 0.3, 8, 300, 0), 5).state()
-    search = Search(np.zeros(9), 0.3, 8, 300, 0)
+    state = advance(CmaEs(np.zeros(9), 0.3, 8, 0), 5).state()
+    search = CmaEs(np.zeros(9), 0.3, 8, 0)
     with caplog.at_level(logging.WARNING):
-        search.restore(arrays, facts | {"seed": 1, "versions": "cma 0.1"})
+        search.restore(state | {"seed": 1, "versions": "cma 0.1"})
     assert "exact resume is impossible: the search was saved with cma 0.1" in caplog.text
-    np.testing.assert_array_equal(search.mean, arrays["mean"])
+    np.testing.assert_array_equal(search.mean, state["mean"])
 
 
 @pytest.mark.parametrize(

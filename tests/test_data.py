@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 from support import train
 
-from wm.agent.snapshot import vae_of
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import Frames
 from wm.data.latents import Latents, encode
 from wm.errors import BadInput
 from wm.models.weights import frozen_vae
 from wm.run.folder import Run
+from wm.run.world import World
 from wm.seeds import Purpose, seeds
-from wm.stages.world import World
 
 COUNTER = {"env.id": "toy_envs:Counter-v0", "env.time_limit": 12, "collect.policy": "uniform"}
 
@@ -62,7 +61,7 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
 
 def test_windows_line_up_and_never_span_two_episodes(tmp_path):
     train(tmp_path, COUNTER, stage="vae")
-    store, vae = EpisodeStore(tmp_path / "collect"), frozen_vae(vae_of(Run(tmp_path)))
+    store, vae = EpisodeStore(tmp_path / "collect"), frozen_vae(World(Run(tmp_path)).vae)
     latents, rng = Latents(store, store.entries, vae, tmp_path / "cache"), np.random.default_rng(0)
     episodes, starts = latents.positions(rng, 200, lead=2)
     batch, again = (latents.windows(rng, episodes, starts, 5) for _ in range(2))

@@ -5,25 +5,27 @@ import numpy as np
 import pytest
 import torch
 from support import LEARNS_MATCH, command, config_file, metrics, results, train
-from test_dream import dreamer, kind, model, naive  # noqa: F401
+from test_dream import dreamer, kind, model, naive, returns_of, rules_of  # noqa: F401
 from test_models import DEVICES
 from test_play import press, window_system  # noqa: F401
 
 import wm
-from wm.agent.policy import ControllerPolicy
-from wm.agent.snapshot import Snapshot
+from wm import assembly
+from wm.compute.adam import Adam
+from wm.compute.devices import on_device
 from wm.config.schema import RnnConfig
+from wm.extensions.forecasts import ActionScoring
+from wm.extensions.forecasts.training import forecast_losses, with_noise
+from wm.method.fit import Training, gradient_step
+from wm.method.interfaces import State
+from wm.models import Memory
 from wm.models.actions import ActionShape
-from wm.models.adam import Adam
-from wm.models.controller import Controllers, ControllerShape
-from wm.models.lookahead import look_ahead
-from wm.report.play import Player
-from wm.rollout.dream import DreamRules
+from wm.models.controller import Controllers
 from wm.run.folder import Run
+from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
-from wm.stages.fit import Course, descend, on_device
-from wm.stages.forecasts import forecast_losses, with_chance
-from wm.stages.world import round_snapshot
+from wm.run.world import round_snapshot
+from wm.tools.play import Player
 
 QUICK = {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 4}
 PATIENCE = LEARNS_MATCH | {
@@ -38,6 +40,10 @@ HORIZONS = (2, 8)
 PAIRS = [[0, 0], [0, 1], [1, 0], [1, 1], [2, 0], [2, 1]]
 
 forecasting = partial(model, TWO_CHOICES, forecasts=HORIZONS)
+
+
+def look_ahead(rnn, z, memory):
+    return rnn.look_ahead(State(z[None], *(x[None] for x in memory)))
 
 
 def windows(lengths, length=6):
@@ -58,42 +64,42 @@ def patient_run(tmp_path_factory):
 
 @pytest.mark.parametrize(("rows", "onednn"), [(4, False), (1000, True)])
 def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
-    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
+    monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
     rnn, z, state = (
         forecasting(),
         torch.randn(rows, 5),
-        (torch.randn(rows, 12), torch.randn(rows, 12)),
+        Memory(torch.randn(rows, 12), torch.randn(rows, 12), torch.zeros(rows, 0)),
     )
     tried, discounts = look_ahead(rnn, z, state), torch.tensor([1 / 2, 7 / 8])
     for number, pair in enumerate(PAIRS):
         taken = rnn(z[:, None], torch.tensor(pair).float().expand(rows, 1, 2), state)
-        later = torch.sigmoid(-taken.end_logit) * rnn.forecaster(*taken.state)
+        later = torch.sigmoid(-taken.end_logit) * rnn.forecaster(*taken.memory[:2])
         forecasts = (1 - discounts) * taken.reward / rnn.forecaster.unit + discounts * later
         actual = tuple(x[:, number] for x in (tried.h, tried.c, tried.forecasts))
-        torch.testing.assert_close(actual, (*taken.state, forecasts), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(actual, (*taken.memory[:2], forecasts), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.usefixtures("kind")
 @pytest.mark.parametrize(("hidden", "sample"), [(None, False), (3, True)])
 def test_batched_dreams_equal_a_naive_loop(hidden, sample):
-    dream, parameters = dreamer(TWO_CHOICES, DreamRules(8, 1.0), hidden, sample, forecasts=HORIZONS)
+    dream, parameters = dreamer(TWO_CHOICES, rules_of(8, 1.0), hidden, sample, forecasts=HORIZONS)
     expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
     assert np.std(expected, axis=0).max() > 0.01
     np.testing.assert_allclose(dream(parameters, [3, 4, 5]), expected, rtol=1e-3, atol=1e-3)
 
 
 def test_a_controller_takes_the_action_with_the_best_weighted_forecasts():
-    shape = ControllerShape(2, TWO_CHOICES, each_action=True)
+    shape = ActionScoring(2, TWO_CHOICES)
     forecasts = torch.tensor([[0, 0], [0, 0], [0, 0], [3, 0], [0, 3], [2, 2]]).float()
     controllers = Controllers(shape, torch.tensor([[1, 0, 0], [0, 1, 0], [1, 1, 0]]).float())
-    actions = controllers.act(forecasts.expand(3, 1, 6, 2), torch.rand(1, 2), None)
+    actions, _ = controllers(forecasts.expand(3, 1, 6, 2), torch.rand(2, 1))
     assert actions[:, 0].tolist() == PAIRS[3:]
 
 
 def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
     lengths = np.tile([1, 3, 6], 100)
     recorded = windows(lengths)
-    batch = with_chance(recorded, forecasting().shape, np.random.default_rng(0))
+    batch = with_noise(recorded, forecasting().shape, np.random.default_rng(0))
     dreamt = batch["dreamt"]
     assert (np.diff(dreamt.astype(int)) >= 0).all()
     assert dreamt[np.arange(300), lengths - 1].all()
@@ -105,7 +111,7 @@ def test_a_window_follows_its_record_and_is_a_dream_by_its_last_step():
 def test_the_loss_equals_a_naive_loop_over_each_window():
     rnn, discounts, lengths = forecasting(), torch.tensor([1 / 2, 7 / 8]), [1, 2, 4, *[6] * 9]
     rnn.hazard_logit.fill_(-1)
-    batch = with_chance(windows(lengths), rnn.shape, np.random.default_rng(0))
+    batch = with_noise(windows(lengths), rnn.shape, np.random.default_rng(0))
     (batch,) = on_device([batch], torch.device("cpu"))
 
     def from_step(row, step, z, state, alive):
@@ -121,8 +127,8 @@ def test_the_loss_equals_a_naive_loop_over_each_window():
         if batch["dreamt"][row, step]:
             drawn = taken.next_latent.sample(batch["gumbel"][row, step], batch["normal"][row, step])
             z, alive = drawn[0].clamp(rnn.low, rnn.high), alive * go_on
-        target, errors = from_step(row, step + 1, z, taken.state, alive)
-        surprise = target - rnn.forecaster(*taken.state)[0]
+        target, errors = from_step(row, step + 1, z, taken.memory, alive)
+        surprise = target - rnn.forecaster(*taken.memory[:2])[0]
         carried = (0.8 if choice == best else 0.25) * go_on * discounts * surprise
         return tried.forecasts[0, best] + carried, errors + alive * surprise.square().mean()
 
@@ -135,7 +141,7 @@ def test_a_draw_of_exactly_zero_gives_finite_noise():
         def standard_exponential(self, size, dtype):
             return np.zeros(size, dtype)
 
-    batch = with_chance(windows([6]), forecasting().shape, Unlucky(np.random.PCG64(0)))
+    batch = with_noise(windows([6]), forecasting().shape, Unlucky(np.random.PCG64(0)))
     assert np.isfinite(batch["gumbel"]).all()
 
 
@@ -143,17 +149,17 @@ def test_a_draw_of_exactly_zero_gives_finite_noise():
 @pytest.mark.parametrize("shared", [False, True])
 def test_training_and_dreams_stay_on_their_device_and_never_wait_for_it(device, shared):
     rnn, options = forecasting(shared), {"shared": shared, "forecasts": HORIZONS}
-    dream, parameters = dreamer(TWO_CHOICES, DreamRules(8, 1.0), device=device, **options)
-    assert dream.returns(parameters, [1, 2]).device.type == device
+    dream, parameters = dreamer(TWO_CHOICES, rules_of(8, 1.0), device=device, **options)
+    assert returns_of(dream, parameters, [1, 2]).device.type == device
     head = rnn.to(device).forecaster.requires_grad_()
-    course = Course(head, RnnConfig(), None, None, lambda batch, _: forecast_losses(rnn, batch))
-    batch = with_chance(windows([2, 6]), rnn.shape, np.random.default_rng(0))
+    training = Training(head, RnnConfig(), None, None, lambda batch, _: forecast_losses(rnn, batch))
+    batch = with_noise(windows([2, 6]), rnn.shape, np.random.default_rng(0))
     (batch,) = on_device([batch], torch.device(device))
-    assert descend(course, Adam(head, 0), batch, 0.5)["loss"].device.type == device
+    assert gradient_step(training, Adam(head, 0), batch, 0.5)["loss"].device.type == device
 
 
 def test_the_forecasts_are_the_returns_of_the_best_play(patient_run):
-    policy = ControllerPolicy(Snapshot.read(patient_run))
+    policy = assembly.policy(read_snapshot(patient_run))
     z, _ = policy.vae.encode({"vector": torch.tensor([[1.0, 0, 0]])})
     tried = look_ahead(policy.rnn, z, policy.rnn.blank(1))
     returns = tried.forecasts[0] * policy.rnn.forecaster.unit * torch.tensor([1, 10])
@@ -171,7 +177,7 @@ def test_the_agent_waits_for_a_late_reward(patient_run, tmp_path):
 
 
 def test_evolution_leaves_a_short_sighted_start(patient_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("wm.stages.controller._first_mean", lambda *_: np.array([0.2, 0, 0]))
+    monkeypatch.setattr(ActionScoring, "initial", lambda *_: np.array([0.2, 0, 0]))
 
     def evolved(sigma):
         settings = PATIENCE | {"controller.sigma": sigma}
@@ -235,7 +241,7 @@ def test_a_loop_trains_the_forecasts_on_from_the_last_round(tmp_path):
 def test_several_choices_at_once_are_valid_actions(tmp_path):
     env = {"env.id": "toy_envs:Spaces-v0", "env.kwargs": {"action": "multi_discrete"}}
     train(tmp_path, QUICK | env | {"vae.latent_size": None})
-    assert Snapshot.read(tmp_path).parameters.shape == (3,)
+    assert read_snapshot(tmp_path).parameters.shape == (3,)
 
 
 @pytest.mark.parametrize(

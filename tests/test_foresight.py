@@ -4,12 +4,12 @@ import torch
 from support import LEARNS_MATCH, train
 
 import wm
-from wm.agent.snapshot import Snapshot
 from wm.config.schema import ControllerConfig
+from wm.extensions import foresight
+from wm.extensions.foresight import constant_controllers, probed_steps, readouts, step_unit
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
-from wm.rollout.dream import Dreamer
-from wm.stages.foresight import holders, probed_steps, readouts, step_unit
+from wm.run.snapshots import read_snapshot
 
 
 @pytest.mark.parametrize(
@@ -22,8 +22,8 @@ from wm.stages.foresight import holders, probed_steps, readouts, step_unit
 )
 def test_each_holder_holds_its_action_whatever_it_sees(action, held):
     shape = ControllerShape(4, action, sample=True)
-    controllers = Controllers(shape, torch.tensor(holders(shape)))
-    actions = controllers.act(torch.randn(len(held), 9, 4), torch.rand(9, action.size))
+    controllers = Controllers(shape, torch.tensor(constant_controllers(shape)))
+    actions, _ = controllers(torch.randn(len(held), 9, 4), torch.rand(action.size, 9))
     assert actions.tolist() == [[row] * 9 for row in held]
 
 
@@ -54,7 +54,7 @@ def test_steps_grow_with_the_outputs_only_where_the_largest_wins():
 def test_a_search_with_foresight_learns_and_extends_exactly(
     match_run, tmp_path, monkeypatch, stops, options
 ):
-    monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 300)
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 300)
 
     def evolve(name, generations):
         settings = {"controller.foresight": [1, 2], "controller.max_generations": generations}
@@ -68,27 +68,27 @@ def test_a_search_with_foresight_learns_and_extends_exactly(
 
 
 def test_the_probes_are_counted_as_they_are_dreamt(match_run, tmp_path, monkeypatch):
-    dreamt, returns = [], Dreamer.returns
+    dreamt, held_returns = [], foresight.held_returns
 
-    def counting(dreamer, parameters, seeds):
-        if dreamer.rules.handover:
-            dreamt.append(len(parameters) * len(seeds) * dreamer.rules.steps)
-        return returns(dreamer, parameters, seeds)
+    def counting(dreamer, *arguments):
+        returns = held_returns(dreamer, *arguments)
+        dreamt.append(returns.size * dreamer.settings.time_limit)
+        return returns
 
-    monkeypatch.setattr(Dreamer, "returns", counting)
-    monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr(foresight, "held_returns", counting)
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
     options = {"foresight": [1, 3], "foresight_follow": 2, "foresight_every": 2}
     settings = {f"controller.{key}": v for key, v in (options | {"max_generations": 3}).items()}
     train(tmp_path, LEARNS_MATCH | settings, from_run=match_run)
-    shape = Snapshot.read(tmp_path).controller
+    shape = read_snapshot(tmp_path).controller
     assert sum(dreamt) == probed_steps(ControllerConfig(**options), shape, 3) > 0
 
 
 def test_a_resumed_search_keeps_its_directions(match_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("wm.stages.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
     settings = LEARNS_MATCH | {"controller.foresight": [1], "controller.max_generations": 1}
     train(tmp_path, settings, from_run=match_run)
-    monkeypatch.delattr("wm.stages.foresight._probe")
+    monkeypatch.delattr("wm.extensions.foresight.Foresight._probe")
     assert (
         train(tmp_path, settings | {"controller.max_generations": 2}, from_run=match_run)[
             "generations"

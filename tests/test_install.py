@@ -13,7 +13,7 @@ def test_a_wheel_runs_the_smoke_preset_outside_the_checkout(tmp_path):
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     shutil.rmtree(source)
-    built = {path.name for path in (site / "wm/rollout/kernels").glob("*.c")}
+    built = {path.name for path in (site / "wm/fast").glob("*.c")}
     assert built == {"chosen.c", "elementwise.c", "product.c"}
     work.mkdir()
     script = (

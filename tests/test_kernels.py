@@ -1,16 +1,17 @@
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from test_dream import dreamer
+from support import train
+from test_dream import dreamer, rules_of
 from test_models import ACTIONS
 
-from wm.models.products import product
-from wm.rollout import kernels
-from wm.rollout.dream import DreamRules
-from wm.rollout.kernels.compiler import compiled
-from wm.rollout.kernels.fused import chooser, multiplier
+from wm import fast
+from wm.compute.products import product
+from wm.fast.compiler import compiled
+from wm.fast.fused import chooser, multiplier
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
@@ -28,7 +29,7 @@ def use_compiler(monkeypatch):
 @pytest.mark.parametrize("compiler", ["no-such-compiler", "false", "true", "'"])
 def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, caplog):
     use_compiler(compiler)
-    assert kernels.kernels(torch.device("cpu"), 10**9) is kernels.Eager
+    assert fast.kernels(torch.device("cpu"), 10**9) is fast.Eager
     assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
 
 
@@ -37,28 +38,31 @@ def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, c
 )
 def test_other_compilers_give_the_same_dreams(compiler, use_compiler, monkeypatch):
     def returns():
-        dream, parameters = dreamer(ACTIONS[0], DreamRules(9, 1.0))
+        dream, parameters = dreamer(ACTIONS[0], rules_of(9, 1.0))
         return dream(parameters, range(19))
 
     if not shutil.which(compiler.split()[0]):
         pytest.skip(f"no {compiler}")
     eager = returns()
     use_compiler(compiler)
-    monkeypatch.setattr("wm.rollout.dream.kernels", lambda *_: kernels.Fused)
+    monkeypatch.setattr("wm.assembly.kernels", lambda *_: fast.Fused)
     np.testing.assert_allclose(returns(), eager, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("columns", [3, 700])
 @pytest.mark.parametrize("onednn", [False, True])
 def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
-    monkeypatch.setattr("wm.models.products._PREFER_ONEDNN", onednn)
+    monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
     left, buffer = torch.randn(96, 41), torch.randn(60, columns)
     out = product(left, buffer[7:48], torch.empty(96, columns))
     torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
 
 
+@needs_compiler
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs x86's FMA")
 @pytest.mark.parametrize("seed", range(20))
-def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed):
+def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed, monkeypatch):
+    monkeypatch.delattr("wm.fast.fused.product")
     rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
     left, right = torch.randn(rows, depth), torch.randn(depth, columns)
     around = torch.full((rows + 24, columns), 7.0)
@@ -85,3 +89,19 @@ def test_each_column_gets_the_weights_that_it_chose_at_any_size(seed):
     expected = every.take_along_dim(chosen.long()[:, None, None], 1).flatten(0, 2)
     torch.testing.assert_close(around[12:-12], expected, rtol=1e-4, atol=1e-4)
     assert (around[:12] == 7).all() and (around[-12:] == 7).all()
+
+
+@needs_compiler
+def test_the_kernels_are_recorded_and_a_resume_with_others_says_so(tmp_path, use_compiler, caplog):
+    def recorded(compiler, generations):
+        use_compiler(compiler)
+        train(tmp_path, {"controller.max_generations": generations})
+        return json.loads((tmp_path / "provenance.json").read_text())[-1]["rounding"]
+
+    first = recorded("cc", 1)
+    assert first["compiler"].startswith("cc: ") and first["kernels"].startswith("C ")
+    assert recorded("cc", 2) == first
+    assert recorded("none", 2) is None
+    assert "round differently" not in caplog.text
+    assert recorded("none", 3)["kernels"] == "torch"
+    assert f"kernels was {first['kernels']} and is torch" in caplog.text

@@ -3,7 +3,7 @@ from support import command, metrics, results
 
 import wm
 from wm.run.folder import Run
-from wm.stages.request import make_request
+from wm.run.request import make_request
 
 FIVE_SECTIONS = """
 experiment_parameters:

@@ -12,16 +12,16 @@ from PIL import Image
 from support import LEARNS_MATCH, command, config_file, metrics, results, start, train, wait_for
 
 import wm
-from wm.agent.snapshot import Snapshot
 from wm.data.episodes import EpisodeStore
+from wm.loop import actors, learner
 from wm.models.weights import frozen_rnn
-from wm.rollout import clip
+from wm.run import clip
 from wm.run.folder import Run
+from wm.run.job import Job
+from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
+from wm.run.world import World
 from wm.seeds import Purpose
-from wm.stages.job import Job
-from wm.stages.loop import actors, learner
-from wm.stages.world import World
 
 LOOP = {
     "loop.max_rounds": 4,
@@ -78,7 +78,7 @@ def test_the_result_is_the_best_snapshot_with_its_own_world_model(undisturbed):
     assert best.name == f"step-{400 + 300 * stored['chosen_round']:09d}.safetensors"
     assert best.read_bytes() == (undisturbed / "selection/agent.safetensors").read_bytes()
     dreamt = wm.DreamEnv(undisturbed)._rnn.head.bias.numpy()
-    np.testing.assert_array_equal(dreamt, Snapshot.read(best).rnn.arrays["head.bias"])
+    np.testing.assert_array_equal(dreamt, read_snapshot(best).rnn.arrays["head.bias"])
     assert "Real return against real steps" in (undisturbed / "report.html").read_text()
     clips = sorted(undisturbed.glob("loop/*/validation/clip.gif"))
     assert [path.parts[-3] for path in clips] == ["round-0002", "round-0004"]
@@ -91,7 +91,7 @@ def test_the_result_is_the_best_snapshot_with_its_own_world_model(undisturbed):
 
 
 def test_each_round_changes_all_three_models_and_the_cache_follows(undisturbed):
-    snapshots = [Snapshot.read(path) for path in sorted(undisturbed.glob("loop/*/step-*"))]
+    snapshots = [read_snapshot(path) for path in sorted(undisturbed.glob("loop/*/step-*"))]
     for weights in (
         [s.vae.arrays["image.encoder.0.weight"] for s in snapshots],
         [s.rnn.arrays["head.weight"] for s in snapshots],
@@ -306,18 +306,18 @@ def test_sampling_favours_recent_and_badly_predicted_episodes(undisturbed, tmp_p
 
 
 def test_new_statistics_leave_the_predictions_as_they_were(match_run):
-    rnn = frozen_rnn(Snapshot.read(match_run).rnn)
+    rnn = frozen_rnn(read_snapshot(match_run).rnn)
     z, actions = torch.randn(5, 4, rnn.shape.latents), torch.zeros(5, 4, 1)
-    before = rnn(z, actions)
+    before = rnn(z, actions, rnn.blank(5))
     rnn.recalibrate(50 * z[:, 0], 50 * z[:, 1], torch.tensor([[3.0, 1], [7, 0.1]]), 0.2)
-    after = rnn(z, actions)
+    after = rnn(z, actions, rnn.blank(5))
     torch.testing.assert_close(after[:3], before[:3], atol=1e-4, rtol=1e-4)
     assert (rnn.high > 50 * z[:, 0]).all()
     assert rnn.reward_scale[0] == 7
 
 
 def test_a_failing_actor_ends_the_loop_with_its_cause(tmp_path, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise wm.RunFailed("the disk is full")
 
     monkeypatch.setattr(actors, "collect_with", fail)

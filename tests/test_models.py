@@ -3,18 +3,19 @@ import pytest
 import torch
 from torch import distributions
 
+from wm.compute.adam import Adam
+from wm.compute.devices import on_device, resolve_device
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import BadInput
+from wm.extensions.pointer.model import Grid, PointerRnnShape
+from wm.method.fit import Training, gradient_step, rate_factor
 from wm.models.actions import ActionShape
-from wm.models.adam import Adam
 from wm.models.controller import Controllers, ControllerShape
-from wm.models.devices import resolve_device
 from wm.models.mixture import Mixture
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.vae import Vae, VaeShape
-from wm.stages.fit import Course, descend, on_device, rate_factor
 
-ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), ActionShape(2, grid=(3, 4))]
+ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), Grid(2, (), (3, 4))]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
 
@@ -22,6 +23,10 @@ DEVICES = ["meta", pytest.param("cuda", marks=needs_cuda)]
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+
+
+def rnn_of(action):
+    return (PointerRnnShape if isinstance(action, Grid) else RnnShape)(5, action, 12, 3).build()
 
 
 def reference(mixture, temperature=1.0):
@@ -66,16 +71,16 @@ def test_samples_follow_the_likelihood(draws, temperature):
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_stepping_the_rnn_equals_running_the_sequence(action):
-    rnn = MdnRnn(RnnShape(5, action, 12, 3))
+    rnn = rnn_of(action)
     z, actions = torch.randn(4, 9, 5), torch.randint(2, (4, 9, 2)).float()
-    whole, state = rnn(z, actions), None
+    whole, state = rnn(z, actions, rnn.blank(4)), rnn.blank(4)
     for t in range(9):
         step = rnn(z[:, t : t + 1], actions[:, t : t + 1], state)
-        state = step.state
+        state = step.memory
         ours, theirs = ([*p.next_latent, p.reward, p.end_logit] for p in (step, whole))
         for one, all_steps in zip(ours, theirs, strict=True):
             torch.testing.assert_close(one[:, 0], all_steps[:, t])
-    torch.testing.assert_close(state, whole.state)
+    torch.testing.assert_close(state, whole.memory)
 
 
 def rnn_batch():
@@ -134,9 +139,7 @@ def test_the_schedule_rises_then_falls():
 
 def test_a_linear_controller_is_a_matrix_and_a_bias():
     parameters, features = torch.randn(2, 4 * 3 + 3), torch.randn(2, 5, 4)
-    actions = Controllers(ControllerShape(4, ActionShape(3)), parameters).act(
-        features, torch.rand(5, 3)
-    )
+    actions, _ = Controllers(ControllerShape(4, ActionShape(3)), parameters)(features, None)
     expected = features @ parameters[:, :12].view(2, 4, 3) + parameters[:, None, 12:]
     torch.testing.assert_close(actions, expected.tanh())
 
@@ -145,7 +148,7 @@ def test_sampled_actions_follow_the_logits():
     chances = torch.tensor([0.1, 0.6, 0.3])
     parameters = torch.cat([torch.zeros(3), chances.log()])[None]
     controller = Controllers(ControllerShape(1, ActionShape(1, (3,)), sample=True), parameters)
-    actions = controller.act(torch.zeros(1, 20_000, 1), torch.rand(20_000, 1))
+    actions, _ = controller(torch.zeros(1, 20_000, 1), torch.rand(1, 20_000))
     torch.testing.assert_close(
         actions.long().flatten().bincount() / 20_000, chances, atol=0.01, rtol=0
     )
@@ -167,16 +170,17 @@ def test_cells_and_points_agree():
 def test_a_gradient_step_stays_on_its_device(device, action):
     """On the meta device, a tensor left on the CPU or a wait for a value is an error."""
     if action:
-        model, settings, batch = MdnRnn(RnnShape(5, action, 12, 3)), RnnConfig(), rnn_batch()
+        model, settings, batch = rnn_of(action), RnnConfig(), rnn_batch()
     else:
         model, settings = Vae(VaeShape((9, 12, 3), 3, 4, 2, (4, 8), 2, 16)), VaeConfig()
         batch = {"image": np.zeros((3, 9, 12, 3), np.uint8), "vector": np.zeros((3, 3), np.float32)}
         batch["noise"] = np.zeros((3, 6), np.float32)
     model.to(device)
-    course = Course(model, settings, None, None, lambda b, _: model.losses(b, 1, 1), 0, 1.0)
+    training = Training(model, settings, None, None, lambda b, _: model.losses(b, 1, 1), 0, 1.0)
     optimiser = Adam(model, 0.1)
     steps = [
-        descend(course, optimiser, b, 0.5) for b in on_device([batch] * 6, torch.device(device))
+        gradient_step(training, optimiser, b, 0.5)
+        for b in on_device([batch] * 6, torch.device(device))
     ]
     assert [step["loss"].device.type for step in steps] == [device] * 6
     assert {parameter.device.type for parameter in model.parameters()} == {device}
@@ -202,3 +206,15 @@ def test_our_optimiser_steps_as_torchs_does():
         theirs.step()
         theirs.zero_grad()
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
+
+
+def test_the_repeating_baseline_is_the_best_gaussian_around_the_shrunk_last_latent():
+    """For z' = 0.6 z + 0.8 noise, plain repeating would lose 0.11 nats more for each latent."""
+    z = torch.randn(4000, 2, 5)
+    z[:, 1] = 0.6 * z[:, 0] + 0.8 * z[:, 1]
+    batch = dict.fromkeys(["reward", "ended"], torch.zeros(4000, 1))
+    batch |= {"z": z, "action": torch.zeros(4000, 1, 2), "valid": torch.ones(4000, 1)}
+    baseline = rnn_of(ACTIONS[0]).losses(batch, 1, 1)["latent_baseline"]
+    assert float(baseline) / 5 == pytest.approx(
+        float(distributions.Normal(0, 0.8).entropy()), abs=0.02
+    )

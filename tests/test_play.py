@@ -4,7 +4,7 @@ import pytest
 from support import train
 
 import wm
-from wm.report.play import Player, open_window, play
+from wm.tools.play import Player, open_window, play
 
 
 @pytest.fixture(autouse=True)

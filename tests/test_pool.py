@@ -5,7 +5,7 @@ import pytest
 from support import alive, command, config_file, results, start, train, wait_for
 
 import wm
-from wm.pool import Shared, beat, seat
+from wm.pool import Shared, beat, worker_index
 from wm.pool.inline import InlinePool
 from wm.pool.ray_cluster import ray_pool
 from wm.pool.spawn import SpawnPool
@@ -37,7 +37,7 @@ def slow():
 def seat_once_both_are_here(folder):
     (folder / str(os.getpid())).touch()
     wait_for(lambda: len(list(folder.iterdir())) == 2)
-    return seat()
+    return worker_index()
 
 
 def test_each_spawned_worker_has_a_seat_of_its_own(tmp_path):

@@ -4,9 +4,9 @@ import psutil
 import pytest
 from qt_apps import FOLDER, PANEL, PANEL_KWARGS
 
-from wm.envs.qt.env import QtAppEnv
-from wm.envs.qt.sources import source_files
 from wm.errors import BadInput
+from wm.gui.env import QtAppEnv
+from wm.gui.sources import source_files
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from qt_apps import BUTTONS, FOLDER, NOTHING, PANEL, PANEL_KWARGS, at, line_of, play
 
-from wm.envs.qt.env import QtAppEnv
-from wm.envs.qt.html_coverage import write_html
+from wm.gui.env import QtAppEnv
+from wm.gui.html_coverage import write_html
 
 RED = [255, 0, 0]
 

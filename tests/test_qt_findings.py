@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from qt_apps import FOLDER, NOTHING, PANEL_KWARGS, at, play
 
-from wm.envs.qt import findings, shrinking
-from wm.envs.qt.crashes import Crash
-from wm.envs.qt.env import QtAppEnv
-from wm.envs.qt.settings import Settings
 from wm.errors import BadInput
+from wm.gui import findings, shrinking
+from wm.gui.crashes import Crash
+from wm.gui.env import QtAppEnv
+from wm.gui.observer import shrink_finding
+from wm.gui.settings import Settings
 from wm.pool import heartbeat
-from wm.rollout.tasks import shrink_finding
 
 VALID = findings.describe(
     Crash("exception-f-0", "exception", "Traceback"),

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from qt_apps import PANEL_KWARGS, at, play
 
-from wm.envs.qt.env import QtAppEnv
 from wm.errors import RunFailed
+from wm.gui.env import QtAppEnv
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_file_dialog_is_kept_in_the_temporary_home(scratch):
 
 def test_nothing_outlives_an_owner_killed_during_a_hang(scratch):
     script = (
-        "from wm.envs.qt.env import QtAppEnv\n"
+        "from wm.gui.env import QtAppEnv\n"
         f"env = QtAppEnv(**{PANEL_KWARGS!r}, timeout=600)\n"
         f"env.reset(); env.step({at('tell')}); env.step({at('spin')})"
     )

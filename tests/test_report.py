@@ -4,6 +4,9 @@ import pytest
 from support import LEARNS_MATCH, command, results, train
 
 import wm
+from wm.run.folder import Run
+from wm.tools.report.diagnosis import diagnose
+from wm.tools.report.evidence import Evidence
 
 SEES_DODGE = {
     "collect.steps": 4000,
@@ -123,3 +126,38 @@ def test_a_run_that_failed_at_once_still_has_a_report(tmp_path):
         train(tmp_path, {"env.id": "toy_envs:Faulty-v0", "env.kwargs.fault": "nan"})
     assert wm.diagnose(tmp_path) == []
     assert "Stages still to run: collect, vae" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("after", "stage"), [(0, None), (0, "loop"), (18, None)])
+def test_an_environment_that_truncates_itself_is_dreamt_for_as_long(tmp_path, after, stage):
+    own = {"env.id": "toy_envs:SelfTruncating-v0", "env.time_limit": None, "loop.max_rounds": 1}
+    found = diagnosis(tmp_path, LEARNS_MATCH | own | {"env.kwargs.after": after}, stage=stage)
+    assert ("controller", "dream_exploited") not in found
+    assert (results(tmp_path)["dream"]["steps"], results(tmp_path)["real"]["mean"]) == (20, 20)
+    if not after:
+        assert Run(tmp_path).summary("selection")["steps"] == 20
+        dream = wm.DreamEnv(tmp_path)
+        dream.reset(seed=0)
+        assert [dream.step(0)[3] for _ in range(20)] == [False] * 19 + [True]
+
+
+@pytest.mark.parametrize(
+    ("dream", "real", "random", "exploited"),
+    [(0.72, 0.23, 0.08, True), (90, 30, 0, True), (1352, 920, 292, False), (117, 98, 27, False)],
+)
+def test_a_dream_that_promises_far_more_is_named(pixel_run, dream, real, random, exploited):
+    def score(mean):
+        return {"mean": mean, "ci95": [0.98 * mean, 1.02 * mean], "steps": 100}
+
+    scores = {"dream": score(dream), "same_horizon": {"real": score(real), "random": score(random)}}
+    names = [problem.name for problem in diagnose(Evidence(Run(pixel_run)), scores)]
+    assert ("dream_exploited" in names) == exploited
+
+
+def test_the_terminal_shows_no_gain_where_the_diagnosis_finds_none(tmp_path, caplog):
+    """The observations are pure noise, so shrinking the last latent to nothing is best."""
+    caplog.set_level("INFO", "wm")
+    found = diagnosis(tmp_path, LEARNS_MATCH | {"env.id": "toy_envs:Noise-v0"}, stage="rnn")
+    assert ("rnn", "static_dynamics") in found
+    own, baseline = re.search(r"latent (\S+) \(repeating: (\S+)\)", caplog.text).groups()
+    assert float(own) >= float(baseline)

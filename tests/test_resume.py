@@ -8,8 +8,8 @@ import torch
 from support import command, config_file, metrics, results, start, train, wait_for
 
 import wm
+from wm.run.lineage import STAGES
 from wm.run.stage import StageFolder
-from wm.stages.lineage import STAGES
 
 # Over 300 weights with a full covariance: the case in which cma draws numbers of its own.
 LONGER = {

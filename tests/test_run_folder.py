@@ -7,17 +7,20 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from support import command, config_file, contents, results, train
 
 import wm
-from wm.agent.snapshot import Snapshot, write_weights
-from wm.config.schema import Config
+from wm import files
+from wm.config import frozen_defaults
+from wm.config.document import Node
+from wm.config.schema import Config, RnnConfig
 from wm.errors import DamagedFile
-from wm.run import files
 from wm.run.folder import Run
-from wm.stages.lineage import STAGES, changes, world_model_identity
+from wm.run.lineage import STAGES, changes, world_model_identity
+from wm.run.snapshots import read_snapshot, write_snapshot, write_weights
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -210,8 +213,8 @@ def test_a_run_records_its_software_and_command(pixel_run):
 def test_models_that_are_written_again_keep_their_stored_bytes(tmp_path):
     with zipfile.ZipFile(FIXTURES / f"format-{files.FORMAT}.zip") as archive:
         archive.extractall(tmp_path)
-    snapshot = Snapshot.read(tmp_path / "run")
-    snapshot.write(tmp_path / "agent")
+    snapshot = read_snapshot(tmp_path / "run")
+    write_snapshot(tmp_path / "agent", snapshot)
     write_weights(tmp_path / "vae", snapshot.vae)
     write_weights(tmp_path / "rnn", snapshot.rnn)
     for name, stored in {"agent": "selection/agent", "vae": "vae/best", "rnn": "rnn/best"}.items():
@@ -261,6 +264,8 @@ def test_a_new_key_leaves_the_identity_of_a_world_model_alone(monkeypatch):
     config = Config().changed(rnn={"hidden_size": 7})
     before, flat = world_model_identity(config), Config.flat
     monkeypatch.setattr(Config, "flat", lambda self: flat(self) | {"rnn.new_key": 1})
+    frozen = frozen_defaults() | {("rnn", "new_key"): Node(1, "")}
+    monkeypatch.setattr("wm.run.lineage.frozen_defaults", lambda: frozen)
     assert world_model_identity(config) == before != world_model_identity(Config())
 
 
@@ -279,3 +284,39 @@ def test_misfits_are_refused_untouched_where_no_environment_is_needed(run, bad):
     with pytest.raises(wm.BadInput, match=f"{next(iter(bad))}: needs"):
         train(run, bad | {"controller.validation_episodes": 0, "evaluation.episodes": 0})
     assert contents(run) == before
+
+
+def test_the_frozen_defaults_cover_every_key_and_those_of_format_1_never_change():
+    frozen = {".".join(key): node.plain() for key, node in frozen_defaults().items()}
+    assert frozen.keys() == Config().flat().keys()
+    since = {"controller.optimiser": "cma"}
+    assert {key: frozen.pop(key) for key in since} == since
+    assert (
+        files.digest(frozen) == "240d9721f12752b2b31f777f883ff32565550885faa6916e0864c13cbff9a418"
+    )
+
+
+def test_a_changed_default_leaves_stored_runs_alone_and_reaches_new_ones(tmp_path, monkeypatch):
+    """The stored run predates `rnn.weight_decay`, and names `rnn.reward_weight`."""
+    with zipfile.ZipFile(FIXTURES / "format-1.zip") as archive:
+        archive.extractall(tmp_path)
+    run, identity = Run(tmp_path / "run"), world_model_identity(Run(tmp_path / "run").config())
+    mine, stored = yaml.safe_load((run / "config.yaml").read_text()), results(run.path)
+    assert "rnn.weight_decay" not in run.stage("rnn").read().settings
+    del mine["rnn"]["reward_weight"]
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(RnnConfig.model_fields["weight_decay"], "default", 0.5)
+            patch.setattr(RnnConfig.model_fields["reward_weight"], "default", 9.0)
+            RnnConfig.model_rebuild(force=True)
+            patch.setattr(Config.model_fields["rnn"], "default", RnnConfig())
+            Config.model_rebuild(force=True)
+            assert world_model_identity(run.config()) == identity
+            for config in (run / "config.yaml", mine):
+                assert wm.train(config, run.path, debug=True)["seconds"] == stored["seconds"]
+            wm.train(mine, tmp_path / "new", stage="collect", debug=True)
+            new = Run(tmp_path / "new").config().rnn
+            assert (new.weight_decay, new.reward_weight) == (0.5, 9)
+    finally:
+        RnnConfig.model_rebuild(force=True)
+        Config.model_rebuild(force=True)

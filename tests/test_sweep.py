@@ -5,7 +5,7 @@ from support import command, config_file, results, start, wait_for
 
 from wm.errors import BadInput
 from wm.run.folder import Run
-from wm.stages.space import Range, read_space
+from wm.tools.space import Range, read_space
 
 
 def summary(folder):

@@ -64,6 +64,37 @@ class Match(gymnasium.Env):
         return self.cue, self.shift + self.scale * reward, ended, False, {}
 
 
+class SelfTruncating(Match):
+    """Keeps a time limit of its own. With `after`, only play that has scored that much meets it."""
+
+    def __init__(self, after=0):
+        super().__init__()
+        self.after = after
+
+    def reset(self, **options):
+        self.steps = self.score = 0
+        return super().reset(**options)
+
+    def step(self, action):
+        observation, reward, *_ = super().step(action)
+        self.steps, self.score = self.steps + 1, self.score + reward
+        over = self.steps >= 20
+        return observation, reward, over and self.score < self.after, over, {}
+
+
+class Noise(Match):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(-9, 9, (3,), np.float64)
+
+    def reset(self, **options):
+        super().reset(**options)
+        return self.np_random.normal(size=3), {}
+
+    def step(self, action):
+        return self.np_random.normal(size=3), *super().step(action)[1:]
+
+
 class Patience(gymnasium.Env):
     """Action 1 pays 1 at once. Action 0 waits, and the third wait in a row pays 6."""
 
@@ -187,5 +218,6 @@ class Target(gymnasium.Env):
         return self.frame(), float(hit), False, False, {}
 
 
-for kind in (Counter, Match, Patience, Faulty, Spaces, Target):
+gymnasium.register("SelfTruncating-v0", SelfTruncating)
+for kind in (Counter, Match, Noise, Patience, Faulty, Spaces, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)

@@ -12,17 +12,17 @@ from wm.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from wm.api import diagnose, evaluate, export, load, train
-    from wm.report.dream_env import DreamEnv
+    from wm.tools.dream_env import DreamEnv
 
 __all__ = ["BadInput", "DreamEnv", "RunFailed", "diagnose", "evaluate", "export", "load", "train"]
 
 gymnasium.register("wm/Dodge-v0", "wm.envs.dodge:Dodge", max_episode_steps=300)
-gymnasium.register("wm/QtApp-v0", "wm.envs.qt.env:QtAppEnv", max_episode_steps=100)
+gymnasium.register("wm/QtApp-v0", "wm.gui.env:QtAppEnv", max_episode_steps=100)
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that workers and `wm --help` start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'wm' has no attribute '{name}'")
-    module = "wm.report.dream_env" if name == "DreamEnv" else "wm.api"
+    module = "wm.tools.dream_env" if name == "DreamEnv" else "wm.api"
     return getattr(importlib.import_module(module), name)

@@ -4,18 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from wm.config.layers import layer_of_values
-from wm.config.loading import ConfigSource
+from wm import files
+from wm.config import ConfigSource, layer_of_values
 from wm.errors import BadInput, WmError
-from wm.run import files
 from wm.run.folder import RESULTS, Run
 from wm.run.provenance import module_folders
+from wm.run.request import Request, make_request
+from wm.run.results import gather
 from wm.seeds import private_global_random
-from wm.stages.request import Request, make_request
-from wm.stages.results import gather
 
 if TYPE_CHECKING:
-    from wm.agent.agent import Agent
+    from wm.tools.agent import Agent
 
 _STAGES = ("collect", "vae", "rnn", "controller", "loop")
 
@@ -44,7 +43,7 @@ def train(
 
 def perform(request: Request) -> dict[str, Any]:
     with private_global_random():
-        from wm.stages.pipeline import performed
+        from wm.pipeline import performed
 
         with performed(request) as run:
             results = gather(run)
@@ -58,14 +57,14 @@ def perform(request: Request) -> dict[str, Any]:
 
 
 def _report(run: Run) -> list[dict[str, str]]:
-    from wm.report.page import write_report
+    from wm.tools.report.page import write_report
 
-    return [vars(problem) for problem in write_report(run)]
+    return list(map(vars, write_report(run)))
 
 
 def diagnose(run: str | Path) -> list[dict[str, str]]:
     """Rebuild a run's `report.html`, and return the faults that it names, if any."""
-    from wm.stages.workplace import importing_from
+    from wm.run.workers import importing_from
 
     folder = Run.open(run)
     with private_global_random(), importing_from([Path.cwd(), *module_folders(folder)]):
@@ -83,32 +82,32 @@ def evaluate(
     """Play a finished run's controller and a random policy on held-out real episodes."""
     folder, clip = Run.open(run), Path(video).expanduser().absolute() if video else None
     with private_global_random():
-        from wm.stages.retest import retest
+        from wm.tools.retest import retest
 
         return retest(folder, episodes, seed, clip, debug)
 
 
 def load(source: str | Path) -> "Agent":
     """The agent of a run folder or an exported file, with `reset()` and `act(observation)`."""
-    from wm.agent.agent import Agent
-    from wm.agent.policy import ControllerPolicy
-    from wm.agent.snapshot import Snapshot
+    from wm import assembly
+    from wm.run.snapshots import read_snapshot
+    from wm.tools.agent import Agent
 
-    snapshot = Snapshot.read(source)
-    return Agent(snapshot.interface, ControllerPolicy(snapshot))
+    snapshot = read_snapshot(source)
+    return Agent(snapshot.interface, assembly.policy(snapshot))
 
 
 def export(run: str | Path, file: str | Path) -> None:
     """Write the agent as one safetensors file, which `load` reads without the run."""
-    from wm.agent.snapshot import Snapshot
+    from wm.run.snapshots import read_snapshot, write_snapshot
 
     path = Path(file).expanduser()
-    snapshot = Snapshot.read(run)
+    snapshot = read_snapshot(run)
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name the file to write")
     if path.exists():
         try:
-            Snapshot.read(path)
+            read_snapshot(path)
         except WmError:
             raise BadInput(f"{path} exists and is not an exported agent") from None
-    snapshot.write(path)
+    write_snapshot(path, snapshot)

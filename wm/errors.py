@@ -28,7 +28,5 @@ class DamagedFile(RunFailed):
 
 def missing_extra(extra: str, needed_for: str) -> BadInput:
     """The error for an optional dependency that is not installed."""
-    return BadInput(
-        f"{needed_for} needs the '{extra}' extra. "
-        f"Install it from the wm checkout with: pip install '.[{extra}]'"
-    )
+    advice = f"Install it from the wm checkout with: pip install '.[{extra}]'"
+    return BadInput(f"{needed_for} needs the '{extra}' extra. {advice}")

@@ -13,9 +13,11 @@ from wm.config.layers import Layer, layer_of_assignments, layer_of_values, stack
 from wm.config.loading import load, preset_names, read_config
 from wm.config.writing import to_yaml
 from wm.run.folder import REPORT, Run
-from wm.stages.request import Request, make_request
+from wm.run.request import Request, make_request
 
 Command = Callable[..., Any]
+
+_debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -25,33 +27,19 @@ def group() -> None:
 
 
 def _config_options(command: Command) -> Command:
-    options: list[Callable[[Command], Command]] = [
-        click.option("-c", "--config", required=True, help="A YAML file, or a preset's name."),
-        click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key."),
-        click.option("--debug", is_flag=True, help="Do all the work in this process."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
+    config = click.option("-c", "--config", required=True, help="A YAML file, or a preset's name.")
+    return config(sets(_debug(command)))
 
 
 def _training_options(command: Command) -> Command:
-    options: list[Callable[[Command], Command]] = [
-        _config_options,
-        click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/CONFIG."),
-        click.option(
-            "--from", "from_run", metavar="RUN", help="Take earlier stages from this run."
-        ),
-        click.option("--disable-comet/--no-disable-comet", default=None, help="Switch Comet off."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    folder = click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/CONFIG.")
+    donor = click.option("--from", "from_run", metavar="RUN", help="Take earlier stages from it.")
+    comet = click.option("--disable-comet/--no-disable-comet", default=None, help="Comet off.")
+    return _config_options(folder(donor(comet(command))))
 
 
-def _request(
-    options: dict[str, Any], stage: str | None = None, extra: Layer | None = None
-) -> Request:
+def _request(options: Any, stage: str | None = None, extra: Layer | None = None) -> Request:
     config, layers = options["config"], [layer_of_assignments(options["sets"]), extra or {}]
     if options.get("disable_comet"):
         layers.append(layer_of_values({"logging.comet": "off"}, "--disable-comet"))
@@ -87,7 +75,7 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 @click.option("--seed", type=click.IntRange(0), help="Choose other held-out episodes.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--debug", is_flag=True, help="Do all the work in this process.")
+@_debug
 def evaluate(run: str, as_json: bool, **options: Any) -> None:
     """Test a finished run on the real environment again."""
     results = api.evaluate(run, **options)
@@ -99,9 +87,10 @@ def evaluate(run: str, as_json: bool, **options: Any) -> None:
 def check(**options: Any) -> None:
     """Validate a config, probe its environment, and estimate the run."""
     request = _request(options)
-    from wm.stages.estimate import estimate
+    from wm.tools.estimate import estimate
 
-    output.show_estimate(estimate(request))
+    lines = (f"{name + ':':<13}{text}" for name, text in estimate(request).items())
+    click.echo("\n".join(["The config is valid.", *lines]))
 
 
 @group.command()
@@ -126,10 +115,10 @@ def config(name: str | None) -> None:
 )
 def sweep(vary: tuple[str, ...], trials: int | None, **options: Any) -> None:
     """Try many settings, rank them by real validation, and test the winner."""
-    from wm.stages.space import read_space
+    from wm.tools.space import read_space
 
     space = read_space(vary)
-    from wm.stages.sweep import Sweep
+    from wm.tools.sweep import Sweep
 
     def request(values: Layer, folder: Path) -> Request:
         return _request(options | {"folder": folder}, extra=values)
@@ -170,7 +159,7 @@ def export(run: str, file: str) -> None:
 @click.option("--fps", type=click.FloatRange(1, 1000), default=12, help="Decisions a second.")
 def play(run: str, temperature: float | None, keys: tuple[str, ...], fps: float) -> None:
     """Play a run's dream in a window."""
-    from wm.report.play import play as open_dream
+    from wm.tools.play import play as open_dream
 
     open_dream(run, temperature, keys, fps)
 
@@ -179,7 +168,7 @@ def play(run: str, temperature: float | None, keys: tuple[str, ...], fps: float)
 @click.argument("file")
 def replay(file: str) -> None:
     """Repeat the clicks of a finding. Exit status 1: it still crashes; 0: it does not."""
-    from wm.envs.qt.findings import replay as repeat_clicks
+    from wm.gui.findings import replay as repeat_clicks
 
     finding = repeat_clicks(Path(file).expanduser())
     if finding:

@@ -1,16 +1,13 @@
 """What the commands print when they are done."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from wm.report.compare import comparison
 from wm.run.folder import REPORT
-from wm.stages.results import Results, duration, table, verdict
-
-if TYPE_CHECKING:
-    from wm.stages.estimate import Estimate
+from wm.run.results import Results, table, verdict
+from wm.tools.compare import comparison
 
 
 def show_diagnosis(problems: list[dict[str, str]]) -> None:
@@ -35,27 +32,3 @@ def show_sweep(folder: Path, summary: dict[str, Any]) -> None:
         click.echo(f"failed trials: {summary['failed']}")
     click.echo(f"real steps of all trials: {summary['real_steps']:,}")
     click.echo(f"\nwinner: {folder / summary['winner']}\n{table(summary['results'])}")
-
-
-def show_estimate(estimate: "Estimate") -> None:
-    from wm.envs.menu import Menu
-
-    seen, action = estimate.interface.observation, estimate.interface.action
-    parts = [f"image {' x '.join(map(str, seen.image_shape))}"] if seen.image_shape else []
-    parts += [f"vector of {seen.vector_size}"] if seen.vector_size else []
-    menu = f"{len(action.entries)} chosen from " if isinstance(action, Menu) else ""
-    stages = ", ".join(f"{name} {duration(seconds)}" for name, seconds in estimate.seconds.items())
-    lines = {
-        "environment": f"{estimate.interface.env_id}, {estimate.steps_per_second:,.0f} steps a "
-        f"second, at most {estimate.interface.time_limit:,} in an episode",
-        "observation": " and ".join(parts),
-        "action": f"{menu}{action.space()}",
-        "models": f"z of {estimate.latents} on {estimate.device}, "
-        f"a controller of {estimate.controller_weights:,} weights",
-        "time": f"about {duration(sum(estimate.seconds.values()))} ({stages})",
-        "memory": f"about {estimate.memory / 1e9:.1f} GB",
-        "disk": f"about {estimate.disk / 1e6:,.0f} MB at the peak",
-    }
-    click.echo("The config is valid.")
-    for name, text in lines.items():
-        click.echo(f"{name + ':':<13}{text}")

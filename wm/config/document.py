@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -32,10 +32,6 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE
 _COMMA_NUMBER = re.compile(r"[-+]?[0-9.]+(?:,[0-9]+)+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _ESCAPED_PATH = re.compile(r'"[A-Za-z]:\\[^\\]')
 _COMMA = "a number with a comma; use a point for decimals and no thousands separator"
-
-
-def _start(event: yaml.Event) -> Any:
-    return event.start_mark
 
 
 @dataclass(frozen=True)
@@ -126,7 +122,7 @@ class _Reader:
         result = Node(None, self.source)
         for event in self.events:
             if isinstance(event, yaml.NodeEvent):
-                node = self.node(event, key, self.origin(_start(event).line), 0)
+                node = self.node(event, key, self.origin(cast(Any, event).start_mark.line), 0)
                 if node.value is not None and result.value is not None:
                     raise problem(node.origin, key, "a second YAML document; a config has one")
                 if node.value is not None:
@@ -151,7 +147,7 @@ class _Reader:
         elif isinstance(event, yaml.ScalarEvent):
             quoted = event.tag.endswith("str") if event.tag else bool(event.style)
             value = event.value if quoted else _typed(event.value, origin, key)
-            if _ESCAPED_PATH.match(self.text, _start(event).index):
+            if _ESCAPED_PATH.match(self.text, cast(Any, event).start_mark.index):
                 raise problem(origin, key, "a Windows path in double quotes; use single quotes")
             node = Node(value, origin, event.value)
         else:

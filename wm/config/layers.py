@@ -88,11 +88,8 @@ def stack(layers: Iterable[Layer]) -> Layer:
     result: Layer = {}
     for layer in layers:
         around = {key[:length] for key in layer for length in range(len(key))}
-        result = {
-            key: node
-            for key, node in result.items()
-            if key not in around and not any(key[:length] in layer for length in range(len(key)))
-        } | layer
+        inside = {key for key in result if any(key[:n] in layer for n in range(len(key)))}
+        result = {k: node for k, node in result.items() if not (k in around or k in inside)} | layer
     return result
 
 

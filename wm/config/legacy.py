@@ -7,16 +7,8 @@ from typing import Any
 from wm.config.document import Key, Node, problem
 from wm.config.layers import Layer, unknown_key
 
-_CONTROLLER = [
-    "population_size",
-    "sigma",
-    "number_of_samples",
-    "number_of_evaluations",
-    "target_return",
-    "stop_when_total_reward_exceeded",
-    "time_limit",
-    "max_generations",
-]
+_CONTROLLER = ["population_size", "sigma", "number_of_samples", "number_of_evaluations"]
+_CONTROLLER += ["target_return", "stop_when_total_reward_exceeded", "time_limit", "max_generations"]
 _RENAMED: dict[Key, Key] = {
     **{("experiment_parameters", name): ("controller", name) for name in _CONTROLLER},
     ("experiment_parameters", "manual_seed"): ("seed",),

@@ -2,7 +2,9 @@
 
 import difflib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,13 +58,16 @@ def read_config(source: ConfigSource) -> Config:
     return validate(load(source).layer)
 
 
+@cache
+def frozen_defaults() -> Layer:
+    return layer_of(read_file(Path(__file__).with_name("frozen.yaml")))
+
+
 def _find(name: str, folder: Path, blame: str) -> Path:
-    try:
+    with suppress(OSError, RuntimeError, ValueError):
         path = folder / Path(name).expanduser()
         if path.exists() and not path.is_dir():
             return path
-    except (OSError, RuntimeError, ValueError):
-        pass
     presets = preset_names()
     if name in presets:
         return PRESETS / f"{name}.yaml"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 from pydantic.fields import FieldInfo
@@ -30,6 +30,12 @@ def _ray(value: str) -> str:
     port = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):(\d{1,5})", value, re.ASCII)
     if value != "local" and not (port and 0 < int(port[2]) < 2**16):
         raise ValueError("should be local, or the HOST:PORT of a Ray cluster's head")
+    return value
+
+
+def _optimiser(value: str) -> str:
+    if not re.fullmatch(r"cma|[\w.]+:[\w.]+", value):
+        raise ValueError("should be cma, or module:Class")
     return value
 
 
@@ -81,6 +87,13 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
     )
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with other values. A dict for a section changes those keys of it."""
+        for name, value in values.items():
+            if isinstance(section := getattr(self, name), Section) and isinstance(value, dict):
+                values[name] = section.changed(**value)
+        return self.model_copy(update=values)
 
 
 class EnvConfig(Section):
@@ -201,10 +214,12 @@ class ControllerConfig(Section):
     objective: Literal["dream", "real"] = "dream"
     """Where candidates are scored. `real`: each dream below becomes a whole real episode, and its
     steps count in `real_steps`."""
+    optimiser: Annotated[str, AfterValidator(_optimiser)] = "cma"
+    """`cma`, or a class of your own as `module:Class`."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1
-    """The first step size of CMA-ES."""
+    """The optimiser's first step size."""
     number_of_samples: Size = 16
     """Dreams that score each candidate."""
     number_of_evaluations: Size = 16
@@ -373,13 +388,6 @@ class Config(Section):
         own: int | None = getattr(self, section).seed
         return self.seed if own is None else own
 
-    def changed(self, **sections: Any) -> "Config":
-        """A copy with other top-level values, or with a dict's values in their section."""
-        for name, values in sections.items():
-            if isinstance(values, dict):
-                sections[name] = getattr(self, name).model_copy(update=values)
-        return self.model_copy(update=sections)
-
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key."""
         return _dotted(self.model_dump())
@@ -395,15 +403,7 @@ def _dotted(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-SECTIONS: dict[str, type[Section]] = {
-    name: type(field.default)
-    for name, field in Config.model_fields.items()
-    if isinstance(field.default, Section)
-}
-FIELDS: dict[tuple[str, ...], FieldInfo] = {
-    (name,): field for name, field in Config.model_fields.items() if name not in SECTIONS
-} | {
-    (name, key): field
-    for name, section in SECTIONS.items()
-    for key, field in section.model_fields.items()
-}
+_TOP = Config.model_fields
+SECTIONS: dict[str, Any] = {k: type(v) for k, v in Config() if isinstance(v, Section)}
+FIELDS: dict[tuple[str, ...], FieldInfo] = {(k,): v for k, v in _TOP.items() if k not in SECTIONS}
+FIELDS |= {(name, k): v for name, kind in SECTIONS.items() for k, v in kind.model_fields.items()}

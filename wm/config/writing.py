@@ -1,6 +1,5 @@
-"""Write a config as YAML, and the schema as a reference page."""
+"""Write a config as YAML."""
 
-import json
 import re
 import textwrap
 from typing import Any
@@ -28,7 +27,7 @@ def _scalar(value: Any) -> str:
     return "!!str " * (style == '"') + text.removesuffix("...\n").rstrip("\n")
 
 
-def _meaning(key: tuple[str, ...]) -> str:
+def meaning_of(key: tuple[str, ...]) -> str:
     meaning = " ".join((FIELDS[key].description or "").split())
     choices = getattr(FIELDS[key].annotation, "__args__", ())
     if choices and all(isinstance(choice, str) for choice in choices):
@@ -42,7 +41,7 @@ def to_yaml(config: Config, comments: bool = False) -> str:
     def add(key: tuple[str, ...], value: Any) -> None:
         indent = "  " * (len(key) - 1)
         if comments:
-            wrapped = textwrap.wrap(_meaning(key).replace("`", ""), 96)
+            wrapped = textwrap.wrap(meaning_of(key).replace("`", ""), 96)
             lines.extend(f"{indent}# {line}" for line in wrapped)
         lines.append(f"{indent}{key[-1]}: {_scalar(value)}")
 
@@ -53,17 +52,4 @@ def to_yaml(config: Config, comments: bool = False) -> str:
                 add((name, key), item)
         else:
             add((name,), value)
-    return "\n".join(lines) + "\n"
-
-
-def reference() -> str:
-    """The Markdown of docs/config-reference.md."""
-    lines = ["# Config reference", "", "Generated from the schema by `make docs`."]
-    for section in [(), *((name,) for name in SECTIONS)]:
-        title = f"`{section[0]}`" if section else "Top level"
-        lines += ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
-        for key, field in FIELDS.items():
-            if key[:-1] == section:
-                default = "empty" if field.default is None else f"`{json.dumps(field.default)}`"
-                lines.append(f"| `{key[-1]}` | {default.replace(chr(34), '')} | {_meaning(key)} |")
     return "\n".join(lines) + "\n"

@@ -2,18 +2,19 @@
 
 import copy
 import io
+import math
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from wm.envs.interface import Interface
-from wm.envs.observations import Observation
+from wm import files
+from wm.envs import Interface, Observation
 from wm.errors import BadInput
-from wm.run import files
 
 INDEX = "index.json"
 FEWEST_EPISODES = 2
@@ -65,6 +66,9 @@ class Entry:
     def identity(self) -> str:
         """The same for episodes that read the same."""
         return self.sha256
+
+
+Entries = list[Entry]
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +126,14 @@ class EpisodeStore:
             store.rounds = store.rounds | dict.fromkeys((entry.file for entry in added), number)
         return store
 
+    def episode_decisions(self, patience: int | None) -> int:
+        """The time limit, or the earliest point at which the environment truncated by itself."""
+        own = [entry for entry in self.entries if not self.rounds[entry.file]]
+        # A shard's last episode was cut by us, and so may be one that has outlasted our patience.
+        inside = (a for a, b in pairwise(own) if a.file.split("-")[0] == b.file.split("-")[0])
+        cut = (e.length for e in inside if not e.terminated and e.steps < (patience or math.inf))
+        return min(cut, default=self.interface.decisions)
+
     @staticmethod
     def write_index(folder: Path, interface: Interface, entries: list[Entry]) -> None:
         files.write_json(folder / INDEX, asdict(Index(interface, entries)))
@@ -137,9 +149,7 @@ class EpisodeStore:
         episode = Episode.from_bytes(data)
         return entry.reflect(episode) if isinstance(entry, Mirrored) else episode
 
-    def split(
-        self, validation_share: float, mirror: Sequence[int] = ()
-    ) -> tuple[list[Entry], list[Entry]]:
+    def split(self, validation_share: float, mirror: Sequence[int] = ()) -> tuple[Entries, Entries]:
         """Training and validation episodes, the latter spread evenly; neither list is empty.
 
         An episode of a later round goes by its checksum, so it never changes sides. With
@@ -148,11 +158,9 @@ class EpisodeStore:
         check_mirror(mirror, self.interface)
         count = sum(not number for number in self.rounds.values())
         if count < FEWEST_EPISODES:
-            raise BadInput(
-                f"{count} episode was collected, and training needs at least {FEWEST_EPISODES}: "
-                "one is held out to validate. Raise collect.steps or lower env.time_limit",
-                "collect.steps",
-            )
+            seen = f"{count} episode was collected, and training needs at least {FEWEST_EPISODES}"
+            advice = "one is held out to validate. Raise collect.steps or lower env.time_limit"
+            raise BadInput(f"{seen}: {advice}", "collect.steps")
         held = max(1, int(count * validation_share))
         chosen = {(2 * index + 1) * count // (2 * held) for index in range(held)}
         for index, entry in enumerate(self.entries[count:], count):

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from wm.data.episodes import Entry, EpisodeStore
-from wm.data.table import mapped_table, stride_for
-from wm.run.files import Arrays
+from wm.data.table import mapped_table
+from wm.files import Arrays
 
 MOST_BYTES = 4 * 2**30
 _REMEMBERED = 100_000
@@ -25,7 +25,7 @@ class Frames:
 
     def __init__(self, store: EpisodeStore, entries: list[Entry], scratch: Path) -> None:
         total = sum(entry.usable for entry in entries)
-        stride = stride_for(total, max(1, MOST_BYTES // frame_bytes(store)))
+        stride = max(1, math.ceil(total / max(1, MOST_BYTES // frame_bytes(store))))
         self._columns = mapped_table(scratch, _distinct(store, entries, stride))
         self.count = len(next(iter(self._columns.values())))
 
@@ -34,7 +34,7 @@ class Frames:
 
     def spread(self, most: int) -> Arrays:
         """At most `most` observations from all over the data."""
-        return self.take(np.arange(0, self.count, stride_for(self.count, most)))
+        return self.take(np.arange(0, self.count, math.ceil(self.count / most)))
 
 
 def _distinct(store: EpisodeStore, entries: Iterable[Entry], stride: int) -> Iterator[Arrays]:

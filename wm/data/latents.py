@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.random import Generator
 
-from wm.data.episodes import Entry, EpisodeStore
+from wm import files
+from wm.data.episodes import Entries, EpisodeStore
 from wm.data.table import mapped_table
-from wm.envs.observations import Observation
+from wm.envs import Observation
 from wm.errors import DamagedFile
-from wm.models.vae import Vae
-from wm.models.weights import arrays_of
-from wm.run import files
-from wm.run.files import Arrays
+from wm.files import Arrays
+from wm.models import Vae, arrays_of
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ def encode(vae: Vae, observations: Observation) -> tuple[np.ndarray, np.ndarray]
     return mean, std
 
 
-def _groups(entries: list[Entry]) -> Iterator[list[Entry]]:
-    group: list[Entry] = []
+def _groups(entries: Entries) -> Iterator[Entries]:
+    group: Entries = []
     rows = 0
     for entry in entries:
         group.append(entry)
@@ -48,7 +48,7 @@ def _groups(entries: list[Entry]) -> Iterator[list[Entry]]:
         yield group
 
 
-def _encoded(store: EpisodeStore, group: list[Entry], vae: Vae) -> Arrays:
+def _encoded(store: EpisodeStore, group: Entries, vae: Vae) -> Arrays:
     """T + 1 rows for each episode; the last has no action or reward."""
     columns: dict[str, list[np.ndarray]] = {"mean": [], "std": [], "action": [], "reward": []}
     for entry in group:
@@ -60,15 +60,13 @@ def _encoded(store: EpisodeStore, group: list[Entry], vae: Vae) -> Arrays:
     return {name: np.concatenate(column) for name, column in columns.items()}
 
 
-def _cache_files(entries: list[Entry], vae: Vae, cache: Path) -> list[Path]:
+def _cache_files(entries: Entries, vae: Vae, cache: Path) -> list[Path]:
     weights = [files.digest(array.tobytes()) for array in arrays_of(vae).values()]
     keys = (files.digest([weights, [e.identity for e in group]]) for group in _groups(entries))
     return [cache / f"latents-{key[:32]}.safetensors" for key in keys]
 
 
-def _cached(
-    store: EpisodeStore, entries: list[Entry], vae: Vae, paths: list[Path]
-) -> Iterator[Arrays]:
+def _cached(store: EpisodeStore, entries: Entries, vae: Vae, paths: list[Path]) -> Iterator[Arrays]:
     for group, path in zip(_groups(entries), paths, strict=True):
         if path.exists():
             try:
@@ -89,7 +87,7 @@ def _moments(pieces: list[np.ndarray]) -> tuple[float, float]:
 
 
 class Latents:
-    def __init__(self, store: EpisodeStore, entries: list[Entry], vae: Vae, cache: Path) -> None:
+    def __init__(self, store: EpisodeStore, entries: Entries, vae: Vae, cache: Path) -> None:
         with files.writing(cache):
             cache.mkdir(exist_ok=True)
         self.entries, self.files = entries, _cache_files(entries, vae, cache)
@@ -111,9 +109,7 @@ class Latents:
         kinds = [[x for x in kind if len(x)] for kind in (running, final)]
         return np.array([_moments(kind or kinds[0] or kinds[1]) for kind in kinds]).T
 
-    def positions(
-        self, rng: np.random.Generator, count: int, lead: int = 0
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
 
         The chance of a position never depends on what follows it, which would bias the hazard.
@@ -126,20 +122,18 @@ class Latents:
         episodes = np.searchsorted(ends, drawn, side="right")
         return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
 
-    def _favoured(
-        self, rng: np.random.Generator, count: int, sizes: np.ndarray | int
-    ) -> np.ndarray:
+    def _favoured(self, rng: Generator, count: int, sizes: np.ndarray | int) -> np.ndarray:
         if self.priorities is None:
             return rng.integers(len(self.lengths), size=count)
         chances = self.priorities * sizes
         return rng.choice(len(chances), count, p=chances / chances.sum())
 
     def windows(
-        self, rng: np.random.Generator, episodes: np.ndarray, starts: np.ndarray, length: int
+        self, rng: Generator, episodes: np.ndarray, starts: np.ndarray, span: int
     ) -> Arrays:
         """A batch for `MdnRnn.losses`. Steps past an episode's end are masked, not the next's."""
         lengths = self.lengths[episodes, None]
-        steps = starts[:, None] + np.arange(length + 1)
+        steps = starts[:, None] + np.arange(span + 1)
         rows = self.first_rows[episodes, None] + np.minimum(steps, lengths)
         mean, std = self.columns["mean"][rows], self.columns["std"][rows]
         steps, rows = steps[:, :-1], rows[:, :-1]
@@ -148,14 +142,11 @@ class Latents:
             "ended": (steps == lengths - 1) & self.terminated[episodes, None],
             "changed": (np.abs(np.diff(mean, axis=1)) > std[:, 1:]).any(-1),
         }
-        return {
-            "z": mean + std * rng.standard_normal(mean.shape, np.float32),
-            "action": self.columns["action"][rows],
-            "reward": self.columns["reward"][rows],
-            **{name: flag.astype(np.float32) for name, flag in flags.items()},
-        }
+        batch = {name: flag.astype(np.float32) for name, flag in flags.items()}
+        batch |= {name: self.columns[name][rows] for name in ("action", "reward")}
+        return batch | {"z": mean + std * rng.standard_normal(mean.shape, np.float32)}
 
-    def batch(self, rng: np.random.Generator, size: int, length: int) -> Arrays:
+    def batch(self, rng: Generator, size: int, length: int) -> Arrays:
         longest = int(self.lengths.max())
         if longest <= length:
             return self.windows(rng, self._favoured(rng, size, 1), np.zeros(size, int), longest)

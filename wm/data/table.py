@@ -1,13 +1,12 @@
 """Rows that are too many for memory: written once, then mapped from a file without a name."""
 
-import math
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from wm.run.files import Arrays, writing
+from wm.files import Arrays, writing
 
 
 def mapped_table(folder: Path, blocks: Iterable[Arrays]) -> Arrays:
@@ -26,8 +25,3 @@ def mapped_table(folder: Path, blocks: Iterable[Arrays]) -> Arrays:
         assert row and row.names, "a table has at least one block"
         table = np.asarray(np.memmap(file, row, "r"))
     return {name: table[name] for name in row.names}
-
-
-def stride_for(rows: int, most: int) -> int:
-    """Taking every so-manieth row leaves at most `most`."""
-    return max(1, math.ceil(rows / most))

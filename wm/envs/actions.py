@@ -6,9 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import spaces
 
-from wm.errors import BadInput
+from wm.errors import BadInput, RunFailed
 
-_MOST_OUTPUTS = 4096
+_MOST = 4096
+
+
+def checked(action: np.ndarray) -> np.ndarray:
+    if np.isnan(action).any():
+        raise RunFailed("an action is NaN: the controller or policy that chose it is broken")
+    return action
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class ActionCodec:
 
     def to_env(self, action: np.ndarray) -> Any:
         low, high = np.array(self.low), np.array(self.high)
-        action = np.nan_to_num(action.astype(np.float64))
+        action = checked(action).astype(np.float64)
         if self.kind == "box":
             value = low / 2 + high / 2 + action.clip(-1, 1) * (high / 2 - low / 2)
         else:
@@ -51,7 +57,7 @@ class ActionCodec:
 
     def from_env(self, action: Any) -> np.ndarray:
         low, high = np.array(self.low), np.array(self.high)
-        value = np.ravel(action).astype(np.float64).clip(low, high) - low
+        value = checked(np.ravel(action).astype(np.float64)).clip(low, high) - low
         if self.kind == "box":
             value = 2 * value / np.where(high > low, high - low, 1) - 1
         return value.astype(np.float32)
@@ -90,17 +96,13 @@ def action_codec(space: spaces.Space[Any]) -> ActionCodec:
     elif isinstance(space, spaces.MultiBinary):
         kind, low, high = "multi_binary", np.zeros(space.shape), np.ones(space.shape)
     else:
-        raise BadInput(
-            f"the action space {type(space).__name__} is not supported; "
-            "use Box, Discrete, MultiDiscrete or MultiBinary",
-            "env.id",
-        )
+        advice = "use Box, Discrete, MultiDiscrete or MultiBinary"
+        message = f"the action space {type(space).__name__} is not supported; {advice}"
+        raise BadInput(message, "env.id")
     low, high = (tuple(np.ravel(bound).astype(float).tolist()) for bound in (low, high))
     codec = ActionCodec(kind, tuple(map(int, space.shape or ())), str(space.dtype), low, high)
     outputs = sum(codec.categories) or codec.size
-    if not 0 < outputs <= _MOST_OUTPUTS:
-        message = (
-            f"the action space needs {outputs:,} outputs; 1 to {_MOST_OUTPUTS:,} are supported"
-        )
+    if not 0 < outputs <= _MOST:
+        message = f"the action space needs {outputs:,} outputs; 1 to {_MOST:,} are supported"
         raise BadInput(message, "env.id")
     return codec

@@ -29,9 +29,7 @@ class Dodge(gymnasium.Env[np.ndarray, Any]):
         self.action_space = spaces.Discrete(3)
         self.player = self.x = self.y = self.drift = 0
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, Any]:
         super().reset(seed=seed)
         self.player = _PADDLE_SPEED * int(self.np_random.integers(3, 10))
         self._throw()

@@ -9,10 +9,13 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from wm.config import CollectConfig, EnvConfig
 from wm.envs.actions import action_codec
 from wm.envs.menu import Actions, menu_of
 from wm.envs.observations import ObservationCodec, observation_codec
 from wm.errors import BadInput, missing_extra
+from wm.pool import extended_timeout
+from wm.seeds import private_global_random
 
 Env = gymnasium.Env[Any, Any]
 
@@ -47,48 +50,54 @@ def _at_home(value: Any) -> Any:
     return str(Path(value).expanduser()) if is_path else value
 
 
-def make_env(env_id: str, kwargs: dict[str, Any], time_limit: int | None, render: bool) -> Env:
+def make_env(settings: EnvConfig) -> Env:
     """The plain environment, with a time limit."""
-    options = _at_home(kwargs)
-    if time_limit:
-        options["max_episode_steps"] = time_limit
-    if render:
+    options = _at_home(settings.kwargs)
+    if settings.time_limit:
+        options["max_episode_steps"] = settings.time_limit
+    if settings.render:
         options["render_mode"] = "rgb_array"
-    env = gymnasium.make(env_id, **{"disable_env_checker": True, **options})
+    env = gymnasium.make(settings.id, **{"disable_env_checker": True, **options})
     if not (env.spec and env.spec.max_episode_steps):
         env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)
     return env
 
 
-def probe(settings: dict[str, Any], needs_suggestions: bool = False) -> Interface:
-    """Make and reset the environment of an `env` section once, refusing what cannot work."""
-    env_id = settings["id"]
+def seeded_env(settings: EnvConfig) -> Env:
+    """Every worker builds the same environment, even one whose constructor draws at random."""
+    with private_global_random(0):
+        return make_env(settings)
+
+
+@extended_timeout()
+@private_global_random(0)
+def probe_env(settings: EnvConfig, collect: CollectConfig) -> Interface:
+    """Make and reset the environment once, refusing what cannot work."""
+    env_id = settings.id
     try:
-        env = make_env(env_id, settings["kwargs"], settings["time_limit"], settings["render"])
+        env = make_env(settings)
     except BadInput as error:
         raise BadInput(str(error), error.key or "env.kwargs") from None
     except Exception as error:
-        raise _explain(error, env_id, bool(settings["kwargs"])) from None
+        raise _explain(error, env_id, bool(settings.kwargs)) from None
     try:
         whole = action_codec(env.action_space)
-        action = menu_of(whole, settings["actions"]) if settings["actions"] else whole
-        if needs_suggestions and not hasattr(env.unwrapped, "suggest_action"):
+        action = menu_of(whole, settings.actions) if settings.actions else whole
+        if collect.policy == "suggested" and not hasattr(env.unwrapped, "suggest_action"):
             raise BadInput(f"{env_id} has no method suggest_action(rng)", "collect.policy")
         space, (sample, _) = env.observation_space, env.reset(seed=0)
-        if settings["render"]:
+        if settings.render:
             sample = env.render() if "rgb_array" in env.metadata.get("render_modes", ()) else None
             if not isinstance(sample, np.ndarray):
                 raise BadInput(f"{env_id} renders no rgb_array frames", "env.render")
             space = spaces.Box(0, 255, sample.shape, np.uint8)
-        observation = observation_codec(
-            space, sample, settings["observation_key"], settings["crop"], settings["resize"]
-        )
+        framing = (settings.observation_key, settings.crop, settings.resize)
+        observation = observation_codec(space, sample, *framing)
         observation.encode(sample)
         limit = (env.spec and env.spec.max_episode_steps) or DEFAULT_TIME_LIMIT
     finally:
         env.close()
-    repeat, render = settings["action_repeat"], settings["render"]
-    return Interface(env_id, observation, action, repeat, limit, render)
+    return Interface(env_id, observation, action, settings.action_repeat, limit, settings.render)
 
 
 def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
@@ -97,11 +106,8 @@ def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
     if isinstance(cause, ImportError) and module in _EXTRAS:
         return BadInput(str(missing_extra(_EXTRAS[module], env_id)), "env.id")
     if isinstance(cause, ModuleNotFoundError) and env_id.startswith((f"{module}:", f"{module}.")):
-        return BadInput(
-            f"no module named '{cause.name}'; put it beside the config, in the working "
-            "directory or on PYTHONPATH",
-            "env.id",
-        )
+        advice = "put it beside the config, in the working directory or on PYTHONPATH"
+        return BadInput(f"no module named '{cause.name}'; {advice}", "env.id")
     if isinstance(error, gymnasium.error.UnregisteredEnv):
         close = difflib.get_close_matches(env_id.rpartition(":")[2], list(gymnasium.registry), 1)
         hint = f"did you mean {close[0]}?" if close else "name your own as module:Id-v0"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from wm.envs.actions import ActionCodec
+from wm.envs.actions import ActionCodec, checked
 from wm.errors import BadInput
 
 
@@ -25,7 +25,7 @@ class Menu:
         return (len(self.entries),)
 
     def to_env(self, action: np.ndarray) -> Any:
-        return self.whole.cast(np.array(self.entries[int(action[0])]))
+        return self.whole.cast(np.array(self.entries[int(checked(action)[0])]))
 
     def from_env(self, action: Any) -> np.ndarray:
         """An action that is not on the menu becomes the nearest that is."""

@@ -92,10 +92,9 @@ class ObservationCodec:
         if image.dtype != np.uint8 or (part.black, part.white) != (0, 255):
             scaled = (image.astype(np.float32) - part.black) * (255 / (part.white - part.black))
             if scaled.min() < -255 or scaled.max() > 2 * 255:
-                raise BadInput(
-                    f"an image holds values from {image.min():g} to {image.max():g}, far outside "
-                    f"{part.black:g} to {part.white:g}; give its space the true bounds"
-                )
+                seen = f"an image holds values from {image.min():g} to {image.max():g}, far outside"
+                bounds = f"{part.black:g} to {part.white:g}"
+                raise BadInput(f"{seen} {bounds}; give its space the true bounds")
             image = scaled.round().clip(0, 255).astype(np.uint8)
         if image.shape[:2] == self.size:
             return image
@@ -105,11 +104,7 @@ class ObservationCodec:
 
 
 def observation_codec(
-    space: spaces.Space[Any],
-    sample: Any,
-    key: str | None = None,
-    crop: list[int] | None = None,
-    resize: list[int] | None = None,
+    space: spaces.Space[Any], sample: Any, key: Any = None, crop: Any = None, resize: Any = None
 ) -> ObservationCodec:
     """`sample` is one real observation: it tells the range of float images that declare none."""
     if key is None:
@@ -136,11 +131,9 @@ def observation_codec(
         size = (height, width)
     codec = ObservationCodec(parts, tuple(crop) if crop else None, size)
     if not (size or codec.vector_size) or codec.vector_size > _LONGEST_VECTOR:
-        raise BadInput(
-            f"the observation is a vector of {codec.vector_size:,} numbers; 1 to "
-            f"{_LONGEST_VECTOR:,} are supported. Try env.observation_key or env.render",
-            "env.id",
-        )
+        seen = f"the observation is a vector of {codec.vector_size:,} numbers"
+        advice = f"1 to {_LONGEST_VECTOR:,} are supported. Try env.observation_key or env.render"
+        raise BadInput(f"{seen}; {advice}", "env.id")
     return codec
 
 

@@ -1,12 +1,9 @@
-"""How actions enter the RNN: as they are, one-hot, or as a cell of a grid."""
+"""Actions as the RNN reads them and a controller chooses them."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-
-MAPS = 4
-CELL_FEATURES = 48
 
 
 @dataclass(frozen=True)
@@ -15,29 +12,24 @@ class ActionShape:
 
     size: int
     categories: tuple[int, ...] = ()
-    grid: tuple[int, int] | None = None
+
+    @property
+    def continuous(self) -> bool:
+        return not self.categories
 
     @property
     def features(self) -> int:
-        return CELL_FEATURES if self.grid else sum(self.categories) or self.size
+        return sum(self.categories) or self.size
+
+    def one_hot(self, actions: Tensor) -> Tensor:
+        """`[..., features]`. Continuous actions stay as they are."""
+        entries = [
+            actions[..., entry, None] == torch.arange(count, device=actions.device)
+            for entry, count in enumerate(self.categories)
+        ]
+        return torch.cat(entries, -1).float() if entries else actions
 
     def choices(self, device: torch.device) -> Tensor:
         """`[N, size]`: every combination of the `categories`."""
         entries = (torch.arange(count, device=device) for count in self.categories)
         return torch.cartesian_prod(*entries).view(-1, self.size).float()
-
-    def cell(self, points: Tensor) -> Tensor:
-        """Points (x, y) `[..., 2]` to cell numbers `[...]`, row by row."""
-        assert self.grid
-        row, column = (
-            ((along + 1) * (count / 2)).long().clamp(0, count - 1)
-            for along, count in zip(points.unbind(-1)[::-1], self.grid, strict=True)
-        )
-        return row * self.grid[1] + column
-
-    def point(self, cells: Tensor) -> Tensor:
-        """The centres of cells."""
-        assert self.grid
-        rows, columns = self.grid
-        x, y = (cells % columns + 0.5) / columns, (cells // columns + 0.5) / rows
-        return torch.stack([x, y], -1) * 2 - 1

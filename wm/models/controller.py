@@ -1,12 +1,24 @@
 """C: a population of small controllers, each a flat vector of weights, run as one batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from wm.models.actions import MAPS, ActionShape
+from wm.models.actions import ActionShape
+
+Network = Callable[[Tensor], Tensor]
+
+
+class Decision(NamedTuple):
+    actions: Tensor
+    """`[P, R, A]`"""
+    outputs: Tensor
+    """`[P, R, O]`: the logits, or the numbers before tanh, that they came from."""
 
 
 @dataclass(frozen=True)
@@ -15,17 +27,36 @@ class ControllerShape:
     action: ActionShape
     hidden: int | None = None
     sample: bool = False
-    each_action: bool = False
-    """It gives each action a score from that action's own features, the RNN's forecasts."""
+
+    @property
+    def outputs(self) -> int:
+        return self.action.features
 
     @property
     def widths(self) -> list[int]:
-        outputs = 1 if self.each_action else MAPS if self.action.grid else self.action.features
-        return [self.features, *([self.hidden] if self.hidden else []), outputs]
+        return [self.features, *([self.hidden] if self.hidden else []), self.outputs]
 
     @property
     def size(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.widths))
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        """Where evolution starts. With two layers at zero, neither would have an effect."""
+        first = rng.normal(0, self.features**-0.5, self.features * (self.hidden or 0))
+        return np.pad(first, (0, self.size - len(first)))
+
+    def decide(self, network: Network, seen: Any, uniform: Tensor) -> Decision:
+        """From features `[P, R, F]`. `uniform` `[A, R]` draws sampled actions."""
+        outputs = network(seen)
+        if self.action.continuous:
+            return Decision(outputs.tanh(), outputs)
+        entries = map(self.choose, outputs.split(list(self.action.categories), -1), uniform)
+        return Decision(torch.stack(list(entries), -1).float(), outputs)
+
+    def choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
+        if not self.sample:
+            return logits.max(-1).indices
+        return (logits.softmax(-1).cumsum(-1)[..., :-1] <= uniform.unsqueeze(-1)).sum(-1)
 
 
 class Controllers:
@@ -39,40 +70,17 @@ class Controllers:
             self.layers.append((layer[:, :-1].mT.contiguous(), layer[:, -1:].mT.contiguous()))
             parameters = parameters[:, size:]
 
-    def outputs(self, features: Tensor, maps: Tensor | None = None) -> Tensor:
-        """`[z, h]` `[P, R, F]` to `[P, R, O]`; with a pointer's `maps`, to each cell's logit.
-
-        `maps` are `[P, R, MAPS, cells]`. Forecasts `[P, R, N, F]` give scores `[P, R, N]`.
-        """
-        outputs = self.after_first_layer(self.first_layer(features), maps)
-        return outputs.view(features.shape[:-1]) if self.shape.each_action else outputs
-
     def first_layer(self, features: Tensor) -> Tensor:
-        """`[P, units, R]`."""
+        """`[P, R, F]` to `[P, units, R]`."""
         weights, bias = self.layers[0]
-        return torch.baddbmm(bias, weights, features.flatten(1, -2).mT)
+        return torch.baddbmm(bias, weights, features.mT)
 
-    def after_first_layer(self, x: Tensor, maps: Tensor | None) -> Tensor:
+    def network(self, features: Tensor) -> Tensor:
+        """`[P, R, F]` to `[P, R, O]`."""
+        x = self.first_layer(features)
         for weights, bias in self.layers[1:]:
             x = torch.baddbmm(bias, weights, x.tanh())
-        return x.mT if maps is None else (x.mT.unsqueeze(-2) @ maps).squeeze(-2)
+        return x.mT
 
-    def actions(self, outputs: Tensor, uniform: Tensor) -> Tensor:
-        """`[P, R, A]`. `uniform` `[R, A]` draws sampled actions."""
-        action = self.shape.action
-        if self.shape.each_action:
-            return action.choices(outputs.device)[self._choose(outputs, uniform[:, 0])]
-        if action.grid:
-            return action.point(self._choose(outputs, uniform[:, 0]))
-        if not action.categories:
-            return outputs.tanh()
-        entries = enumerate(outputs.split(list(action.categories), -1))
-        return torch.stack([self._choose(y, uniform[:, entry]) for entry, y in entries], -1).float()
-
-    def act(self, features: Tensor, uniform: Tensor, maps: Tensor | None = None) -> Tensor:
-        return self.actions(self.outputs(features, maps), uniform)
-
-    def _choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
-        if not self.shape.sample:
-            return logits.max(-1).indices
-        return (logits.softmax(-1).cumsum(-1)[..., :-1] <= uniform.unsqueeze(-1)).sum(-1)
+    def __call__(self, seen: Any, uniform: Tensor) -> Decision:
+        return self.shape.decide(self.network, seen, uniform)

@@ -1,23 +1,28 @@
 """M: an LSTM that predicts the next latent, the reward and the end of the episode."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wm.compute.devices import full_precision
 from wm.models.actions import ActionShape
-from wm.models.devices import full_precision
-from wm.models.forecast import Forecaster
 from wm.models.mixture import HALF_LOG_TAU, Mixture
-from wm.models.pointer import SLOTS, Pointer
 
-State = tuple[Tensor, Tensor]
-"""`h` `[B, H]`, which a controller sees, and the rest: the LSTM's cell, then a pointer's counts."""
+Batch = dict[str, Tensor]
 
 LOG_STD_RANGE = (-7.0, 2.0)
-_POINTER_WEIGHT = 10.0
+
+
+class Memory(NamedTuple):
+    """The RNN's state, each part `[..., size]`."""
+
+    h: Tensor
+    cell: Tensor
+    extra: Tensor
+    """What a subclass keeps beside the LSTM's state."""
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,16 @@ class RnnShape:
     hidden: int
     gaussians: int
     shared_components: bool = False
-    forecasts: tuple[int, ...] = ()
+
+    extra = 0  # The size of `Memory.extra`.
+
+    def build(self) -> "MdnRnn":
+        return MdnRnn(self)
 
     @property
     def inputs(self) -> int:
         """The width of the layer before the LSTM."""
         return min(max(self.hidden, 32), 128)
-
-    @property
-    def rest(self) -> int:
-        """The size of the state beside `h`."""
-        return self.hidden + (SLOTS if self.action.grid else 0)
 
     @property
     def draws(self) -> int:
@@ -55,8 +59,11 @@ class Prediction(NamedTuple):
     rewards: Tensor
     """`[..., 2]`: if the episode goes on, and if it ends here."""
     end_logit: Tensor
-    state: State
-    pointer: tuple[Tensor, Tensor] | None
+    memory: Memory
+    """After the last step."""
+    h: Tensor
+    """After each step."""
+    extra: Any = None
 
     @property
     def reward(self) -> Tensor:
@@ -84,13 +91,11 @@ class MdnRnn(nn.Module):
     def __init__(self, shape: RnnShape) -> None:
         super().__init__()
         self.shape = shape
-        latents, grid = shape.latents, shape.action.grid
+        latents = shape.latents
         self.input = nn.Linear(shape.action.features + latents, shape.inputs)
         self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
         self.head = nn.Linear(shape.hidden, sum(shape.heads))
         self.keep = nn.Parameter(torch.ones(shape.gaussians, latents))
-        self.pointer = Pointer(shape.action, latents, shape.hidden) if grid else None
-        self.forecaster = Forecaster(shape.hidden, shape.forecasts) if shape.forecasts else None
         for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
             self.register_buffer(name, torch.full((latents,), float(value)))
         self.register_buffer("reward_mean", torch.zeros(2))
@@ -111,9 +116,8 @@ class MdnRnn(nn.Module):
     @torch.no_grad()
     def recalibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
         """The same for a trained model that meets new data. Its predictions stay as they are."""
-        mean, scale, logit = (
-            x.clone() for x in (self.reward_mean, self.reward_scale, self.hazard_logit)
-        )
+        mean, scale = self.reward_mean.clone(), self.reward_scale.clone()
+        logit = self.hazard_logit.clone()
         self._take_statistics(z, next_z, rewards, hazard)
         new = torch.where(self.reward_scale > 0, self.reward_scale, torch.inf)
         self.head.weight[-3:-1] *= (scale / new).unsqueeze(-1)
@@ -121,6 +125,7 @@ class MdnRnn(nn.Module):
         self.head.bias[-1] += logit - self.hazard_logit
 
     def _take_statistics(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
+        # Nothing reads this one, but stored models must keep their bytes.
         self.repeat_scale.copy_((next_z - z).square().mean(0).sqrt().clamp(min=1e-4))
         low, high = torch.cat([z, next_z]).aminmax(dim=0)
         self.low.copy_(low - (high - low) / 2)
@@ -130,47 +135,25 @@ class MdnRnn(nn.Module):
         self.hazard_logit.copy_(torch.tensor(hazard).logit(eps=1e-6))
 
     def action_features(self, actions: Tensor) -> Tensor:
-        action = self.shape.action
-        if self.pointer:
-            return functional.embedding(action.cell(actions), self.pointer.embedding())
-        if not action.categories:
-            return actions
-        one_hot = [
-            actions[..., entry, None] == torch.arange(count, device=actions.device)
-            for entry, count in enumerate(action.categories)
-        ]
-        return torch.cat(one_hot, -1).float()
+        return self.shape.action.one_hot(actions)
 
-    def blank(self, count: int) -> State:
-        """The state at the start of `count` episodes."""
-        return self.keep.new_zeros(count, self.shape.hidden), self.keep.new_zeros(
-            count, self.shape.rest
-        )
+    def blank(self, *batch: int) -> Memory:
+        """The state at the start of episodes."""
+        sizes = (self.shape.hidden, self.shape.hidden, self.shape.extra)
+        return Memory(*(self.keep.new_zeros(*batch, size) for size in sizes))
 
-    def remember(self, z: Tensor, actions: Tensor, state: State) -> tuple[Tensor, State]:
+    def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """Feed `z` `[B, T, Z]` and `actions` `[B, T, A]`: every `h` `[B, T, H]`, the last state."""
         x = functional.silu(self.input(torch.cat([self.action_features(actions), z], -1)))
-        cell, counts = state[1].tensor_split([self.shape.hidden], 1)
-        memory, (h, c) = self.lstm(x, (state[0][None], cell.contiguous()[None]))
-        if self.pointer:
-            counts = counts + self.pointer.places(z, self.shape.action.cell(actions)).sum(1)
-        return memory.float(), (h[0].float(), torch.cat([c[0].float(), counts], 1))
+        every_h, (h, cell) = self.lstm(x, (memory.h[None], memory.cell.contiguous()[None]))
+        return every_h.float(), Memory(h[0].float(), cell[0].float(), memory.extra)
 
-    def forward(self, z: Tensor, actions: Tensor, state: State | None = None) -> Prediction:
+    def forward(self, z: Tensor, actions: Tensor, memory: Memory) -> Prediction:
         """A single step is a sequence of length one."""
-        state = state or self.blank(len(z))
-        memory, after = self.remember(z, actions, state)
+        h, after = self.remember(z, actions, memory)
         with full_precision(z):
-            head = self.head(memory)
-            mixture, (reward, end_logit), pointed = self.mixture(z, head), self.outcome(head), None
-            if self.pointer:
-                cells = self.shape.action.cell(actions)
-                places = self.pointer.places(z, cells)
-                counts = state[1][:, None, self.shape.hidden :] + places.cumsum(1) - places
-                before = torch.cat([z, torch.cat([state[0][:, None], memory[:, :-1]], 1)], -1)
-                pointed = self.pointer.at(before, (counts * places).sum(-1).clamp(min=0), cells)
-                reward = reward * pointed[0][..., :1].sigmoid()
-        return Prediction(mixture, reward, end_logit, after, pointed)
+            head = self.head(h)
+            return Prediction(self.mixture(z, head), *self.outcome(head), after, h)
 
     def mixture(self, z: Tensor, head: Tensor) -> Mixture:
         """Over the latent after `z`, from the head's outputs."""
@@ -184,9 +167,7 @@ class MdnRnn(nn.Module):
         rewards = self.reward_mean + self.reward_scale * head[..., -3:-1]
         return rewards, head[..., -1] + self.hazard_logit
 
-    def losses(
-        self, batch: dict[str, Tensor], reward_weight: float, termination_weight: float
-    ) -> dict[str, Tensor]:
+    def losses(self, batch: Batch, reward_weight: float, termination_weight: float) -> Batch:
         """Each loss per step, beside that of its trivial predictor.
 
         `batch` holds `z` `[B, T + 1, Z]` and `action` `[B, T, A]`; `reward`, `ended`, `changed` and
@@ -194,35 +175,42 @@ class MdnRnn(nn.Module):
         """
         z, next_z = batch["z"][:, :-1], batch["z"][:, 1:]
         valid, ended, rewards = batch["valid"], batch["ended"], batch["reward"]
-        predicted = self(z, batch["action"])
-
-        def mean(values: Tensor, mask: Tensor = valid) -> Tensor:
-            return (values * mask).sum() / mask.sum().clamp(min=1)
-
-        def surprise(logits: Tensor, events: Tensor) -> Tensor:
-            return functional.softplus(logits) - logits * events
-
+        predicted = self(z, batch["action"], self.blank(len(z)))
         goes_on = valid * (1 - ended)
-        repeat = ((next_z - z) / self.repeat_scale).square() / 2 + self.repeat_scale.log()
         scales = torch.where(self.reward_scale > 0, self.reward_scale, 1)
 
         def squared_error(guesses: Tensor) -> Tensor:
             errors = ((guesses - rewards.unsqueeze(-1)) / scales).square()
-            return mean(torch.where(ended > 0, errors[..., 1], errors[..., 0]))
+            return masked_mean(torch.where(ended > 0, errors[..., 1], errors[..., 0]), valid)
 
         losses = {
-            "latent": mean(-predicted.next_latent.log_prob(next_z), goes_on),
-            "latent_baseline": mean((repeat + HALF_LOG_TAU).sum(-1), goes_on),
+            "latent": masked_mean(-predicted.next_latent.log_prob(next_z), goes_on),
+            "latent_baseline": _repeating_loss(z, next_z, goes_on.unsqueeze(-1)),
             "reward": squared_error(predicted.rewards),
             "reward_baseline": squared_error(self.reward_mean),
-            "termination": mean(surprise(predicted.end_logit, ended)),
-            "termination_baseline": mean(surprise(self.hazard_logit, ended)),
+            "termination": masked_mean(cross_entropy(predicted.end_logit, ended), valid),
+            "termination_baseline": masked_mean(cross_entropy(self.hazard_logit, ended), valid),
         }
         loss = losses["latent"] + reward_weight * losses["reward"]
         loss = loss + termination_weight * losses["termination"]
-        if predicted.pointer:
-            logits, choice = predicted.pointer
-            events = torch.stack([(rewards != 0).float(), batch["changed"], 1 - ended], -1)
-            losses["pointer"] = mean(surprise(logits, events).sum(-1) - choice / 4)
-            loss = loss + _POINTER_WEIGHT * losses["pointer"]
-        return {"loss": loss, **losses}
+        return self.with_extra_losses({"loss": loss, **losses}, predicted, batch)
+
+    def with_extra_losses(self, losses: Batch, predicted: Prediction, batch: Batch) -> Batch:
+        """A subclass adds those of what else it predicts."""
+        return losses
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp(min=1)
+
+
+def cross_entropy(logits: Tensor, events: Tensor) -> Tensor:
+    return functional.softplus(logits) - logits * events
+
+
+def _repeating_loss(z: Tensor, next_z: Tensor, mask: Tensor) -> Tensor:
+    """That of a Gaussian around the last latent, shrunk as fits these very steps best."""
+    z, next_z, count = (z * mask).flatten(0, 1), (next_z * mask).flatten(0, 1), mask.sum()
+    slope = (z * next_z).sum(0) / z.square().sum(0).clamp(min=1e-12)
+    variance = (next_z - slope * z).square().sum(0) / count.clamp(min=1)
+    return (variance.clamp(min=1e-8).log() / 2 + 0.5 + HALF_LOG_TAU).sum() * (count > 0)

@@ -7,7 +7,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from wm.models.devices import full_precision
+from wm.compute.devices import full_precision
+from wm.models.rnn import Batch
 
 # These two set how much detail is worth one nat of KL.
 _PIXEL_SCALE = 4.0
@@ -164,27 +165,25 @@ class Vae(nn.Module):
         if shape.vector:
             self.parts["vector"] = self.vector = VectorVae(shape)
 
-    def calibrate(self, sample: dict[str, Tensor], rare_colour_power: float) -> None:
+    def calibrate(self, sample: Batch, rare_colour_power: float) -> None:
         """Take the scale of the data and the frequency of its colours from a sample."""
         for name, part in self.parts.items():
             part.calibrate(sample[name], rare_colour_power)
 
-    def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def encode(self, observations: Batch) -> tuple[Tensor, Tensor]:
         """The posterior's mean and standard deviation, each `[B, Z]`."""
         halves = [part.encode(observations[name]).chunk(2, 1) for name, part in self.parts.items()]
         mean, log_variance = (torch.cat(half, 1) for half in zip(*halves, strict=True))
         return mean, (log_variance.clamp(-16, 8) / 2).exp()
 
-    def _split(self, z: Tensor) -> dict[str, Tensor]:
+    def _split(self, z: Tensor) -> Batch:
         pieces = z.split([part.latents for part in self.parts.values()], 1)
         return dict(zip(self.parts, pieces, strict=True))
 
-    def decode(self, z: Tensor) -> dict[str, Tensor]:
+    def decode(self, z: Tensor) -> Batch:
         return {name: self.parts[name].decode(piece) for name, piece in self._split(z).items()}
 
-    def losses(
-        self, batch: dict[str, Tensor], kl_weight: float, free_bits: float
-    ) -> dict[str, Tensor]:
+    def losses(self, batch: Batch, kl_weight: float, free_bits: float) -> Batch:
         """`batch` holds the observations, and standard normal `noise` `[B, Z]`."""
         mean, std = self.encode(batch)
         pieces = self._split(mean + std * batch["noise"])

@@ -3,17 +3,16 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import numpy as np
 import torch
 from torch import nn
 
+from wm.files import Arrays
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.vae import Vae, VaeShape
 from wm.seeds import private_global_random
 
-Shape = TypeVar("Shape", VaeShape, RnnShape)
+Shape = TypeVar("Shape")
 Model = TypeVar("Model", bound=nn.Module)
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -31,11 +30,11 @@ def fill(model: Model, arrays: Arrays) -> Model:
     return model
 
 
+@private_global_random()
 def frozen_vae(weights: Weights[VaeShape]) -> Vae:
-    with private_global_random():
-        return fill(Vae(weights.shape), weights.arrays).requires_grad_(False)
+    return fill(Vae(weights.shape), weights.arrays).requires_grad_(False)
 
 
+@private_global_random()
 def frozen_rnn(weights: Weights[RnnShape]) -> MdnRnn:
-    with private_global_random():
-        return fill(MdnRnn(weights.shape), weights.arrays).requires_grad_(False)
+    return fill(weights.shape.build(), weights.arrays).requires_grad_(False)

@@ -1,5 +1,6 @@
 """What every pool offers, and how a task meets its shared state."""
 
+import os
 import uuid
 from abc import ABC, abstractmethod
 from collections import deque
@@ -8,11 +9,17 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
-from wm.pool.heartbeat import patience
+from wm.pool.heartbeat import extended_timeout
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
+WORKER_INDEX = "WM_WORKER_INDEX"
+
+
+def worker_index() -> int:
+    """Counted from 0. A worker's replacement has its index, and any other process has 0."""
+    return int(os.environ.get(WORKER_INDEX, 0))
 
 
 class Shared:
@@ -28,7 +35,7 @@ class Shared:
         self.recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = (build, args)
 
 
-class Workbench:
+class WorkerState:
     """One worker's built state."""
 
     def __init__(self) -> None:
@@ -42,7 +49,7 @@ class Workbench:
             self._drop(shared.slot)
             assert shared.recipe, "a recipe is left out only for a worker that has built it"
             build, args = shared.recipe
-            with patience():
+            with extended_timeout():
                 self._built[shared.slot] = (shared.identity, build(*args))
         return self._built[shared.slot][1]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, MutableSequence
 from contextlib import contextmanager
 
-BEATS, PATIENCE = 0, 1
+BEATS, EXTENDED = 0, 1
 
 _counters: MutableSequence[int] = [0, 0]
 
@@ -20,11 +20,11 @@ def beat() -> None:
 
 
 @contextmanager
-def patience() -> Iterator[None]:
+def extended_timeout() -> Iterator[None]:
     """Mark imports and other one-off loading, which may take longer than a step."""
-    _counters[PATIENCE] += 1
+    _counters[EXTENDED] += 1
     try:
         yield
     finally:
         beat()
-        _counters[PATIENCE] -= 1
+        _counters[EXTENDED] -= 1

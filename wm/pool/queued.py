@@ -1,4 +1,4 @@
-"""What the pools with worker processes share: one queue of tasks, and one thread for each seat."""
+"""What the pools with worker processes share: one queue of tasks, and a thread for each."""
 
 import itertools
 import queue
@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from wm.pool.base import Pool, T
@@ -32,14 +33,13 @@ class QueuedPool(Pool):
         self._numbers = itertools.count()
         self._closed = threading.Event()
         self._failure: Future[Any] = Future()
-        self._threads = [threading.Thread(target=self._watch, daemon=True)] + [
-            threading.Thread(target=self._feed, args=(seat,), daemon=True) for seat in range(size)
-        ]
+        jobs: list[Any] = [self._watch, *(partial(self._feed, index) for index in range(size))]
+        self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 
     @abstractmethod
-    def _feed(self, seat: int) -> None:
+    def _feed(self, index: int) -> None:
         """Run the tasks that `_next` gives."""
 
     @abstractmethod

@@ -18,14 +18,14 @@ from typing import Any
 
 from wm.errors import BadInput, missing_extra
 from wm.pool.base import Pool
-from wm.pool.ray_seat import Surroundings
+from wm.pool.ray_actor import Surroundings
 from wm.pool.scratch import Scratch, marked
 from wm.pool.spawn import worker_count
 
 _CONNECT_SECONDS = 4
 _HTTP2_SETTINGS = b"\4"
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
-_OBJECT_STORE_BYTES = 2**29
+_STORE_BYTES = 2**29
 # Without these, Ray reports to its makers even when told not to keep usage statistics, and looks
 # up the machine's outward address. They are Ray's internals: recheck them when it is upgraded.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null"}
@@ -87,15 +87,8 @@ def _start(cpus: int, stack: ExitStack) -> None:
 
         stack.callback(ray.shutdown)
         try:
-            ray.init(
-                "local",
-                num_cpus=cpus,
-                num_gpus=0,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
-                _temp_dir=str(home),
-                **_QUIET,
-            )
+            sizes: Any = {"num_cpus": cpus, "num_gpus": 0, "object_store_memory": _STORE_BYTES}
+            ray.init("local", include_dashboard=False, _temp_dir=str(home), **sizes, **_QUIET)
         except OSError as error:
             message = f"cannot start (its sockets need a TMPDIR with a short path): {error}"
             raise BadInput(message, "ray") from None

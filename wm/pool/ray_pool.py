@@ -1,4 +1,4 @@
-"""The pool on Ray. A task whose node is lost goes back into the queue for any other seat."""
+"""The pool on Ray. A task whose node is lost goes back into the queue for any other worker."""
 
 import logging
 import pickle
@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 from wm.errors import RunFailed, WmError
 from wm.pool.base import ATTEMPTS, Shared
 from wm.pool.queued import QueuedPool, Task
-from wm.pool.ray_seat import Seat, Surroundings
+from wm.pool.ray_actor import Surroundings, WorkerActor
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class RayPool(QueuedPool):
     def __init__(self, size: int, around: Surroundings, connection: ExitStack) -> None:
         """`connection` is closed with the pool."""
         self._around, self._connection = around, connection
-        self._actor_class: Any = ray.remote(num_cpus=1)(Seat)
+        self._actor_class: Any = ray.remote(num_cpus=1)(WorkerActor)
         self._actors: dict[int, Any] = {}
         self._ready: set[int] = set()
         self._busy: set[int] = set()
@@ -41,24 +41,24 @@ class RayPool(QueuedPool):
                 raise RunFailed("the workers were stopped")
         return ray.get(answer)
 
-    def _feed(self, seat: int) -> None:
-        """A seat takes tasks only while it has an actor, for which it may wait for ever."""
+    def _feed(self, index: int) -> None:
+        """A thread takes tasks only while it has an actor, for which it may wait for ever."""
         while not self._closed.is_set():
             try:
-                self._actors[seat] = actor = self._actor_class.remote(self._around)
+                self._actors[index] = actor = self._actor_class.remote(self._around)
                 self._await(actor.ready.remote())
-                self._ready.add(seat)
-                self._serve(seat, actor)
+                self._ready.add(index)
+                self._serve(index, actor)
             except (RayError, RunFailed) as error:
-                self._ready.discard(seat)
-                self._busy.discard(seat)
+                self._ready.discard(index)
+                self._busy.discard(index)
                 self._cause = str(error).strip()
                 self._closed.wait(_INSPECTION_SECONDS)
 
-    def _serve(self, seat: int, actor: Any) -> None:
+    def _serve(self, index: int, actor: Any) -> None:
         loaded: dict[str, str] = {}
         while task := self._next():
-            self._busy.add(seat)
+            self._busy.add(index)
             try:
                 task.future.set_result(self._call(actor, task, loaded))
             except RayError as error:
@@ -68,7 +68,7 @@ class RayPool(QueuedPool):
             except Exception as error:
                 self._fail(task, error)
             if not self._closed.is_set():
-                self._busy.discard(seat)
+                self._busy.discard(index)
 
     def _call(self, actor: Any, task: Task, loaded: dict[str, str]) -> Any:
         states = {place: arg for place, arg in enumerate(task.args) if isinstance(arg, Shared)}
@@ -93,7 +93,7 @@ class RayPool(QueuedPool):
             return self._recipes[state]
 
     def _hand_back(self, task: Task, error: RayError) -> None:
-        # Every seat of a lost node may take the task once before it learns of the loss.
+        # Every worker of a lost node may take the task once before it learns of the loss.
         task.lost += 1
         if task.lost >= self.size + ATTEMPTS:
             return self._fail(task, RunFailed(f"A task lost {task.lost} Ray workers: {error}"))
@@ -118,7 +118,7 @@ class RayPool(QueuedPool):
             for thread in self._threads:
                 thread.join(_CLOSING_SECONDS)
             with suppress(RayError):
-                idle = [self._actors[seat].close.remote() for seat in self._ready - self._busy]
+                idle = [self._actors[index].close.remote() for index in self._ready - self._busy]
                 ray.wait(idle, num_returns=len(idle), timeout=_CLOSING_SECONDS)
                 for actor in self._actors.values():
                     ray.kill(actor)

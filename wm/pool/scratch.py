@@ -1,7 +1,6 @@
 """A working directory and a process mark for tasks, both cleaned up however the owner ends."""
 
 import os
-import subprocess
 import sys
 import tempfile
 import threading
@@ -9,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 from wm.pool import reaper
 
@@ -20,12 +20,8 @@ class Scratch:
         self.mark = uuid.uuid4().hex
         self._home = Path.cwd()
         self._root = Path(tempfile.mkdtemp(prefix="wm-"))
-        self._reaper = subprocess.Popen(
-            [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-        )
+        command = [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)]
+        self._reaper = Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
     def empty_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._root))
@@ -56,13 +52,11 @@ def marked(mark: str, **variables: str) -> Iterator[None]:
     """Processes started in this block carry `mark` and `variables`."""
     with _ENVIRON:
         variables[reaper.MARK] = f"{os.environ.get(reaper.MARK, '')} {mark}"
-        before = {name: os.environ.get(name) for name in variables}
+        before = {name: os.environ[name] for name in variables if name in os.environ}
         os.environ.update(variables)
         try:
             yield
         finally:
-            for name, value in before.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
+            for name in variables:
+                os.environ.pop(name, None)
+            os.environ.update(before)

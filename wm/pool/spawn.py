@@ -35,22 +35,22 @@ class SpawnPool(QueuedPool):
         self._starting = threading.Lock()
         super().__init__(size)
 
-    def _feed(self, seat: int) -> None:
+    def _feed(self, index: int) -> None:
         while task := self._next():
             try:
-                task.future.set_result(self._attempt(seat, task.function, task.args))
+                task.future.set_result(self._attempt(index, task.function, task.args))
             except Exception as error:
                 self._fail(task, error)
 
-    def _attempt(self, seat: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:
+    def _attempt(self, index: int, function: Callable[..., T], args: tuple[Any, ...]) -> T:
         for attempt in range(1, ATTEMPTS + 1):
             with self._starting:
                 if self._closed.is_set():
                     raise RunFailed("the workers were stopped")
-                if seat not in self._workers or self._workers[seat].ended:
-                    self._workers[seat] = Worker(self._scratch, seat)
+                if index not in self._workers or self._workers[index].ended:
+                    self._workers[index] = Worker(self._scratch, index)
             try:
-                return self._workers[seat].call(function, args)
+                return self._workers[index].call(function, args)
             except TaskFailed as failure:
                 cause = str(failure)
             if attempt < ATTEMPTS and not self._closed.is_set():

@@ -15,10 +15,9 @@ from typing import Any
 
 from wm.errors import WmError
 from wm.pool import heartbeat
-from wm.pool.base import Shared, Workbench
+from wm.pool.base import WORKER_INDEX, Shared, WorkerState
 from wm.pool.reaper import end_marked
 from wm.pool.scratch import Scratch, marked
-from wm.pool.seat import SEAT
 
 _CONTEXT: Any = multiprocessing.get_context("spawn")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
@@ -36,26 +35,26 @@ def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
     os.dup2(2, 1)  # Standard output is kept for results.
     faulthandler.enable()
     heartbeat.attach(counters)
-    counters[heartbeat.PATIENCE] = 0
-    bench = Workbench()
+    counters[heartbeat.EXTENDED] = 0
+    state = WorkerState()
     while (message := parameters.get()) is not None:
         try:
-            with heartbeat.patience():
+            with heartbeat.extended_timeout():
                 function, args = pickle.loads(message)
-            answer = pickle.dumps(("done", bench.run(function, args)))
+            answer = pickle.dumps(("done", state.run(function, args)))
         except WmError as error:
             answer = pickle.dumps(("refused", error))
         except BaseException:
             answer = pickle.dumps(("raised", traceback.format_exc()))
-            bench.clear()
+            state.clear()
         results.put(answer)
-    bench.clear()
+    state.clear()
 
 
 class Worker:
     """Each worker has its own queues: one killed while it held a shared lock would block all."""
 
-    def __init__(self, scratch: Scratch, seat: int) -> None:
+    def __init__(self, scratch: Scratch, index: int) -> None:
         self._parameters = _CONTEXT.Queue()
         self._parameters.cancel_join_thread()
         self._parameters._ignore_epipe = True
@@ -66,10 +65,9 @@ class Worker:
         self._beats, self._silence = 0, 0.0
         self._verdict = ""
         self.busy = self.ended = False
-        self._process = _CONTEXT.Process(
-            target=_serve, args=(self._parameters, self._results, self._counters, scratch.folder())
-        )
-        variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", SEAT: str(seat)}
+        ends = (self._parameters, self._results, self._counters)
+        self._process = _CONTEXT.Process(target=_serve, args=(*ends, scratch.folder()))
+        variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", WORKER_INDEX: str(index)}
         with marked(self._mark, **variables):
             self._process.start()
         # With the worker's ends closed here, its death ends every read and write at once.
@@ -122,7 +120,7 @@ class Worker:
         beats = self._counters[heartbeat.BEATS]
         self._silence = self._silence + elapsed if beats == self._beats else 0.0
         self._beats = beats
-        if self._counters[heartbeat.PATIENCE]:
+        if self._counters[heartbeat.EXTENDED]:
             timeout = max(timeout, _LOADING_SECONDS)
         if self._silence > timeout:
             self._verdict = f"was stuck for {timeout:g} s (worker_timeout)"

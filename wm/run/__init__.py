@@ -1,1 +1,1 @@
-"""The run folder: safe files, checkpoints, and the record of what made each stage."""
+"""The method made durable: the run folder, its formats, checkpoints, lineage and results."""

@@ -8,10 +8,9 @@ from typing import Any
 
 import filelock
 
-from wm.config.loading import read_config
-from wm.config.schema import Config
+from wm import files
+from wm.config import Config, Layer, frozen_defaults, load, stack, validate
 from wm.errors import BadInput, DamagedFile
-from wm.run import files
 from wm.run.stage import StageFolder
 
 MARKER = "run.json"
@@ -19,6 +18,7 @@ CONFIG = "config.yaml"
 RESULTS = "results.json"
 REPORT = "report.html"
 FINDINGS = "findings"
+CACHE = "cache"
 _LOCK = ".lock"
 _SET_ASIDE = "set-aside"
 
@@ -71,10 +71,13 @@ class Run:
                 files.write_json(self / MARKER, {"wm_format": files.FORMAT})
             yield
 
-    def config(self) -> Config:
+    def layer(self) -> Layer:
         if not (self / CONFIG).is_file():
             raise BadInput(f"{self / CONFIG} is missing")
-        return read_config(self / CONFIG)
+        return stack([frozen_defaults(), load(self / CONFIG).layer])
+
+    def config(self) -> Config:
+        return validate(self.layer())
 
     def stage(self, name: str) -> StageFolder:
         return StageFolder(self / name)

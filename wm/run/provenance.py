@@ -8,8 +8,8 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+from wm import files
 from wm.errors import DamagedFile
-from wm.run import files
 from wm.run.folder import Run
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,19 @@ def module_folders(run: Run) -> list[Path]:
         return []
 
 
-def record_command(run: Run, folders: list[Path]) -> None:
+def record_command(run: Run, folders: list[Path], rounding: dict[str, str] | None) -> None:
+    """`rounding` describes the kernels, if the command has dreams left to make."""
     try:
         earlier = list(files.read_json(run / FILE)) if (run / FILE).exists() else []
     except DamagedFile as error:
         log.warning("%s; starting a new one", error)
         (run / FILE).replace((run / FILE).with_suffix(".damaged"))
         earlier = []
+    known = [x["rounding"] for x in earlier if isinstance(x, dict) and x.get("rounding")]
+    if rounding and known and known[-1] != rounding:
+        text = "Dreams round differently now, so the result may not be that of an unbroken run: %s"
+        pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
+        log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))
     checkout = Path(__file__).parents[2]
     packages = {str(d.name): d.version for d in importlib.metadata.distributions()}
     entry = {
@@ -52,6 +58,7 @@ def record_command(run: Run, folders: list[Path]) -> None:
         "module_folders": [str(folder) for folder in folders],
         "python": platform.python_version(),
         "platform": f"{platform.system()} {platform.machine()}",
+        "rounding": rounding,
         "git": _git(Path.cwd()),
         "wm_git": _git(checkout) if (checkout / ".git").exists() else None,
         "packages": dict(sorted(packages.items())),

@@ -5,15 +5,16 @@ import os
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from wm import files
 from wm.errors import DamagedFile
-from wm.run import files
-from wm.run.files import Arrays
+from wm.files import Arrays
 
 log = logging.getLogger(__name__)
 
@@ -140,10 +141,8 @@ class StageFolder:
 
         def link_or_copy(source: str, target: str) -> None:
             if source.endswith(".npz"):
-                try:
+                with suppress(OSError):
                     return os.link(source, target)
-                except OSError:
-                    pass
             shutil.copyfile(source, target)
 
         temporary = files.temporary_name(self.path)

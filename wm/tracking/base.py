@@ -9,6 +9,8 @@ import numpy as np
 
 log = logging.getLogger(__name__)
 
+_FAILED = "%s failed and is switched off: %s: %s"
+
 Hyperparameters = dict[str, str | bool | int | float]
 
 
@@ -43,14 +45,14 @@ class Trackers:
             if tracker := start():
                 self._trackers[name] = tracker
         except Exception as error:
-            _warn(name, error)
+            log.warning(_FAILED, name, type(error).__name__, error)
 
     def _each(self, call: Callable[[Tracker], None]) -> None:
         for name, tracker in list(self._trackers.items()):
             try:
                 call(tracker)
             except Exception as error:
-                _warn(name, error)
+                log.warning(_FAILED, name, type(error).__name__, error)
                 del self._trackers[name]
                 try:
                     tracker.close()
@@ -69,7 +71,3 @@ class Trackers:
     def close(self) -> None:
         self._each(lambda tracker: tracker.close())
         self._trackers.clear()
-
-
-def _warn(name: str, error: Exception) -> None:
-    log.warning("%s failed and is switched off: %s: %s", name, type(error).__name__, error)

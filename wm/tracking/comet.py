@@ -8,25 +8,17 @@ from PIL import Image
 from wm.tracking.base import Hyperparameters
 from wm.tracking.quiet_import import quiet_import
 
+_NOT_SENT = ["log_env_details", "auto_log_co2", "log_code", "auto_output_logging"]
+_NOT_SENT += ["log_git_metadata", "log_git_patch", "parse_args"]
+
 
 class Comet:
     def __init__(self, project: str, name: str, offline_folder: Path, online: bool) -> None:
         comet = quiet_import("comet_ml")
-        settings = comet.ExperimentConfig(
-            name=name,
-            offline_directory=str(offline_folder),
-            log_env_details=False,
-            auto_log_co2=False,
-            log_code=False,
-            auto_output_logging=False,
-            log_git_metadata=False,
-            log_git_patch=False,
-            parse_args=False,
-            display_summary_level=0,
-        )
-        self._experiment = comet.start(
-            online=online, mode="create", project_name=project, experiment_config=settings
-        )
+        off = dict.fromkeys(_NOT_SENT, False) | {"display_summary_level": 0}
+        settings = comet.ExperimentConfig(name=name, offline_directory=str(offline_folder), **off)
+        options = {"project_name": project, "experiment_config": settings}
+        self._experiment = comet.start(online=online, mode="create", **options)
 
     def hyperparameters(self, values: Hyperparameters) -> None:
         self._experiment.log_parameters(values)

@@ -27,9 +27,8 @@ class Mlflow:
         else:
             # Beside a local database, rather than in whatever the working directory is.
             database = Path(uri.removeprefix("sqlite:///")).absolute()
-            beside = (
-                database.with_suffix(".artifacts").as_uri() if uri.startswith("sqlite") else None
-            )
+            is_local = uri.startswith("sqlite")
+            beside = database.with_suffix(".artifacts").as_uri() if is_local else None
             experiment = self._client.create_experiment(project, beside)
         self._run = self._client.create_run(experiment, run_name=name).info.run_id
 

@@ -2,41 +2,27 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from wm.tracking.base import Hyperparameters
 
+_NOT_SENT = ["x_disable_meta", "x_disable_stats", "x_disable_machine_info"]
+
 
 class WeightsAndBiases:
-    def __init__(
-        self, project: str, name: str, folder: Path, mode: Literal["online", "offline"]
-    ) -> None:
+    def __init__(self, project: str, name: str, folder: Path, mode: str) -> None:
         # Otherwise it reports errors to its makers, offline too.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        settings = wandb.Settings(
-            console="off",
-            silent=True,
-            save_code=False,
-            disable_git=True,
-            x_disable_meta=True,
-            x_disable_stats=True,
-            x_disable_machine_info=True,
-            x_save_requirements=False,
-        )
+        on: Any = dict.fromkeys(["silent", "disable_git", *_NOT_SENT], True)
+        settings = wandb.Settings(console="off", save_code=False, x_save_requirements=False, **on)
+        options: Any = {"project": project, "name": name, "dir": folder, "mode": mode}
+        self._run = wandb.init(**options, reinit="create_new", settings=settings)
         self._picture = wandb.Image
-        self._run = wandb.init(
-            project=project,
-            name=name,
-            dir=folder,
-            mode=mode,
-            reinit="create_new",
-            settings=settings,
-        )
         self._defined: set[str] = set()
 
     def _log(self, stage: str, step: int, values: dict[str, object]) -> None:

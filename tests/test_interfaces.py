@@ -1,0 +1,263 @@
+"""One contract for each interface, which every implementation must keep. Pools: test_pool.py."""
+
+import json
+import re
+from functools import partial
+from itertools import islice
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from support import LEARNS_MATCH, ROOT, command, config_file, results, train
+from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
+from test_kernels import needs_compiler
+from test_models import ACTIONS
+from toy_optimisers import Climber
+
+import wm
+from wm import assembly
+from wm.config import CollectConfig
+from wm.envs import explorer, seeded_env
+from wm.extensions.forecasts.training import BranchDynamics
+from wm.extensions.pointer import PointerDynamics
+from wm.fast import Eager, Fused
+from wm.fast.layout import Matrices
+from wm.gui.observer import GuiObserver
+from wm.method.dream import RnnDynamics, dream
+from wm.method.interfaces import State
+from wm.method.play import Rules, play
+from wm.method.starts import DreamNoise
+from wm.models import Controllers, Decision
+from wm.optimisers.cma_es import CmaEs
+from wm.pool.inline import InlinePool
+from wm.run.clip import Camera
+from wm.run.folder import Run
+from wm.run.job import Job
+from wm.run.objectives import RealObjective, dream_objective
+from wm.run.snapshots import read_snapshot
+from wm.run.world import World
+
+GRID = (4, 3)
+BOX, CHOICES, POINTS = ACTIONS
+MANUAL = (ROOT / "docs/architecture.md").read_text()
+
+
+def example(name):
+    """The manual's code block that defines `name`."""
+    blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
+    (text,) = [block for block in blocks if re.search(rf"^(class|def) {name}\b", block, re.M)]
+    return text
+
+
+def defined(name):
+    exec(example(name), names := {})
+    return names[name]
+
+
+def kernels(kind):  # noqa: F811
+    return lambda rnn: kind(Matrices(rnn, 1.0), GRID)
+
+
+def pointing(kind):  # noqa: F811
+    return lambda rnn: PointerDynamics(
+        kernels(kind)(rnn), rnn.pointer, assembly.features(rnn), None
+    )
+
+
+@pytest.mark.parametrize(
+    ("action", "forecasts", "make"),
+    [
+        *((action, (), partial(RnnDynamics, temperature=1.0)) for action in ACTIONS),
+        *((action, (), kernels(Eager)) for action in (BOX, CHOICES)),
+        *(pytest.param(a, (), kernels(Fused), marks=needs_compiler) for a in (BOX, CHOICES)),
+        (POINTS, (), pointing(Eager)),
+        pytest.param(POINTS, (), pointing(Fused), marks=needs_compiler),
+        (CHOICES, (2, 8), BranchDynamics),
+        (BOX, (), lambda rnn: defined("Taxed")(RnnDynamics(rnn, 1.0), 0)),
+    ],
+)
+@torch.inference_mode()
+def test_a_dynamics_follows_the_models_pass_over_the_whole_sequence(action, forecasts, make):
+    source, parameters = dreamer(action, rules_of(1, 1.0), forecasts=forecasts)
+    rnn, dynamics = source.rnn, make(source.rnn)
+    plain = Controllers(source.controller, torch.tensor(parameters))
+    fast, features = dynamics.accelerate(plain), assembly.features(rnn)
+
+    def policy(state, uniform):
+        decision = fast(features(state), uniform)
+        torch.testing.assert_close(decision, plain(features(state), uniform), rtol=1e-4, atol=1e-4)
+        seen.append((state.z.clone(), decision.actions))
+        return decision
+
+    for seeds in ([1, 2, 3], [4, 5, 6]):  # The second dream must inherit nothing from the first.
+        noise, seen = DreamNoise(rnn.shape, seeds, CPU), []
+        start, draws = noise.start(source.starts, GRID[0]), list(islice(noise, 6))
+        memory = rnn.blank(1)._make(x.flatten(0, 1) for x in (start.h, start.cell, start.extra))
+        steps = [
+            [x.clone() for x in (state.z, state.h, reward, survival)]
+            for state, reward, survival in dream(dynamics, policy, start, draws)
+        ]
+        z, actions = (torch.stack(x, 2).flatten(0, 1) for x in zip(*seen, strict=True))
+        whole = rnn(z, actions, memory)
+        gumbel, normal, _ = (torch.stack(x).movedim(-1, 0) for x in zip(*draws, strict=True))
+        drawn = whole.next_latent.sample(gumbel.repeat(4, 1, 1, 1), normal.repeat(4, 1, 1))
+        expected = [
+            drawn.clamp(rnn.low, rnn.high),
+            whole.h,
+            whole.reward,
+            1 - whole.end_logit.sigmoid(),
+        ]
+        actual = [torch.stack(x, 2).flatten(0, 1) for x in zip(*steps, strict=True)]
+        torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_manuals_dynamics_charges_for_actions():
+    source, _ = dreamer(BOX, rules_of(1, 1.0))
+    noise, plain = DreamNoise(source.rnn.shape, [1], CPU), RnnDynamics(source.rnn, 1.0)
+    arguments = (noise.start(source.starts), Decision(torch.ones(1, 1, 2), None), next(iter(noise)))
+    taxed = defined("Taxed")(plain, 0.25).step(*arguments)
+    torch.testing.assert_close(taxed.reward, plain.step(*arguments).reward - 0.5)
+
+
+@pytest.mark.parametrize(
+    ("action", "forecasts", "make"),
+    [
+        (BOX, (), assembly.features),
+        (POINTS, (), assembly.features),
+        (CHOICES, (2, 8), assembly.features),
+        (BOX, (), lambda rnn: defined("without_memory")),
+    ],
+)
+def test_features_see_each_state_alike_in_a_dreams_batch_and_alone_in_play(action, forecasts, make):
+    source, parameters = dreamer(action, rules_of(1, 1.0), forecasts=forecasts)
+    parts = [torch.rand(*GRID, size) for size in (5, 12, 12, source.rnn.shape.extra)]
+    features, before = make(source.rnn), [part.clone() for part in parts]
+
+    def outputs(state, weights):
+        controllers = Controllers(source.controller, torch.tensor(weights))
+        return controllers(features(state), torch.zeros(2, state.z.shape[1])).outputs
+
+    together = outputs(State(*parts), parameters)
+    assert together.std(1).min() > 0
+    for row, column in np.ndindex(GRID):
+        alone = outputs(State(*(x[row, column][None, None] for x in parts)), parameters[[row]])
+        torch.testing.assert_close(alone[0, 0], together[row, column], rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(parts, before)
+
+
+@pytest.fixture
+def job(match_run):
+    run = Run(match_run)
+    with InlinePool() as pool:
+        yield Job(run, run.config(), pool, CPU, None, World(run))
+
+
+@pytest.mark.parametrize("name", ["cma", "cma, diagonal", "foresight", "climber", "the manual's"])
+def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monkeypatch):
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    size = len(read_snapshot(job.run.path).parameters)
+
+    def make():
+        if name == "foresight":
+            config = job.config.changed(controller={"foresight": [1], "foresight_every": 8})
+            rnn, latents = job.world.rnn, job.latents()
+            return assembly.optimiser(config, np.zeros(size), rnn, latents, job.pool, "cpu")
+        kinds = {
+            "cma": CmaEs,
+            "cma, diagonal": partial(CmaEs, diagonal_above=0),
+            "climber": Climber,
+        }
+        return (kinds.get(name) or defined("CrossEntropy"))(np.zeros(size), 0.1, 16, 7)
+
+    def advance(optimiser, generations):
+        for _ in range(generations):
+            candidates = optimiser.ask()
+            assert candidates.shape == (16, size)
+            optimiser.tell(np.append(np.nan, candidates[1:, -3:].sum(1)))
+        return optimiser
+
+    global_state = np.random.get_state()[1].copy()
+    assert not make().mean.any()
+    first, second = advance(make(), 6), make()
+    assert first.mean[-3:].sum() > 0.3
+    np.testing.assert_array_equal(advance(make(), 6).mean, first.mean)
+    plain = np.ndarray | np.generic
+    state = first.state().items()
+    second.restore(
+        {k: x.copy() if isinstance(x, plain) else json.loads(json.dumps(x)) for k, x in state}
+    )
+    np.testing.assert_array_equal(advance(second, 6).mean, advance(first, 6).mean)
+    np.testing.assert_array_equal(np.random.get_state()[1], global_state)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_an_objective_gives_each_candidate_the_same_episodes_and_a_broken_one_nan(job, real):
+    good = read_snapshot(job.run.path).parameters
+    objective = RealObjective(job, good) if real else dream_objective(job)
+    returns = objective(np.stack([good, -good, good, good * np.nan]), [1, 2, 3])
+    assert returns.shape == (4, 3) and objective.spent > 0
+    assert (returns[0] > returns[1] + 5).all() and np.isnan(returns[3]).all()
+    np.testing.assert_allclose(returns[0], returns[2], rtol=1e-4)
+    np.testing.assert_allclose(objective(good[None], [3], few=True), returns[:1, 2:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["gui", "camera"])
+def test_an_observer_is_told_every_step_and_changes_nothing(pixel_run, name):
+    interface, config, told = read_snapshot(pixel_run).interface, Run(pixel_run).config(), []
+    make = GuiObserver if name == "gui" else partial(Camera, interface, False)
+
+    def spied(env):
+        observer = make(env)
+        see, observer.see = observer.see, lambda *seen: told.append(seen[1]) or see(*seen)
+        return observer
+
+    env = seeded_env(config.env)
+    policy = explorer(CollectConfig(), interface.action, env)
+    (played,) = play([env], Rules(interface, spied, record=True), policy, [3])
+    assert told == [None, *played.rewards]
+    assert isinstance(played.notes, dict) and not {"return", "steps"} & set(played.notes)
+    plain = gymnasium.make(config.env.id)
+    frames = [
+        plain.reset(seed=3)[0],
+        *(plain.step(int(a))[0] for (a,) in played.recorded().actions),
+    ]
+    np.testing.assert_array_equal(played.recorded().observations["image"], frames)
+
+
+def test_the_manuals_optimiser_learns_and_resumes(match_run, tmp_path):
+    (tmp_path / "cem.py").write_text(text := example("CrossEntropy"))
+    assert len(text.splitlines()) < 30
+    (name,) = re.findall(r"optimiser: (cem:\w+)", MANUAL)
+    path = config_file(tmp_path, LEARNS_MATCH | {"controller.optimiser": name, "workers": 1})
+    arguments = ("run", "-c", path, "--from", match_run, "--debug", "-o")
+    command(*arguments, "resumed", "--set", "controller.max_generations=13", cwd=tmp_path)
+    assert "goes on from generation 13" in command(*arguments, "resumed", cwd=tmp_path)[1]
+    straight = wm.train(path, tmp_path / "straight", from_run=match_run, debug=True)
+    assert results(tmp_path / "resumed")["controller_sha256"] == straight["controller_sha256"]
+    assert straight["controller_sha256"] != results(match_run)["controller_sha256"]
+    assert straight["real"]["mean"] > 19
+
+
+@pytest.mark.parametrize("foresight", [[], [1]])
+def test_an_optimisers_state_may_use_any_names(run, tmp_path, monkeypatch, foresight):
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    own = {"controller.optimiser": "toy_optimisers:Climber", "controller.foresight": foresight}
+    train(run, own | {"controller.max_generations": 1})
+    assert train(run, own)["fitness"] == train(tmp_path / "straight", own, from_run=None)["fitness"]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cmaes", "should be cma, or module:Class"),
+        ("nowhere:Class", "No module named 'nowhere'"),
+        ("toy_optimisers:Absent", "has no attribute 'Absent'"),
+        ("toy_optimisers:Flat", "is no working optimiser"),
+        ("toy_optimisers:Unsaveable", "Generator is not JSON"),
+    ],
+)
+def test_an_optimiser_that_cannot_work_is_refused_before_collecting(tmp_path, name, message):
+    with pytest.raises(wm.BadInput, match=f"controller.optimiser: .*{message}"):
+        train(tmp_path / "run", {"controller.optimiser": name})
+    assert not (tmp_path / "run").exists()

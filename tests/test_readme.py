@@ -1,0 +1,89 @@
+"""The README's commands, as written. Only budgets are cut, by a `wm` that comes first on PATH."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, results, wait_for
+
+README = (ROOT / "README.md").read_text()
+BLOCKS = [
+    line for block in re.findall(r"```sh\n(.*?)```", README, re.S) for line in block.splitlines()
+]
+INLINE = re.findall(r"`((?:wm (?:run|loop) -c|\.venv/bin/python) [^`]+)`", README)
+SMALL = {
+    "env.time_limit": 8,
+    "collect.steps": 48,
+    "vae.batches": 2,
+    "rnn.batches": 2,
+    "controller.max_generations": 1,
+    "controller.time_limit": 3,
+    "controller.validation_episodes": 1,
+    "evaluation.episodes": 2,
+    "loop.max_rounds": 1,
+    "loop.round_steps": 16,
+    "loop.generations": 1,
+    "logging.tensorboard": "off",
+    "logging.comet": "off",
+}
+SHIM = """#!{python}
+import sys
+import wm.extensions.foresight
+from wm.cli import main
+wm.extensions.foresight._DREAMS_IN_A_BATCH = 8
+if sys.argv[1] in ("run", "loop", "check"):
+    sys.argv += ["--debug", *{options}]
+main()
+"""
+
+
+@pytest.fixture
+def shell(tmp_path):
+    """A checkout whose `.venv` is built."""
+    for name in ("Makefile", "pyproject.toml", "constraints.txt", "docs"):
+        (shutil.copytree if name == "docs" else shutil.copy)(ROOT / name, tmp_path / name)
+    (programs := tmp_path / ".venv/bin").mkdir(parents=True)
+    small = SMALL | {"rnn.forecast_batches": 2}
+    options = [f"--set={key}={value}" for key, value in small.items()]
+    (programs / "wm").write_text(SHIM.format(python=sys.executable, options=options))
+    (programs / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    for program in programs.iterdir():
+        program.chmod(0o755)
+    (tmp_path / ".venv/installed").touch()
+    variables = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+    return lambda line: subprocess.Popen(["bash", "-c", line], cwd=tmp_path, env=variables)
+
+
+def test_the_commands_in_blocks_run_in_their_order(shell, tmp_path):
+    assert "make test" in BLOCKS and "make test" in (ROOT / ".ci/run").read_text()
+    pictures = [line for line in INLINE if not line.startswith("wm")]
+    for line in [*BLOCKS, *pictures]:
+        if line.startswith("wm play"):  # It runs until it is told to leave.
+            process = shell(f"exec {line}")
+            wait_for(lambda p=process: p.poll() is not None or has_a_window(p.pid))
+            assert process.poll() is None
+            process.terminate()
+            assert process.wait(60) in (0, 143)
+        elif line != "make test":
+            assert shell(line).wait(300) == 0, line
+    assert (tmp_path / "runs/dodge/report.html").exists()
+    assert results(tmp_path / "runs/mine-loop")["rounds"] == 1
+    assert (tmp_path / "docs/real-and-dream.png").read_bytes() != (
+        ROOT / "docs/real-and-dream.png"
+    ).read_bytes()
+
+
+def has_a_window(pid):
+    """SDL starts the thread of its timer when the first frame has been drawn."""
+    names = (path.read_text() for path in (ROOT / f"/proc/{pid}/task").glob("*/comm"))
+    return any(name.startswith("SDLTimer") for name in names)
+
+
+@pytest.mark.parametrize("line", sorted({line for line in INLINE if line.startswith("wm")}))
+def test_each_command_in_the_table_of_results_runs(shell, tmp_path, line):
+    assert shell(line).wait(300) == 0
+    assert results(tmp_path / "runs" / line.split()[-1])["real"]["episodes"] == 2

@@ -1,1 +1,0 @@
-"""What acts in a real environment: a policy behind the environment's interface."""

@@ -1,0 +1,40 @@
+"""AdamW with its state as plain arrays. torch's class would import its compiler: seconds."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.optim.adamw import adamw
+
+_USUAL: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+
+
+class Adam:
+    def __init__(self, model: nn.Module, weight_decay: float) -> None:
+        self._parameters: list[torch.Tensor] = list(model.parameters())
+        self._weight_decay = weight_decay
+        # The fused kernel walks raw memory, so moments need their parameter's layout.
+        self._state = {k: list(map(torch.zeros_like, self._parameters)) for k in ("mean", "square")}
+        places = ("cpu" if p.is_meta else p.device for p in self._parameters)
+        self._state["step"] = [torch.zeros((), device=place) for place in places]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Use up the gradients."""
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+        mean, square, steps = self._state.values()
+        options = {"lr": rate, "weight_decay": self._weight_decay, "fused": not mean[0].is_meta}
+        adamw(self._parameters, gradients, mean, square, [], steps, **_USUAL | options)
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def _named(self) -> dict[str, torch.Tensor]:
+        return {f"{n}/{kind}": x for kind, xs in self._state.items() for n, x in enumerate(xs)}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy() for name, tensor in self._named().items()}
+
+    def restore(self, arrays: dict[str, np.ndarray]) -> None:
+        for name, tensor in self._named().items():
+            tensor.copy_(torch.tensor(arrays[name]))

@@ -1,0 +1,84 @@
+"""Choose where the models run."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import torch
+
+from wm.errors import BadInput
+from wm.files import Arrays
+
+_PREFETCHED = 4
+
+
+def resolve_device(name: str) -> torch.device:
+    """The device of a `device` setting. One that is missing is an error, not a fall back."""
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto":
+        return torch.device("cuda" if gpus else "cpu")
+    kind, _, index = name.partition(":")
+    if kind == "cuda" and int(index or 0) >= gpus:
+        found = f"{gpus} CUDA device(s)" if gpus else "no CUDA device"
+        raise BadInput(f"{name} is not available: torch {torch.__version__} sees {found}", "device")
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise BadInput(f"mps is not available to torch {torch.__version__} here", "device")
+    return torch.device(kind, int(index)) if index else torch.device(kind)
+
+
+def spread(name: str) -> list[torch.device]:
+    """The devices that workers share out: for `cuda` without an index, every GPU."""
+    if name == "cuda":
+        return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    return [torch.device(name)]
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on GPUs that have it natively. It needs no loss scaling, hence no further state."""
+    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled)
+
+
+def full_precision(like: torch.Tensor) -> torch.autocast:
+    """For the parts that bfloat16's three digits would blur."""
+    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+
+
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pageable memory, a copy to CUDA would wait for all the work before it."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[dict[str, torch.Tensor]]:
+    """For a GPU, a thread prepares the next batches in pinned memory."""
+
+    def prepare() -> dict[str, torch.Tensor] | None:
+        batch = next(source, None)
+        if batch is None:
+            return None
+        tensors = {name: torch.from_numpy(array) for name, array in batch.items()}
+        return {n: t.pin_memory() for n, t in tensors.items()} if device.type == "cuda" else tensors
+
+    source = iter(batches)
+    if device.type == "cpu":
+        yield from iter(prepare, None)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        ahead = deque(thread.submit(prepare) for _ in range(_PREFETCHED))
+        while (batch := ahead.popleft().result()) is not None:
+            ahead.append(thread.submit(prepare))
+            pinned = device.type == "cuda"
+            yield {name: tensor.to(device, non_blocking=pinned) for name, tensor in batch.items()}

@@ -1,0 +1,45 @@
+"""Matrix products by the faster of the two libraries in torch's CPU build."""
+
+import platform
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_WORTH_A_CALL = 2**21
+"""Multiplications, below which oneDNN's overhead outweighs its speed."""
+# Not public, so it is looked for.
+_LINEAR = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
+
+
+def _on_amd() -> bool:
+    try:
+        return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    except OSError:
+        return "AuthenticAMD" in platform.processor()
+
+
+_PREFER_ONEDNN = _on_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""There `torch.mm` (MKL) reaches half of oneDNN's rate. On other processors it is the faster."""
+
+
+def _by_onednn(left: Tensor, columns: int) -> bool:
+    """No timing chooses the library, so results repeat."""
+    large = left.numel() * columns >= _WORTH_A_CALL
+    return _PREFER_ONEDNN and left.is_cpu and large
+
+
+def product(left: Tensor, right: Tensor, out: Tensor) -> Tensor:
+    """`left @ right` into `out`."""
+    if _LINEAR and _by_onednn(left, right.shape[1]):
+        return out.copy_(_LINEAR(left, right.T, None, "none", [], ""))
+    return torch.mm(left, right, out=out)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """As `functional.linear`."""
+    learning = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
+    if _LINEAR and _by_onednn(x, len(weight)) and not learning:
+        return _LINEAR(x, weight, bias, "none", [], "")
+    return functional.linear(x, weight, bias)

@@ -1,0 +1,15 @@
+"""Dynamics that equal the plain one and are faster: by torch in place, or by C kernels."""
+
+import torch
+
+from wm.fast.compiler import compiled
+from wm.fast.eager import Eager
+from wm.fast.fused import Fused
+
+WORTH_COMPILING = 5000
+"""Dreamt steps in one batch. No timing decides, so results repeat."""
+
+
+def kernels(device: torch.device, steps: int) -> type[Eager | Fused]:
+    """The kind for a batch that dreams so many steps in all."""
+    return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and compiled() else Eager

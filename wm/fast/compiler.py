@@ -1,0 +1,94 @@
+"""Build the C files in this folder, and call their functions."""
+
+import ctypes
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from wm.files import digest
+from wm.pool import extended_timeout
+
+log = logging.getLogger(__name__)
+
+_FLAGS = "-O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -ffp-contract=fast"
+"""Fast math, which some compilers default to, would undo the rounding in `exponential`."""
+_SECONDS = 60
+_SOURCES = sorted(Path(__file__).parent.glob("*.c"))
+
+
+class Address(ctypes.c_void_p):
+    """It keeps its tensor alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        assert tensor.is_cpu and tensor.is_contiguous()
+        assert tensor.dtype in (torch.float32, torch.int32)
+        super().__init__(tensor.data_ptr())
+        self.tensor = tensor
+
+
+def bound(name: str, *arguments: int | float | Tensor) -> Callable[..., int]:
+    """A C function with its first arguments, as `int64_t`, `float` and pointers."""
+    library = compiled()
+    assert library
+
+    def for_c(value: int | float | Tensor) -> object:
+        if isinstance(value, Tensor):
+            return Address(value)
+        return ctypes.c_float(value) if isinstance(value, float) else ctypes.c_int64(value)
+
+    return partial(getattr(library, name), *map(for_c, arguments))
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+
+
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "").strip() or "cc")
+
+
+def _installed(compiler: str) -> bool:
+    """On a Mac without its developer tools, `cc` exists and opens an installer's window."""
+    if sys.platform == "darwin" and _run("xcode-select", "--print-path").returncode:
+        return False
+    return bool(shutil.which(compiler))
+
+
+@cache
+def compiled() -> ctypes.CDLL | None:
+    """Built once in each process by `$CC` or `cc`, which takes a fraction of a second."""
+    try:
+        compiler = _compiler()
+        if not _installed(compiler[0]):
+            return None
+        with extended_timeout(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            # A C++ compiler takes only the next file for C.
+            sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
+            target = f"{folder}/kernels.so"
+            flags = f"{_FLAGS} -shared -fPIC".split()
+            _run(*compiler, *flags, *sources, "-o", target).check_returncode()
+            return ctypes.CDLL(target)
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        log.warning("Dreams are slower and round differently, as the C compiler failed: %s", error)
+        return None
+
+
+def rounding() -> dict[str, str]:
+    """What decides how dreams round on this machine."""
+    compiler, kernels = "none", "torch"
+    if compiled():
+        version = _run(*_compiler(), "--version").stdout.decode(errors="replace").partition("\n")[0]
+        compiler = f"{shlex.join(_compiler())}: {version}"
+        kernels = f"C {digest([_FLAGS, *(path.read_text() for path in _SOURCES)])[:12]}"
+    processor = torch.backends.cpu.get_cpu_capability()
+    return {"compiler": compiler, "kernels": kernels, "instructions": processor}

@@ -1,0 +1,197 @@
+"""The owner's handle on an application that runs in another process."""
+
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import weakref
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wm.errors import BadInput, RunFailed
+from wm.gui import crashes, wire
+from wm.gui.crashes import Crash
+from wm.gui.settings import Settings, require
+from wm.gui.sources import absolute, source_files
+
+_START_TIMEOUT = 60.0
+_LAUNCHER_GONE = "The process that starts the Qt application has ended."
+_BOOT = (
+    "import sys; descriptor, owner, *sys.path[:] = sys.argv[1:]; "
+    "from wm.gui.launcher import main; main(int(descriptor), int(owner))"
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What starting or clicking led to."""
+
+    lines: dict[str, list[int]] = field(default_factory=dict)  # executed for the first time
+    repainted: bool = False
+    ended: bool = False
+    crash: Crash | None = None
+
+
+class Application:
+    """Starts the application any number of times, one instance at a time."""
+
+    def __init__(self, settings: Settings) -> None:
+        if sys.platform == "win32":
+            raise BadInput("Testing a Qt application needs Linux. On Windows, run wm in WSL.")
+        require("PySide6", "coverage")
+        self.settings = settings
+        self.size = settings.size
+        self.frame: NDArray[np.uint8] = np.zeros((0, 0, 3), np.uint8)
+        factory = _absolute_factory(settings.factory)
+        self.files = frozenset(source_files(settings.cover))
+        self._link: socket.socket | None = None
+
+        self._control, theirs = socket.socketpair()
+        with theirs:
+            paths = [str(Path(entry).absolute()) for entry in sys.path]
+            launcher = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *paths],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={"PYTHONHASHSEED": "0", "QT_HASH_SEED": "0", **os.environ},
+                start_new_session=True,  # it must survive a signal to our group, to clean up
+            )
+        folders: list[str] = []
+        ours = (os.getpid(), launcher, self._control, folders)
+        self._shut_down = weakref.finalize(self, _shut_down, *ours)
+        try:
+            folders.append(self._ask_launcher(None)["folder"])
+            reply = self._ask_launcher({"factory": factory, "files": sorted(self.files)})
+            if "error" in reply:
+                raise BadInput(reply["error"])
+            if self.size is None:
+                self.start()
+                self.stop()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def running(self) -> bool:
+        return self._link is not None
+
+    def start(self) -> Outcome:
+        """Start a fresh instance. Raises BadInput if it does not get as far as a window."""
+        self.stop()
+        link, theirs = socket.socketpair()
+        with theirs:
+            try:
+                wire.send(self._control, {"size": self.size})
+                socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            except OSError:
+                link.close()
+                raise RunFailed(_LAUNCHER_GONE) from None
+        self._link = link
+        outcome = self._exchange(None, max(_START_TIMEOUT, self.settings.timeout))
+        if outcome.ended:
+            reason = outcome.crash.summary if outcome.crash else "It quit or showed no window."
+            raise BadInput(f"factory '{self.settings.factory}' failed to start: {reason}")
+        self.size = self.frame.shape[0], self.frame.shape[1]
+        return outcome
+
+    def click(self, x: int, y: int) -> Outcome:
+        return self._exchange({"click": [x, y]}, self.settings.timeout)
+
+    def targets(self) -> list[list[int]]:
+        """[x, y, width, height] of each control that takes clicks now."""
+        assert self._link is not None
+        try:
+            wire.send(self._link, {})
+            return wire.receive(self._link)[0].get("targets", [])
+        except OSError:
+            # Whatever happened, the next click finds the link closed and reports it.
+            with contextlib.suppress(OSError):
+                self._link.shutdown(socket.SHUT_WR)
+            return []
+
+    def stop(self, how: str = "kill") -> wire.Message:
+        """End the running instance, if any. Returns its exit status and its stderr."""
+        if self._link is None:
+            return {}
+        link, self._link = self._link, None
+        with link:
+            return self._ask_launcher({"how": how})
+
+    def close(self) -> None:
+        self._shut_down()
+        if self._link is not None:
+            self._link.close()
+            self._link = None
+
+    def _exchange(self, request: wire.Message | None, timeout: float) -> Outcome:
+        assert self._link is not None
+        self._link.settimeout(timeout)
+        try:
+            if request is not None:
+                wire.send(self._link, request)
+            reply, pixels = wire.receive(self._link)
+        except TimeoutError:
+            return self._lost("abort", timeout)
+        except ConnectionError:
+            return self._lost("wait", timeout)
+        if "error" in reply:
+            self.stop()
+            raise BadInput(reply["error"])
+        if pixels:
+            height, width = reply["size"]
+            rows = np.frombuffer(pixels, np.uint8).reshape(height, -1)  # Qt pads the rows
+            self.frame = rows[:, : width * 3].reshape(height, width, 3)
+        report = reply["exception"]
+        crash = crashes.from_exception(report, self.files) if report else None
+        ended = crash is not None or "quit" in reply
+        if ended:
+            self.stop()
+        return Outcome(reply["lines"], bool(pixels), ended, crash)
+
+    def _lost(self, how: str, timeout: float) -> Outcome:
+        end = self.stop(how)
+        crash = None
+        if end["status"] is None:
+            crash = crashes.from_hang(timeout, end["log"], self.files)
+        elif end["status"] != 0:
+            crash = crashes.from_death(end["status"], end["log"], self.files)
+        return Outcome(ended=True, crash=crash)
+
+    def _ask_launcher(self, request: wire.Message | None) -> wire.Message:
+        try:
+            if request is not None:
+                wire.send(self._control, request)
+            return wire.receive(self._control)[0]
+        except OSError:
+            raise RunFailed(_LAUNCHER_GONE) from None
+
+
+def _absolute_factory(factory: str) -> str:
+    source, _, name = factory.rpartition(":")
+    if not source.endswith(".py"):
+        return factory
+    path = absolute(source)
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+        raise BadInput(f"factory '{factory}' cannot be imported: there is no file {path}")
+    return f"{path}:{name}"
+
+
+def _shut_down(owner: int, launcher: Any, control: socket.socket, folders: list[str]) -> None:
+    if os.getpid() != owner:
+        return
+    with control, contextlib.suppress(OSError):
+        control.shutdown(socket.SHUT_RDWR)
+    try:
+        launcher.wait(timeout=20)
+    except subprocess.TimeoutExpired:
+        launcher.kill()
+        launcher.wait()
+    for folder in folders:  # still there only if the launcher was killed
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,34 @@
+"""Keeps Qt's file dialogs inside the episode's temporary folders.
+
+A few random clicks in one are enough to reach the real file system and overwrite a file.
+"""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+
+class FileDialogFence:
+    """Build it before the application runs, which may change the working directory."""
+
+    def __init__(self) -> None:
+        self._home = Path.home().resolve()
+        self._allowed = (self._home, Path.cwd().resolve())
+
+    def enforce(self, windows: Iterable[QWidget]) -> bool:
+        """Send each dialog that has strayed back home. Returns whether any had."""
+        dialogs = (window for window in windows if isinstance(window, QFileDialog))
+        strayed = [dialog for dialog in dialogs if not self._inside(dialog)]
+        for dialog in strayed:
+            name = next((Path(file).name for file in dialog.selectedFiles()), "")
+            dialog.setDirectory(str(self._home))
+            if dialog.acceptMode() == QFileDialog.AcceptMode.AcceptSave:
+                dialog.selectFile(name)
+        return bool(strayed)
+
+    def _inside(self, dialog: QFileDialog) -> bool:
+        # The "Computer" view, above the root, has no path of its own and reports ".".
+        paths = map(Path, filter(None, (dialog.directory().path(), *dialog.selectedFiles())))
+        roots = self._allowed
+        return all(p.is_absolute() and any(map(p.resolve().is_relative_to, roots)) for p in paths)

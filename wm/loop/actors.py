@@ -1,0 +1,79 @@
+"""The actors' part of a round: one controller plays several environments as a batch, with noise."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wm.config import Config, EnvConfig
+from wm.envs import Observation, Policy, explorer, seeded_env
+from wm.loop.rounds import Round, Summary, run_once
+from wm.method.collect import Collected, Shard
+from wm.method.play import Rules, play
+from wm.method.policy import ControllerPolicy
+from wm.pool import Pool, Shared
+from wm.run.stages.collect import collect_with
+
+
+class Environments:
+    def __init__(self, settings: EnvConfig, count: int) -> None:
+        with ExitStack() as stack:
+            self.all = [stack.enter_context(closing(seeded_env(settings))) for _ in range(count)]
+            self.close = stack.pop_all().close
+
+
+class NoisyPolicy:
+    """Each row's explorer is added to continuous actions, and now and then replaces others."""
+
+    def __init__(self, policy: ControllerPolicy, explorers: list[Policy], strength: float) -> None:
+        self._policy, self._explorers, self._strength = policy, explorers, strength
+        self._rows: dict[int, tuple[Any, np.random.Generator]] = {}
+
+    def start(self, seeds: Sequence[int]) -> Any:
+        state = self._policy.start(seeds)
+        for row, seed in enumerate(seeds):
+            self.restart(state, row, seed)
+        return state
+
+    def restart(self, state: Any, row: int, seed: int) -> None:
+        self._policy.restart(state, row, seed)
+        self._rows[row] = (self._explorers[row].start([seed]), np.random.default_rng([seed, 2]))
+
+    def _disturbed(self, row: int, action: np.ndarray) -> np.ndarray:
+        walk, rng = self._rows[row]
+        (other,), _ = self._explorers[row].act({}, walk)
+        if self._policy.rnn.shape.action.continuous:
+            return (action + self._strength * other).clip(-1, 1)
+        return other if rng.random() < self._strength else action
+
+    def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
+        def disturb(actions: np.ndarray) -> np.ndarray:
+            return np.array([self._disturbed(*pair) for pair in enumerate(actions)], np.float32)
+
+        return self._policy.act(observations, state, disturb)
+
+
+def act_shard(
+    environments: Environments, rules: Rules, policy: ControllerPolicy, config: Config, shard: Shard
+) -> list[Collected]:
+    """All episodes of a shard, in no more environments than can each reach the time limit."""
+    envs = environments.all[: max(1, shard.left // rules.interface.time_limit)]
+    explorers = [explorer(config.collect, rules.interface.action, env) for env in envs]
+    noisy = NoisyPolicy(policy, explorers, config.loop.exploration)
+    episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
+    return [Collected(played) for played in episodes]
+
+
+class Actors:
+    def __init__(self, config: Config, pool: Pool) -> None:
+        self._pool, self._count = pool, config.loop.environments
+        self._environments = Shared("actor", Environments, config.env, self._count)
+
+    def collect(self, round: Round, policy: Shared) -> Summary:
+        job = round.job(pool=self._pool)
+        task = (self._environments, policy, job.config)
+        work = partial(collect_with, job, task=act_shard, players=task, batch=self._count)
+        return run_once(round.piece("collect"), work)

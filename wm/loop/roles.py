@@ -1,0 +1,43 @@
+"""Threads that keep the actors' and the evaluator's tasks going while the learner trains."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from wm.loop.rounds import Summary
+from wm.pool.base import Background, Pool
+from wm.pool.inline import InlinePool
+
+
+class Role:
+    """Does its pieces one after another. Under `--debug`, at once and with no thread."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = Background(pool)
+        self._thread = None if isinstance(pool, InlinePool) else ThreadPoolExecutor(1)
+        self._idle_since = time.monotonic()
+        self.pieces: dict[int, Future[Summary]] = {}
+
+    def start(self, number: int, work: Callable[..., Summary], *args: Any) -> None:
+        if self._thread:
+            self.pieces[number] = self._thread.submit(self._timed, work, *args)
+        else:
+            self.pieces[number] = Future()
+            self.pieces[number].set_result(self._timed(work, *args))
+
+    def _timed(self, work: Callable[..., Summary], *args: Any) -> Summary:
+        waited = time.monotonic() - self._idle_since
+        summary = work(*args)
+        self._idle_since = time.monotonic()
+        return summary | {"waited": waited}
+
+    def raise_failure(self) -> None:
+        for piece in self.pieces.values():
+            if piece.done():
+                piece.result()
+
+    def close(self) -> None:
+        self.pool.close()
+        if self._thread:
+            self._thread.shutdown(cancel_futures=True)

@@ -1,0 +1,112 @@
+"""Step 4: score many controllers in many dreams, as one batch. Evolution spends its time here."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wm.config import ControllerConfig
+from wm.method.interfaces import Dynamics, Features, Noise, State, Step
+from wm.method.starts import DreamNoise, Starts
+from wm.models import Controllers, ControllerShape, Decision, MdnRnn, Memory, Prediction
+from wm.pool import Pool, Shared, beat
+
+DreamPolicy = Callable[[State, Tensor], Decision]
+"""From a state and `Noise.uniform`."""
+
+
+def dream(
+    dynamics: Dynamics, policy: DreamPolicy, start: State, noise: Iterable[Noise]
+) -> Iterator[Step]:
+    """The one dream loop. A caller who has seen what really followed may replace a step's `z`."""
+    state = dynamics.start(start)
+    for each in noise:
+        step = dynamics.step(state, policy(state, each.uniform), each)
+        yield step
+        state = step.state
+
+
+@dataclass
+class RnnDynamics(Dynamics):
+    """The model's own forward pass. Every faster Dynamics must equal it."""
+
+    rnn: MdnRnn
+    temperature: float
+
+    def predict(self, state: State, actions: Tensor, noise: Noise) -> tuple[State, Prediction]:
+        rnn, grid = self.rnn, actions.shape[:2]
+        memory = Memory(*(x.flatten(0, 1) for x in (state.h, state.cell, state.extra)))
+        predicted = rnn(state.z.flatten(0, 1)[:, None], actions.flatten(0, 1)[:, None], memory)
+        gumbel = noise.gumbel.permute(2, 0, 1).repeat(grid[0], 1, 1)[:, None]
+        normal = noise.normal.T.repeat(grid[0], 1)[:, None]
+        z = predicted.next_latent.at(self.temperature).sample(gumbel, normal)[:, 0]
+        parts = (z.clamp(rnn.low, rnn.high), *predicted.memory)
+        return State(*(x.unflatten(0, grid) for x in parts)), predicted
+
+    def step(self, state: State, decision: Decision, noise: Noise) -> Step:
+        after, predicted = self.predict(state, decision.actions, noise)
+        grid = after.z.shape[:2]
+        return Step(after, predicted.reward.view(grid), (-predicted.end_logit).sigmoid().view(grid))
+
+
+@dataclass
+class Dreamer:
+    """What a worker holds to score controllers."""
+
+    rnn: MdnRnn
+    dynamics_for: Callable[[tuple[int, int]], Dynamics]
+    """For a batch of P candidates in R dreams."""
+    features: Features
+    controller: ControllerShape
+    starts: Starts
+    settings: ControllerConfig
+
+    def policy(self, parameters: np.ndarray, grid: tuple[int, int]) -> DreamPolicy:
+        weights = torch.tensor(parameters, device=self.rnn.keep.device).float().expand(grid[0], -1)
+        controllers = self.dynamics_for(grid).accelerate(Controllers(self.controller, weights))
+        return lambda state, uniform: controllers(self.features(state), uniform)
+
+    def returns(self, policy: DreamPolicy, candidates: int, seeds: Sequence[int]) -> Tensor:
+        """`[P, R]`: expected rewards, each weighted by the chance of having survived so far."""
+        grid, device = (candidates, len(seeds)), self.rnn.keep.device
+        noise = DreamNoise(self.rnn.shape, seeds, device)
+        start, steps = noise.start(self.starts, candidates), islice(noise, self.settings.time_limit)
+        total, alive = torch.zeros(grid, device=device), torch.ones(grid, device=device)
+        for _, reward, survival in dream(self.dynamics_for(grid), policy, start, steps):
+            total.addcmul_(alive, reward)
+            alive.mul_(survival)
+            if self.settings.stop_when_total_reward_exceeded:
+                alive.mul_(total < 1)
+            beat()
+        return total
+
+    @torch.inference_mode()
+    def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+        """`[P, D]` to returns `[P, R]`. Broken weights get NaN, though they may choose actions."""
+        policy = self.policy(parameters, (len(parameters), len(seeds)))
+        returns = self.returns(policy, len(parameters), seeds).cpu().numpy().astype(np.float64)
+        return np.where(np.isfinite(parameters).all(1, keepdims=True), returns, np.nan)
+
+
+@dataclass
+class DreamObjective:
+    """Shares candidates out over the workers' `Dreamer`s. All meet the same starts and noise."""
+
+    pool: Pool
+    dreamer: Shared
+    chunk: int
+    """Candidates in a task."""
+    steps: int
+    spent: int = 0
+    record: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, parameters: np.ndarray, seeds: list[int], few: bool = False) -> np.ndarray:
+        chunk = 1 if few else self.chunk
+        firsts = range(0, len(parameters), chunk)
+        tasks = [(self.dreamer, parameters[first : first + chunk], seeds) for first in firsts]
+        self.spent += len(parameters) * len(seeds) * self.steps
+        return np.concatenate(list(self.pool.map(Dreamer.__call__, tasks)))

@@ -1,0 +1,113 @@
+"""One gradient loop for both models. A batch depends on its number alone, so resuming is exact."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wm import files
+from wm.compute.adam import Adam
+from wm.compute.devices import mixed_precision, on_device, using_threads
+from wm.config.schema import RnnConfig, VaeConfig
+from wm.errors import RunFailed
+from wm.files import Arrays
+from wm.method.interfaces import Journal
+from wm.models import Batch, arrays_of, fill
+
+_VALIDATIONS = 10
+_LOG_EVERY = 50
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Training:
+    """A model, its data and its losses."""
+
+    model: nn.Module
+    settings: VaeConfig | RnnConfig
+    batch: Callable[[int], Arrays]
+    validation: Callable[[], Iterable[Arrays]]
+    losses: Callable[[Batch, float], Batch]
+    """Takes a batch and the share of the training that is done; gives `loss` and its parts."""
+    weight_decay: float = 0.0
+    gradient_limit: float | None = None
+    on_validation: Callable[[int], None] = lambda step: None
+
+
+def rate_factor(schedule: str, done: float) -> float:
+    if schedule == "constant":
+        return 1.0
+    return 0.04 + 9.6 * done if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
+
+
+def gradient_step(training: Training, optimiser: Adam, batch: Batch, done: float) -> Batch:
+    """One gradient step, which never waits for the device."""
+    with mixed_precision(next(training.model.parameters()).device):
+        losses = training.losses(batch, done)
+    losses["loss"].backward()
+    if training.gradient_limit:
+        nn.utils.clip_grad_norm_(training.model.parameters(), training.gradient_limit, foreach=None)
+    optimiser.step(training.settings.learning_rate * rate_factor(training.settings.schedule, done))
+    return {name: loss.detach() for name, loss in losses.items()}
+
+
+def _means(history: list[Batch]) -> dict[str, float]:
+    return {name: torch.stack([h[name] for h in history]).mean().item() for name in history[0]}
+
+
+@torch.no_grad()
+def _validate(training: Training, device: torch.device) -> dict[str, float]:
+    return _means([training.losses(x, 1.0) for x in on_device(training.validation(), device)])
+
+
+def _check(name: str, losses: list[Tensor], last_step: int) -> None:
+    unusable = (~torch.stack(losses).isfinite()).nonzero()
+    if len(unusable):
+        step = last_step - len(losses) + 1 + int(unusable[0])
+        advice = f"Try a lower {name.partition('/')[0]}.learning_rate"
+        raise RunFailed(f"{name}: the loss became NaN or infinite at step {step}. {advice}")
+
+
+def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arrays, Any]:
+    """Train to the end; return the weights with the best validation loss, and their losses."""
+    model, total = training.model.to(device), training.settings.batches
+    optimiser = Adam(model, training.weight_decay)
+    best: Arrays = {}
+    # Sums are ordered by the thread count, so a resumed run keeps the one that it began with.
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    state: dict[str, Any] = {"step": 0, "best": None, "threads": threads}
+    if saved := journal.resume():
+        arrays, state = saved
+        fill(model, files.under("model", arrays))
+        optimiser.restore(files.under("optimiser", arrays))
+        best = files.under("best", arrays)
+    steps = range(state["step"] + 1, total + 1)
+    history: list[Batch] = []
+    with using_threads(state["threads"]), journal.bar(total, "batches", steps.start - 1) as bar:
+        for step, batch in zip(steps, on_device(map(training.batch, steps), device), strict=True):
+            history.append(gradient_step(training, optimiser, batch, (step - 1) / total))
+            bar.update()
+            validating = step * _VALIDATIONS // total > (step - 1) * _VALIDATIONS // total
+            logging, saving = validating or step % _LOG_EVERY == 0, journal.due() or step == total
+            if logging or saving:
+                _check(journal.name, [losses["loss"] for losses in history], step)
+            if logging:
+                values = {k: v for k, v in _means(history).items() if not k.endswith("baseline")}
+                history.clear()
+                if validating:
+                    losses = _validate(training, device)
+                    _check(journal.name, [torch.tensor(losses["loss"])], step)
+                    values |= {f"validation_{name}": loss for name, loss in losses.items()}
+                    if state["best"] is None or losses["loss"] < state["best"]["loss"]:
+                        best, state["best"] = arrays_of(model), losses | {"step": step}
+                    training.on_validation(step)
+                journal.log(step, values)
+                bar.set_postfix(loss=f"{values['loss']:.4g}", refresh=False)
+            if saving:
+                arrays = files.prefixed("model", arrays_of(model)) | files.prefixed("best", best)
+                arrays |= files.prefixed("optimiser", optimiser.arrays())
+                journal.save(step, arrays, state | {"step": step})
+    return best, state["best"]

@@ -1,0 +1,84 @@
+"""Film one real episode."""
+
+import importlib.util
+import io
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from wm.config import EnvConfig
+from wm.data.pictures import rgb
+from wm.envs import Policy
+from wm.envs.interface import Env, Interface, make_env
+from wm.errors import BadInput, missing_extra
+from wm.method.play import Rules, play
+from wm.pool import extended_timeout
+
+_PILLOW = {".gif": "gif", ".webp": "webp", ".png": "png"}
+_SIDES = (256, 480)
+
+
+def check_clip_name(path: Path) -> None:
+    if path.suffix.lower() not in (*_PILLOW, ".mp4"):
+        raise BadInput(f"--video {path}: the name should end in .gif, .webp, .png or .mp4")
+    if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):
+        raise missing_extra("video", "An .mp4 clip")
+
+
+class Camera:
+    """An EpisodeObserver of rendered frames, or else of the images that the agent sees."""
+
+    def __init__(self, interface: Interface, renders: bool, env: Env) -> None:
+        self._env, self._codec, self._frames = env, interface.observation, list[Image.Image]()
+        self._renders = renders
+
+    def see(self, observation: Any, reward: float | None, info: dict[str, Any]) -> None:
+        pixels = self._env.render() if self._renders else self._codec.encode(observation)["image"]
+        frame = Image.fromarray(rgb(np.atleast_3d(np.asarray(pixels))))
+        zoom = np.clip(max(frame.size), *_SIDES) / max(frame.size)
+        width, height = (2 * max(1, round(side * zoom / 2)) for side in frame.size)
+        self._frames.append(frame.resize((width, height), Image.Resampling.BOX))
+
+    def notes(self) -> dict[str, Any]:
+        return {"frames": self._frames}
+
+
+def film(
+    plain: Env, settings: EnvConfig, rules: Rules, policy: Policy, seed: int, suffix: str
+) -> tuple[bytes, int] | None:
+    """The clip and the steps that it took, or None when there is nothing to see."""
+    renders = "rgb_array" in plain.metadata.get("render_modes", ())
+    if not (renders or rules.interface.observation.image_shape):
+        return None
+    with extended_timeout():
+        env = make_env(settings.changed(render=renders))
+    with closing(env):
+        filmed = replace(rules, observer=partial(Camera, rules.interface, renders))
+        (played,) = play([env], filmed, policy, [seed])
+    with extended_timeout():
+        fps = min(env.metadata.get("render_fps") or 30, 50)
+        return _encoded(played.notes["frames"], fps, suffix.lower()), len(played.rewards)
+
+
+def _encoded(frames: list[Image.Image], fps: float, suffix: str) -> bytes:
+    if suffix in _PILLOW:
+        buffer = io.BytesIO()
+        options = {"append_images": frames[1:], "duration": round(1000 / fps), "loop": 0}
+        frames[0].save(buffer, _PILLOW[suffix], save_all=True, **options)
+        return buffer.getvalue()
+    import imageio_ffmpeg
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "clip.mp4")
+        writer = imageio_ffmpeg.write_frames(str(path), frames[0].size, fps=fps, macro_block_size=2)
+        writer.send(None)
+        for frame in frames:
+            writer.send(frame.tobytes())
+        writer.close()
+        return path.read_bytes()

@@ -1,0 +1,110 @@
+"""What every stage works with."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from wm import assembly, files
+from wm.config import Config
+from wm.data.episodes import EpisodeStore
+from wm.data.latents import Latents
+from wm.envs import Interface, seeded_env
+from wm.files import Arrays
+from wm.method.play import Rules
+from wm.method.policy import Snapshot
+from wm.pool import Pool, Shared
+from wm.run.folder import Run
+from wm.run.stage import StageFolder
+from wm.run.world import World
+from wm.tracking.base import Tracker
+from wm.tracking.jsonl import METRICS, metrics_until
+
+Outcome = tuple[list[str], dict[str, Any]]
+"""A stage's output files and its summary."""
+
+
+@dataclass
+class Job:
+    run: Run
+    config: Config
+    pool: Pool
+    device: torch.device
+    tracker: Tracker
+    world: World
+    probed: Interface | None = None
+    """The environment as it is now, when the stages to run need it."""
+    check_failures: Callable[[], None] = lambda: None
+    """Called between pieces of work. It raises when work beside this job has failed."""
+
+    @cached_property
+    def env(self) -> Shared:
+        return Shared("env", seeded_env, self.config.env)
+
+    @property
+    def store(self) -> EpisodeStore:
+        return self.world.store
+
+    @property
+    def dream_device(self) -> str:
+        """Ray's workers ask for a CPU each, and for no GPU."""
+        return "cpu" if self.config.ray else str(self.device)
+
+    def latents(self, held_out: bool = False) -> Latents:
+        return self.world.latents(self.config.collect, self.device, held_out)
+
+    def snapshot(self, parameters: np.ndarray) -> Snapshot:
+        shape = assembly.controller_shape(self.config.controller, self.world.rnn.shape)
+        return Snapshot(self.store.interface, self.world.vae, self.world.rnn, shape, parameters)
+
+    def rules(self, **limits: Any) -> Rules:
+        return Rules(self.probed or self.store.interface, assembly.observer, **limits)
+
+    def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
+        pause, hidden = 0.2 if sys.stderr.isatty() else 10, not self.config.logging.progress_bars
+        style: Any = {"mininterval": pause, "disable": hidden, "dynamic_ncols": True}
+        return tqdm(desc=f"{name:<10}", total=total, initial=done, unit=f" {unit}", **style)
+
+    def due(self, stage: StageFolder) -> bool:
+        self.check_failures()
+        return stage.due(self.config.logging.checkpoint_seconds)
+
+    def map_resumably(
+        self, stage: StageFolder | None, function: Any, tasks: list[Any]
+    ) -> list[Any]:
+        """Play one episode for each task, saving the results so far in the stage's checkpoint."""
+        saved = stage.restore() if stage else None
+        results: list[Any] = saved[1] if saved else []
+        name = stage.name if stage else "evaluation"
+        with self.progress(name, len(tasks), "episodes", len(results)) as bar:
+            for result in self.pool.map(function, tasks[len(results) :]):
+                results.append(result)
+                bar.update()
+                if stage and (self.due(stage) or len(results) == len(tasks)):
+                    stage.save(len(results), {}, results)
+        return results
+
+
+class StageJournal:
+    """The method's `Journal`, kept in a stage's folder."""
+
+    def __init__(self, job: Job, stage: StageFolder) -> None:
+        self.stage, self.name, self.save = stage, stage.name, stage.save
+        self.due = partial(job.due, stage)
+        self.log = partial(job.tracker.scalars, stage.name)
+        self.bar = partial(job.progress, stage.name)
+
+    def resume(self) -> tuple[Arrays, Any] | None:
+        saved = self.stage.restore()
+        rewind_metrics(self.stage, saved[1].get("step", saved[1].get("generation")) if saved else 0)
+        return saved
+
+
+def rewind_metrics(stage: StageFolder, step: int) -> None:
+    """Forget what was logged after the checkpoint that the stage goes on from."""
+    files.write_bytes(stage / METRICS, metrics_until(stage.path, step))

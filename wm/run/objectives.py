@@ -1,0 +1,82 @@
+"""A run's two Objectives: dreams on its workers, and real episodes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from wm import assembly
+from wm.compute.devices import spread
+from wm.config import ControllerConfig
+from wm.envs import Interface
+from wm.method.dream import DreamObjective
+from wm.method.evaluate import score_candidate
+from wm.method.starts import episode_starts, recorded_starts
+from wm.models import frozen_rnn
+from wm.pool import Shared
+from wm.run.findings import keep_first
+from wm.run.job import Job
+from wm.seeds import Purpose, generator
+
+_DREAMS_IN_A_TASK = 512
+_LONGEST_COMPARISON = 1000
+
+
+def candidates_per_task(settings: ControllerConfig, device: str) -> int:
+    """It must not depend on the number of workers: a batch's shape changes its rounding."""
+    if settings.candidates_per_task:
+        return settings.candidates_per_task
+    if device != "cpu":
+        return math.ceil(settings.population_size / len(spread(device)))
+    dreams = settings.population_size * settings.number_of_samples
+    return math.ceil(settings.population_size / (2 * math.ceil(dreams / _DREAMS_IN_A_TASK / 2)))
+
+
+def compared_decisions(job: Job) -> int:
+    """The horizon over which dream and real returns are compared: whole episodes, where it can."""
+    evaluation = job.config.evaluation
+    whole = job.store.episode_decisions(job.config.collect.patience)
+    if evaluation.stop_mode == "iterations" and evaluation.amount:
+        whole = min(whole, math.ceil(evaluation.amount / job.store.interface.action_repeat))
+    return min(whole, _LONGEST_COMPARISON)
+
+
+def compared_steps(job: Job) -> int:
+    return compared_decisions(job) * job.store.interface.action_repeat
+
+
+def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
+    """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
+    settings, rnn, device = job.config.controller, job.world.rnn, job.dream_device
+    if episode_length or settings.start == "episode_start":
+        starts = episode_starts(job.latents(), frozen_rnn(rnn))
+    else:
+        rng = generator(job.config.seed, Purpose.DREAM)
+        starts = recorded_starts(job.latents(), frozen_rnn(rnn), settings.warmup, rng)
+    dreamer = assembly.shared_dreamer(rnn, job.config, device, starts, episode_length)
+    chunk, steps = candidates_per_task(settings, device), episode_length or settings.time_limit
+    return DreamObjective(job.pool, dreamer, chunk, steps)
+
+
+def most_real_steps(settings: ControllerConfig, generations: int, interface: Interface) -> int:
+    """What an evolution takes if all its episodes reach the time limit."""
+    episodes = settings.population_size * settings.number_of_samples
+    episodes += 2 * settings.number_of_evaluations
+    return generations * episodes * interface.time_limit if settings.objective == "real" else 0
+
+
+class RealObjective:
+    def __init__(self, job: Job, first: np.ndarray) -> None:
+        self._job = job
+        self._policy = Shared("policy", assembly.policy, job.snapshot(first.astype(np.float32)))
+        self.record: dict[str, Any] = {"real_steps": 0, "findings": {}}
+        self.spent = 0
+
+    def __call__(self, parameters: np.ndarray, seeds: list[int], few: bool = False) -> np.ndarray:
+        common = (self._job.env, self._job.rules(), self._policy)
+        tasks = ((*common, row, seed, 0) for row in parameters for seed in seeds)
+        scores = list(self._job.pool.map(score_candidate, tasks))
+        self.spent += (steps := sum(score["steps"] for score in scores))
+        self.record["real_steps"] += steps
+        keep_first(self.record["findings"], scores)
+        return np.array([score["return"] for score in scores]).reshape(len(parameters), -1)

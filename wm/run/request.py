@@ -1,0 +1,150 @@
+"""Turn a config and the command's options into one validated request, before any work starts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, load, stack, validate
+from wm.config.document import problem
+from wm.config.schema import Config
+from wm.errors import BadInput
+from wm.run.folder import CONFIG, Run, next_numbered
+from wm.run.lineage import STAGES, WORLD_MODEL, changes, settings_of, stage_of
+from wm.run.provenance import module_folders
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    layer: Layer
+    written: Layer
+    """The config and the overrides, without what another run or the prefill replaces."""
+    folders: list[Path]
+    """Where a user's environment module may lie."""
+    output: Path
+    numbered: bool = False
+    """`output` is a parent, in which the run gets a new `version_N` folder."""
+    last: str = STAGES[-1]
+    donors: tuple[Path, ...] = ()
+    loaded: Run | None = None
+    debug: bool = False
+    loop: bool = False
+
+    def run(self) -> Run:
+        if not self.numbered:
+            return Run(self.output)
+        folder = next_numbered(self.output, "version_{}")
+        log.info("Writing to %s. To resume after an interruption, name it with -o", folder)
+        return Run(folder)
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        """Add the file and line to an error that names a config key."""
+        try:
+            yield
+        except BadInput as error:
+            if not error.key:
+                raise
+            key = tuple(error.key.split("."))
+            inside = [at for at in self.layer if at[: len(key)] == key]
+            # Of the entries of env.kwargs, blame the one that the message quotes.
+            inside = [at for at in inside if f"'{at[-1]}'" in str(error)] or inside
+            raise problem(self.layer[inside[0]].origin if inside else "", key, str(error)) from None
+
+
+def make_request(
+    source: ConfigSource,
+    overrides: Layer,
+    output: str | Path | None = None,
+    command: str | None = None,
+    from_run: str | Path | None = None,
+    load_run: str | Path | None = None,
+    debug: bool = False,
+) -> Request:
+    """`command` is the stage to make, with whatever it lacks before it.
+
+    None means all of them, and `loop` all of them with a loop after the first controller.
+    """
+    written = load(source)
+    options = written.legacy_options
+    parent = options.save_dir if options and output is None else None
+    folder = Path(output or parent or Path("runs") / written.name).expanduser()
+    layer = stack([written.layer, overrides])
+    config = validate(layer)
+    prefill: Layer = {}
+    if command == "loop" and config.loop.prefill_steps:
+        prefill = {("collect", "steps"): layer["loop", "prefill_steps"]}
+        config = validate(layer := stack([layer, prefill, overrides]))
+    loaded = Run.open(load_run) if load_run else None
+    donor = Run.open(from_run) if from_run else None
+    if options and options.source and not donor:
+        try:
+            donor = Run.open(options.source)
+            donor.output("rnn", "")
+        except BadInput as error:
+            raise BadInput(f"{options.source_origin}: {error}") from None
+    if options and not (donor or loaded):
+        raise BadInput(f"{options.source_origin}: rnn_parameters.rnn_dir should name a trained run")
+    if donor := donor or loaded:
+        earlier = WORLD_MODEL[: WORLD_MODEL.index(command) if command in WORLD_MODEL else None]
+        layer = _on_stages_of(donor, earlier, written.layer | prefill, overrides)
+        if donor.summary("loop").get("chosen"):
+            if loaded:
+                raise BadInput(
+                    f"--load: the controller in {load_run} reads a world model that its loop has "
+                    "changed. Raise its loop's budget to go on with it"
+                )
+            log.warning("%s lends the world model of its prefill, not its loop's", donor.path)
+    config = validate(layer := stack([_defaults_of(Run(folder)), layer]))
+    if loaded:
+        theirs = loaded.config()
+        for stage in WORLD_MODEL:
+            if keys := changes(settings_of(theirs, stage), settings_of(config, stage)):
+                why = f"another world model ({keys[0]} differs in its {stage} stage)"
+                raise BadInput(f"--load: the controller in {load_run} reads {why}")
+    return Request(
+        config,
+        layer,
+        stack([written.layer, overrides]),
+        [*written.folders, Path.cwd(), *(module_folders(donor) if donor else [])],
+        folder,
+        numbered=parent is not None,
+        last=command if command in WORLD_MODEL else STAGES[-1],
+        donors=(donor.path,) if donor else (),
+        loaded=loaded,
+        debug=debug or bool(options and options.debug),
+        loop=command == "loop",
+    )
+
+
+def _defaults_of(run: Run) -> Layer:
+    """Where a default has changed since a run began with it, the run keeps the old one."""
+    today, frozen = Config().flat(), frozen_defaults()
+    changed = [key for key in frozen if frozen[key].plain() != today[".".join(key)]]
+    stored = run.layer() if changed and (run / CONFIG).is_file() and run.exists() else {}
+    return {k: stored[k] for k in changed if k in stored and stored[k].plain() == frozen[k].plain()}
+
+
+def _on_stages_of(donor: Run, earlier: tuple[str, ...], written: Layer, overrides: Layer) -> Layer:
+    """The donor's settings replace the file's for the stages that it lends; `--set` beats both."""
+    theirs, named = donor.config(), (written | overrides).get(("env", "id"))
+    if named and named.value != theirs.env.id:
+        message = f"is {named.value}, but {donor.path} was trained on {theirs.env.id}"
+        raise problem(named.origin, ("env", "id"), message)
+    lent = [stage for stage in earlier if donor.stage(stage).finished()]
+    if not lent:
+        raise BadInput(f"{donor.path} has no finished stage that this command could build on")
+    values = theirs.model_dump(include={"env", *lent})
+    for stage in lent:
+        values[stage]["seed"] = theirs.seed_of(stage)
+    kept = {key: node for key, node in written.items() if stage_of(".".join(key)) not in lent}
+    layer = stack([layer_of_values(values, str(donor / CONFIG)), kept])
+    lost = [k for k in written if k not in layer or layer[k].plain() != written[k].plain()]
+    replaced = [".".join(key) for key in lost if key not in kept]
+    if replaced:
+        log.info("%s: as in %s, not as in the config", ", ".join(replaced), donor.path)
+    return stack([layer, overrides])

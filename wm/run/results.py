@@ -1,0 +1,94 @@
+"""`results.json`, put together from the stages' summaries, and the table that ends a run."""
+
+from typing import Any
+
+from wm.run.folder import Run
+from wm.run.lineage import LOOP_STAGES
+
+Results = dict[str, Any]
+
+PLAYERS = ("dream", "real", "random", "suggested")
+_ENDING = ("generations", "stop_reason")
+
+
+def gather(run: Run) -> Results:
+    """All that the finished stages know."""
+    records = {name: record for name in LOOP_STAGES if (record := run.stage(name).finished())}
+    summaries = {name: run.summary(name) for name in LOOP_STAGES}
+    results = {key: value for key, value in summaries["evaluation"].items() if key != "findings"}
+    if selection := summaries["selection"]:
+        chosen = selection["candidates"][selection["chosen"]]
+        results["validation"], results["fitness"] = chosen["real"], chosen["fitness"]
+        results["chosen_generation"] = chosen["generation"]
+        results["controller_sha256"] = selection["controller_sha256"]
+    for stage in ("controller", "loop"):
+        results |= {key: value for key, value in summaries[stage].items() if key in _ENDING}
+    if loop := summaries["loop"]:
+        results["rounds"], results["chosen_round"] = len(loop["rounds"]) - 1, loop["chosen"]
+        results["variants"] = loop["rounds"][loop["chosen"]]["variants"]
+    return results | {
+        "real_steps": sum(summary.get("real_steps", 0) for summary in summaries.values()),
+        "seconds": sum(record.seconds for record in records.values()),
+        "stage_seconds": {name: record.seconds for name, record in records.items()},
+    }
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
+
+
+def score_rows(results: Results) -> list[tuple[str, dict[str, Any]]]:
+    """Where the dream is shorter than some episodes, the real return over its steps is added."""
+    rows = [(name, results[name]) for name in PLAYERS if results.get(name, {}).get("episodes")]
+    early = results.get("same_horizon", {}).get("real")
+    if early and early["mean"] != results["real"]["mean"]:
+        first = f"first {results['dream']['steps']:,} steps"
+        rows[:1] = [(f"dream, {first}", results["dream"]), (f"real, {first}", early)]
+    return rows
+
+
+def table(results: Results) -> str:
+    rows = score_rows(results)
+    width = max((len(name) for name, _ in rows), default=0)
+    lines = [f"{'':{width}} {'return':>10} {'95% interval':>24} {'episodes':>9}"] if rows else []
+    for name, score in rows:
+        mean, interval = number(score["mean"]), " to ".join(map(number, score["ci95"]))
+        lines.append(f"{name:{width}} {mean:>10} {interval:>24} {score['episodes']:>9}")
+    if "stage_seconds" in results:
+        stages = ", ".join(f"{k} {duration(v)}" for k, v in results["stage_seconds"].items())
+        lines.append(f"real steps: {results['real_steps']:,}")
+        lines.append(f"time: {duration(results['seconds'])} ({stages})")
+    if "stop_reason" in results:
+        length = f"generations: {results['generations']}"
+        if "rounds" in results:
+            length = f"rounds: {results['rounds']} (the best: {results['chosen_round']}), {length}"
+        lines.append(f"{length}, stopped by {results['stop_reason']}")
+    for name, score in results.get("variants", {}).items():
+        lines.append(f"validation with {name}: {number(score['mean'])}")
+    return "\n".join(lines)
+
+
+def measured(*scores: dict[str, Any] | None) -> bool:
+    return all(score and None not in score["ci95"] for score in scores)
+
+
+def verdict(results: Results) -> tuple[str, str]:
+    """A tone (`good`, `bad` or `open`) and one sentence."""
+    real, random = results.get("real"), results.get("random")
+    if not (real and random):
+        return "open", "This run has not met its final test yet."
+    if not real["episodes"]:
+        return "open", "The controller was not tested on the real environment."
+    if measured(real, random):
+        if real["ci95"][0] > random["ci95"][1]:
+            return "good", "The controller beats random play on the real environment."
+        if real["ci95"][1] < random["ci95"][0]:
+            return "bad", "The controller does worse than random play on the real environment."
+    return "bad", "The controller is not clearly better than random play on the real environment."

@@ -1,0 +1,1 @@
+"""Each step of the method as a stage: `(job, folder) -> outputs, summary`."""

@@ -1,0 +1,60 @@
+"""The final test: the chosen controller beside random play, on the same held-out seeds."""
+
+from typing import Any
+
+from wm import assembly, files
+from wm.config import CollectConfig
+from wm.method.evaluate import Score, describe, same_horizon, score_beside
+from wm.method.policy import Snapshot
+from wm.pool import Shared
+from wm.run.findings import keep_first
+from wm.run.job import Job, Outcome, rewind_metrics
+from wm.run.objectives import compared_decisions, dream_objective
+from wm.run.snapshots import read_snapshot
+from wm.run.stage import StageFolder
+from wm.seeds import Purpose, seeds
+
+EPISODES = "episodes.json"
+_DREAMS = 100
+
+Scores = dict[str, list[Score]]
+
+
+def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None, horizon: int) -> Scores:
+    """Each episode's score for `real`, `random` and, where it explored the data, `suggested`."""
+    settings, policy = job.config.evaluation, Shared("policy", assembly.policy, snapshot)
+    limit = {"iterations": "steps", "time": "seconds"}.get(settings.stop_mode)
+    rules = job.rules(**{limit: settings.amount} if limit else {})
+    rivals = {"random": CollectConfig(policy="uniform")}
+    if job.config.collect.policy == "suggested":
+        rivals["suggested"] = job.config.collect
+    held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
+    tasks = [(job.env, rules, policy, list(rivals.values()), seed, horizon) for seed in held_out]
+    matches = job.map_resumably(stage, score_beside, tasks) if tasks else []
+    return {name: [each[n] for each in matches] for n, name in enumerate(["real", *rivals])}
+
+
+def described(scores: Scores, key: str = "return") -> dict[str, Any]:
+    return {name: describe(score[key] for score in rows) for name, rows in scores.items()}
+
+
+def evaluate(job: Job, stage: StageFolder) -> Outcome:
+    snapshot = read_snapshot(job.run.path)
+    decisions, repeat = compared_decisions(job), snapshot.interface.action_repeat
+    scores = final_test(job, snapshot, stage, decisions * repeat)
+    every = [score for rows in scores.values() for score in rows]
+    decisions = same_horizon(every, decisions, repeat)
+    files.write_json(stage / EPISODES, scores)
+
+    fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
+    (dreamt,) = dream_objective(job, decisions)(snapshot.parameters[None], fresh)
+    summary = described(scores) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
+    summary["same_horizon"] = described(scores, "early")
+
+    values = {"dream_return": summary["dream"]["mean"]}
+    if scores["real"]:
+        values |= {f"eval_{name}": summary["real"][name] for name in ("min", "max", "mean", "std")}
+        values["random_return"] = summary["random"]["mean"]
+    rewind_metrics(stage, -1)
+    job.tracker.scalars("evaluation", 0, values)
+    return [EPISODES], summary | {"findings": keep_first({}, every)}

@@ -1,0 +1,85 @@
+"""Choose the final agent: among an evolution's candidates, or among a loop's snapshots."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from wm import assembly, files
+from wm.method.evaluate import Score, describe, score_candidate
+from wm.method.policy import Snapshot
+from wm.method.select import choose, shortlist
+from wm.pool import Shared
+from wm.run.findings import keep_first
+from wm.run.job import Job, Outcome, rewind_metrics
+from wm.run.objectives import compared_decisions, compared_steps, dream_objective
+from wm.run.snapshots import AGENT, controller_digest, write_snapshot
+from wm.run.stage import StageFolder
+from wm.run.stages.training import CANDIDATES
+from wm.run.world import round_snapshot
+from wm.seeds import Purpose, seeds
+
+log = logging.getLogger(__name__)
+
+_DREAMS = 128
+_LONG_DREAMS = 32
+_SHOWN = ("generation", "fitness", "dream", "real", "real_same_horizon")
+
+
+def dream_scores(job: Job, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `[P, R]` on fresh dreams: evolution's kind, and those that stand beside episodes."""
+    fresh = seeds(job.config.seed, Purpose.RESCORE, 0, count=_DREAMS)
+    fitness = dream_objective(job)(parameters, fresh, few=True)
+    episodes = dream_objective(job, compared_decisions(job))
+    return fitness, episodes(parameters, fresh[:_LONG_DREAMS], few=True)
+
+
+def validate(
+    job: Job, stage: StageFolder, policy: Shared, entrants: list[Any], held_out: list[int]
+) -> tuple[list[dict[str, Any]], list[Score]]:
+    """Each pair of an environment and parameters meets the same seeds: its figures, all scores."""
+    rules, steps, count = job.rules(), compared_steps(job), len(held_out)
+    tasks = [(env, rules, policy, row, seed, steps) for env, row in entrants for seed in held_out]
+    scores, figures = job.map_resumably(stage, score_candidate, tasks) if tasks else [], []
+    for number in range(len(entrants)):
+        own = scores[number * count : (number + 1) * count]
+        returns, early = [score["return"] for score in own], describe(s["early"] for s in own)
+        figures.append({"returns": returns, "real": describe(returns), "real_same_horizon": early})
+    return figures, scores
+
+
+def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str, Any]]:
+    settings, episodes = job.config.controller, job.config.controller.validation_episodes
+    arrays, facts = files.read_arrays(job.run.output("controller", CANDIDATES))
+    picked = shortlist(facts["generations"], settings.validation_candidates if episodes else 1)
+    parameters = arrays["parameters"][picked]
+    generations = [facts["generations"][position] for position in picked]
+    fitness, dreamt = dream_scores(job, parameters)
+    policy = Shared("policy", assembly.policy, job.snapshot(parameters[-1]))
+    held_out = seeds(job.config.seed, Purpose.SELECT, count=episodes)
+    rows, scores = validate(job, stage, policy, [(job.env, row) for row in parameters], held_out)
+    for row, number, short, long in zip(rows, generations, fitness, dreamt, strict=True):
+        row |= {"generation": number, "fitness": describe(short), "dream": describe(long)}
+    real = np.array([row["returns"] for row in rows])
+    chosen = choose(real if episodes else fitness, has_loaded=generations[0] == 0)
+    if generations[chosen] == 0:
+        log.info("selection: no new controller is clearly better, so the loaded one stays")
+    met = {"real_steps": sum(s["steps"] for s in scores), "findings": keep_first({}, scores)}
+    return job.snapshot(parameters[chosen]), {"candidates": rows, "chosen": chosen} | met
+
+
+def select(job: Job, stage: StageFolder) -> Outcome:
+    """A loop has validated and chosen as it went, with the same two functions."""
+    if loop := job.run.summary("loop"):
+        summary = {"candidates": loop["rounds"], "chosen": loop["chosen"]}
+        snapshot = round_snapshot(job.run, loop["rounds"][loop["chosen"]])
+    else:
+        snapshot, summary = _of_the_evolution(job, stage)
+    write_snapshot(stage / AGENT, snapshot)
+    rewind_metrics(stage, -1)
+    best = files.finite(summary["candidates"][summary["chosen"]]["real"]["mean"])
+    if best is not None:
+        job.tracker.scalars("selection", 0, {"validation_return": best})
+    summary["candidates"] = [{key: row[key] for key in _SHOWN} for row in summary["candidates"]]
+    digest = controller_digest(snapshot.parameters)
+    return [AGENT], summary | {"steps": compared_steps(job), "controller_sha256": digest}

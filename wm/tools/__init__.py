@@ -1,0 +1,1 @@
+"""What is done with runs: check, sweep, compare, report, play, load."""

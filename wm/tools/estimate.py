@@ -1,0 +1,153 @@
+"""Estimate a run's time, memory and disk from a few seconds of its real work."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import psutil
+import torch
+
+from wm import assembly
+from wm.compute.adam import Adam
+from wm.compute.devices import on_device, resolve_device, using_threads
+from wm.config import Config
+from wm.data.episodes import EpisodeStore
+from wm.data.frames import MOST_BYTES, Frames, frame_bytes
+from wm.data.latents import Latents, encode
+from wm.envs import Interface, Menu, seeded_env
+from wm.fast import WORTH_COMPILING
+from wm.method.collect import Shard, collect_shard
+from wm.method.fit import Training, gradient_step
+from wm.method.play import Rules
+from wm.method.starts import episode_starts
+from wm.method.train_rnn import rnn_training
+from wm.method.train_vae import vae_shape, vae_training
+from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
+from wm.pool import Pool, Shared
+from wm.run.dashboards import check_extras
+from wm.run.idle_keys import warn_of_idle_keys
+from wm.run.objectives import candidates_per_task, most_real_steps
+from wm.run.request import Request
+from wm.run.results import duration
+from wm.run.stage import StageFolder
+from wm.run.stages.collect import store_episode
+from wm.run.workers import probe, worker_pool
+
+_SAMPLE_STEPS = 300
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """The quickest of a few calls after a first one."""
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < 6 and sum(times) < 1):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times[1:])
+
+
+def _training_seconds(training: Training, device: torch.device) -> float:
+    optimiser = Adam(training.model.to(device), 0)
+    (batch,) = on_device([training.batch(1)], device)
+    step = _seconds(lambda: gradient_step(training, optimiser, batch, 0.5)["loss"].item())
+    return training.settings.batches * step
+
+
+def estimate(request: Request) -> dict[str, str]:
+    config = request.config
+    with request.blaming():
+        resolve_device(config.device)
+        check_extras(config.logging)
+        with worker_pool(config, request.folders, request.debug) as pool:
+            interface = probe(config, pool)
+            warn_of_idle_keys(replace(request, last="rnn"), interface)  # A loop may follow.
+            with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                return _measure(config, pool, interface, Path(scratch))
+
+
+def _sample(config: Config, pool: Pool, interface: Interface, scratch: Path) -> float:
+    """Store a few real episodes, and return the seconds that a step took."""
+    rules = Rules(interface, assembly.observer, patience=config.collect.patience, record=True)
+    task = (collect_shard, Shared("env", seeded_env, config.env), rules, config.collect)
+    pool.result(pool.submit(*task, Shard(config.seed, 0, 0, 1)))
+    began, steps = time.perf_counter(), min(config.collect.steps, _SAMPLE_STEPS)
+    sample = pool.result(pool.submit(*task, Shard(config.seed, 0, 0, steps)))
+    per_step = (time.perf_counter() - began) / sum(episode.steps for episode in sample)
+    entries = [store_episode(StageFolder(scratch), 0, *pair) for pair in enumerate(sample)]
+    EpisodeStore.write_index(scratch, interface, entries)
+    return per_step
+
+
+def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) -> dict[str, str]:
+    device, steps, settings = resolve_device(config.device), config.collect.steps, config.controller
+    per_step, store = _sample(config, pool, interface, scratch), EpisodeStore(scratch)
+    frames = Frames(store, store.entries, scratch)
+    shape = vae_shape(config.vae, interface.observation)
+    of_vae = vae_training(shape, config, (frames, frames), None, lambda *_: None)
+    vae = frozen_vae(Weights(shape, arrays_of(of_vae.model)))
+    per_act = _seconds(partial(encode, vae, frames.spread(1))) * 2 / interface.action_repeat
+    latents = Latents(store, store.entries, vae, scratch)
+    core = assembly.core_shape(config.rnn, interface, shape.latents)
+    of_rnn = [rnn_training(core, config, (latents, latents), None)]
+    rnn = Weights(core, arrays_of(of_rnn[0].model))
+    for _, head, whole in assembly.head_trainings(config, rnn, (latents, latents), None):
+        of_rnn, rnn = [*of_rnn, head], Weights(whole.shape, arrays_of(whole.to(device)))
+
+    chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
+    enough = max(20, math.ceil(WORTH_COMPILING / (chunk * settings.number_of_samples)))
+    short = settings.changed(time_limit=min(settings.time_limit, enough))
+    dreamer = assembly.dreamer(rnn, episode_starts(latents, frozen_rnn(rnn)), short, str(device))
+    size, generations = dreamer.controller.size, settings.max_generations
+    with using_threads(1):
+        tasks = [(chunk, settings.number_of_samples), (1, settings.number_of_evaluations)]
+        scoring, rescoring = (
+            _seconds(partial(dreamer, np.zeros((count, size)), range(dreams))) / short.time_limit
+            for count, dreams in tasks
+        )
+    waves = math.ceil(settings.population_size / chunk / pool.size)
+    evolving = generations * (waves * scoring + rescoring) * settings.time_limit
+    _, probes = assembly.extra_work(config, dreamer.controller, generations)
+    evolving += probes * scoring / (chunk * settings.number_of_samples * pool.size)
+
+    decisions = steps // interface.action_repeat * (2 if config.collect.mirror else 1)
+    seconds = {"collect": steps * per_step / pool.size, "vae": _training_seconds(of_vae, device)}
+    encoding = decisions * seconds["vae"] / (5 * config.vae.batches * config.vae.batch_size)
+    seconds["rnn"] = encoding + sum(_training_seconds(each, device) for each in of_rnn)
+    if settings.objective == "dream":
+        seconds["controller"] = evolving
+    episodes = settings.validation_episodes * settings.validation_candidates
+    episodes += config.evaluation.count
+    most = episodes * interface.time_limit + most_real_steps(settings, generations, interface)
+    seconds["real episodes, at most"] = most * (per_step + per_act) / pool.size
+
+    covariance = 0 if size > settings.diagonal_above else 32 * size**2
+    # A worker that has loaded torch is about as large as this process.
+    memory = psutil.Process().memory_info().rss * (1 + pool.size)
+    memory += covariance + 40 * size * settings.population_size
+    sampled = sum((scratch / entry.file).stat().st_size for entry in store.entries)
+    disk = sampled * steps // sum(entry.steps for entry in store.entries)
+    disk += min(decisions * frame_bytes(store), MOST_BYTES) + 8 * shape.latents * decisions
+    disk += 10 * sum(x.nbytes for x in [*arrays_of(vae).values(), *rnn.arrays.values()])
+    speed = f"{1 / per_step:,.0f} steps a second, at most {interface.time_limit:,} in an episode"
+    times = (f"{name} {duration(each)}" for name, each in seconds.items())
+    return {
+        "environment": f"{interface.env_id}, {speed}",
+        **_spaces(interface),
+        "models": f"z of {shape.latents} on {device}, a controller of {size:,} weights",
+        "time": f"about {duration(sum(seconds.values()))} ({', '.join(times)})",
+        "memory": f"about {memory / 1e9:.1f} GB",
+        "disk": f"about {disk / 1e6:,.0f} MB at the peak",
+    }
+
+
+def _spaces(interface: Interface) -> dict[str, str]:
+    seen, action = interface.observation, interface.action
+    parts = [f"image {' x '.join(map(str, seen.image_shape))}"] if seen.image_shape else []
+    parts += [f"vector of {seen.vector_size}"] if seen.vector_size else []
+    menu = f"{len(action.entries)} chosen from " if isinstance(action, Menu) else ""
+    return {"observation": " and ".join(parts), "action": f"{menu}{action.space()}"}

@@ -1,0 +1,156 @@
+"""Try a run's models on its validation episodes. Works on whatever stages have finished."""
+
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wm.data.episodes import Entry, Episode
+from wm.data.latents import encode
+from wm.envs import Observation
+from wm.method.dream import RnnDynamics, dream
+from wm.method.interfaces import State
+from wm.method.starts import DreamNoise
+from wm.models import Decision, MdnRnn, Vae, frozen_rnn, frozen_vae
+from wm.run.folder import Run
+from wm.run.world import World
+
+_MOST_STEPS = 6000
+_MOST_EPISODES = 100
+_LONGEST = 300
+_STANDS_OUT = 64
+WARMUP = 4
+
+
+class Evidence:
+    def __init__(self, run: Run) -> None:
+        self.run, self.config = run, run.config()
+        self.world = World.latest(run)
+        self.rng = np.random.default_rng(0)
+
+    def has(self, stage: str) -> bool:
+        return bool(self.run.stage(stage).finished())
+
+    @cached_property
+    def vae(self) -> Vae:
+        return frozen_vae(self.world.vae)
+
+    @cached_property
+    def rnn(self) -> MdnRnn:
+        return frozen_rnn(self.world.rnn)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        entries = self.world.store.split(self.config.collect.validation_share)[1][:_MOST_EPISODES]
+        steps = np.cumsum([min(entry.length, _LONGEST) for entry in entries])
+        return entries[: np.searchsorted(steps, _MOST_STEPS) + 1]
+
+    def episode(self, entry: Entry) -> Episode:
+        """The first steps of an episode."""
+        whole, length = self.world.store.read(entry), min(entry.length, _LONGEST)
+        seen = {name: array[: length + 1] for name, array in whole.observations.items()}
+        ended = whole.terminated and length == entry.length
+        return Episode(seen, whole.actions[:length], whole.rewards[:length], ended)
+
+    def decode(self, z: np.ndarray | Tensor) -> Observation:
+        return {name: x.numpy() for name, x in self.vae.decode(torch.as_tensor(z)).items()}
+
+    @cached_property
+    def batch(self) -> dict[str, Tensor]:
+        """The episodes, padded to one batch for `MdnRnn.losses`, with `mean` and `std` as well."""
+        length = min(max(entry.length for entry in self.entries), _LONGEST)
+        rows = []
+        for entry in self.entries:
+            episode = self.episode(entry)
+            steps, pad = np.arange(length), (0, length - len(episode.actions))
+            posterior = encode(self.vae, episode.observations)
+            mean, std = (np.pad(x, (pad, (0, 0)), "edge") for x in posterior)
+            row = {
+                "mean": mean,
+                "std": std,
+                "z": mean + std * self.rng.standard_normal(mean.shape),
+                # Past the end come earlier actions again, so that they do not give the end away.
+                "action": np.pad(episode.actions, (pad, (0, 0)), "wrap"),
+                "reward": np.pad(episode.rewards, pad),
+                "valid": steps < len(episode.actions),
+                "ended": (steps == len(episode.actions) - 1) & episode.terminated,
+                "changed": np.zeros(length),
+            }
+            rows.append(row)
+        return {k: torch.tensor(np.stack([row[k] for row in rows])).float() for k in rows[0]}
+
+    def active_latents(self) -> int:
+        """Dimensions whose mean varies by a noticeable share of their posterior's noise."""
+        seen = self.batch["valid"] > 0
+        mean, std = (self.batch[name][:, :-1][seen] for name in ("mean", "std"))
+        return int((mean.std(0, correction=0) > 0.3 * std.mean(0)).sum())
+
+    def motion_kept(self) -> float | None:
+        """On pixels that just changed and stand out from the usual picture: the share of that
+        contrast which the reconstruction has. None when there are too few such pixels."""
+        if not self.vae.shape.image:
+            return None
+        clips = []
+        for entry in self.entries[:8]:
+            seen = self.episode(entry).observations
+            clips.append({name: x[: min(entry.usable, 50)] for name, x in seen.items()})
+        usual = np.median(np.concatenate([clip["image"] for clip in clips]), axis=0)
+        error = contrast = count = 0.0
+        for clip in clips:
+            real = clip["image"].astype(np.float32)
+            redrawn = self.decode(encode(self.vae, clip)[0])["image"]
+            moved = np.abs(np.diff(real, axis=0)).max(-1) > _STANDS_OUT
+            where = moved & (np.abs(real[1:] - usual).max(-1) > _STANDS_OUT)
+            error += float(np.square(redrawn - real)[1:][where].sum())
+            contrast += float(np.square(usual - real)[1:][where].sum())
+            count += where.sum()
+        return 1 - error / contrast if count >= 50 else None
+
+    def _losses(self, **replaced: Tensor) -> dict[str, float]:
+        losses = self.rnn.losses(self.batch | replaced, 0, 0)
+        return {name: float(loss) for name, loss in losses.items()}
+
+    def dynamics_gain(self) -> float:
+        """Nats per step by which the RNN beats repeating the last latent, shrunk as fits best."""
+        losses = self._losses()
+        return losses["latent_baseline"] - losses["latent"]
+
+    def action_effect(self) -> float:
+        """How much the losses rise when the RNN is given the actions of other steps."""
+        actions = self.batch["action"]
+        order = torch.tensor(self.rng.permutation(actions.shape[0] * actions.shape[1]))
+        true, wrong = (
+            self._losses(),
+            self._losses(action=actions.flatten(0, 1)[order].view_as(actions)),
+        )
+        return sum(wrong[name] - true[name] for name in ("latent", "reward", "termination"))
+
+    def open_loop(self, steps: int, temperature: float, warmup: int) -> tuple[Tensor, Tensor]:
+        """Dream each episode on its recorded actions, seeing only its first `warmup` + 1 frames.
+
+        Gives the latents `[B, steps + 1, Z]` and the expected rewards `[B, steps]`.
+        """
+        real, count = self.batch["z"], len(self.entries)
+        recorded = (Decision(each[None], each[None]) for each in self.batch["action"].unbind(1))
+        start = State(real[None, :, 0], *self.rnn.blank(1, count))
+        noise = islice(DreamNoise(self.rnn.shape, range(count), real.device), steps)
+        dreamt = dream(RnnDynamics(self.rnn, temperature), lambda *_: next(recorded), start, noise)
+        latents, rewards, alive = [real[:, 0]], [], torch.ones(count)
+        for step, (state, reward, survival) in enumerate(dreamt):
+            if step < warmup:
+                state.z = real[None, :, step + 1]
+            latents.append(state.z[0])
+            rewards.append(alive * reward[0])
+            alive = alive * survival[0]
+        return torch.stack(latents, 1), torch.stack(rewards, 1)
+
+    def real_beside_dream(self, most: int = 32) -> tuple[Observation, Observation]:
+        """The longest validation episode, and its open-loop dream."""
+        index = max(range(len(self.entries)), key=lambda i: self.entries[i].usable)
+        steps = min(most, self.entries[index].usable - 1)
+        real = self.episode(self.entries[index]).observations
+        latents, _ = self.open_loop(max(steps, 1), self.config.controller.temperature, WARMUP)
+        shown = slice(steps + 1)
+        return {k: x[shown] for k, x in real.items()}, self.decode(latents[index, shown])

@@ -1,0 +1,87 @@
+"""Write `report.html`."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from wm import files
+from wm.config import Config
+from wm.gui import report as gui
+from wm.run.folder import FINDINGS, REPORT, Run
+from wm.run.lineage import STAGES
+from wm.run.results import Results, duration, gather, number, score_rows, verdict
+from wm.run.stages.evaluation import EPISODES
+from wm.tools.report import panels
+from wm.tools.report.diagnosis import Problem, diagnose
+from wm.tools.report.evidence import WARMUP, Evidence
+from wm.tracking.charts import COLOURS, Panel
+
+
+class Section(NamedTuple):
+    title: str
+    text: str
+    panels: list[Panel]
+
+
+def _sections(evidence: Evidence, results: Results) -> list[Section]:
+    run = evidence.run
+    text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
+    sections = [Section("Learning curves", text, panels.learning_curves(run))]
+    if curves := panels.loop_curves(run):
+        losses = Section("The models before the loop", text, sections[0].panels)
+        text = "Each snapshot on the validation episodes. All real steps up to it are counted."
+        sections = [Section("The loop", text, curves), losses]
+    if evidence.has("vae"):
+        text = "A validation episode (top, or solid) and what the VAE keeps of it."
+        sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))
+    if evidence.has("rnn"):
+        text = "A validation episode (top, or solid) and the dream of the same actions. "
+        text += f"The dream sees no observation after decision {WARMUP}."
+        sections.append(Section("Real beside dream", text, panels.open_loop(evidence)))
+        text = "Saved candidates, from episode starts. Real validation episodes chose among them."
+        sections.append(Section("Candidates", text, panels.candidates(run)))
+        text = "Validation episodes, dreamed from their first observation on their real actions."
+        rewards = panels.rewards_by_temperature(evidence)
+        sections.append(Section("Predicted against real reward", text, rewards))
+    sections.append(Section("Time per stage", "", panels.stage_times(results)))
+    return [section for section in sections if section.panels]
+
+
+def _bars(results: Results) -> list[dict[str, Any]]:
+    """Each score, with the place of its interval on a scale that all share."""
+    rows = [(name, score) for name, score in score_rows(results) if score["mean"] is not None]
+    spans = [[score["mean"] if end is None else end for end in score["ci95"]] for _, score in rows]
+    low = min((span[0] for span in spans), default=0)
+    width = max((span[1] for span in spans), default=0) - low or 1
+    return [
+        score
+        | {"name": name, "colour": COLOURS[name.partition(",")[0]]}
+        | {"left": 100 * (span[0] - low) / width, "width": 100 * (span[1] - span[0]) / width}
+        for (name, score), span in zip(rows, spans, strict=True)
+    ]
+
+
+def write_report(run: Run) -> list[Problem]:
+    evidence, results = Evidence(run), gather(run)
+    problems = diagnose(evidence, results)
+    pages = FileSystemLoader([Path(__file__).parent, Path(gui.__file__).parent])
+    templates = Environment(loader=pages, autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"number": number, "duration": duration}
+    defaults = Config().flat()
+    scores = files.read_json(run.stage("evaluation") / EPISODES) if "real" in results else {}
+    page = templates.get_template("page.html").render(
+        name=run.path.name,
+        config=evidence.config,
+        changed={k: v for k, v in evidence.config.flat().items() if v != defaults.get(k)},
+        results=results,
+        verdict=verdict(results),
+        missing=[stage for stage in STAGES if not evidence.has(stage)],
+        bars=_bars(results),
+        problems=problems,
+        coverage=gui.coverage(run.path, scores, results, evidence.config.env.kwargs.get("cover")),
+        findings=gui.findings(run / FINDINGS),
+        sections=_sections(evidence, results),
+    )
+    files.write_bytes(run / REPORT, page.encode(errors="replace"))
+    return problems
