@@ -10,6 +10,8 @@ import sys
 import pytest
 from support import ROOT, results, wait_for
 
+from wm.cli.commands import group
+
 README = (ROOT / "README.md").read_text()
 BLOCKS = [
     line for block in re.findall(r"```sh\n(.*?)```", README, re.S) for line in block.splitlines()
@@ -20,6 +22,7 @@ SMALL = {
     "collect.steps": 48,
     "vae.batches": 2,
     "rnn.batches": 2,
+    "rnn.forecast_batches": 2,
     "controller.max_generations": 1,
     "controller.time_limit": 3,
     "controller.validation_episodes": 1,
@@ -30,13 +33,12 @@ SMALL = {
     "logging.tensorboard": "off",
     "logging.comet": "off",
 }
+OPTIONS = ["--debug", *(f"--set={key}={value}" for key, value in SMALL.items())]
 SHIM = """#!{python}
 import sys
-import wm.extensions.foresight
 from wm.cli import main
-wm.extensions.foresight._DREAMS_IN_A_BATCH = 8
 if sys.argv[1] in ("run", "loop", "check"):
-    sys.argv += ["--debug", *{options}]
+    sys.argv += {options}
 main()
 """
 
@@ -47,9 +49,7 @@ def shell(tmp_path):
     for name in ("Makefile", "pyproject.toml", "constraints.txt", "docs"):
         (shutil.copytree if name == "docs" else shutil.copy)(ROOT / name, tmp_path / name)
     (programs := tmp_path / ".venv/bin").mkdir(parents=True)
-    small = SMALL | {"rnn.forecast_batches": 2}
-    options = [f"--set={key}={value}" for key, value in small.items()]
-    (programs / "wm").write_text(SHIM.format(python=sys.executable, options=options))
+    (programs / "wm").write_text(SHIM.format(python=sys.executable, options=OPTIONS))
     (programs / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     for program in programs.iterdir():
         program.chmod(0o755)
@@ -84,6 +84,9 @@ def has_a_window(pid):
 
 
 @pytest.mark.parametrize("line", sorted({line for line in INLINE if line.startswith("wm")}))
-def test_each_command_in_the_table_of_results_runs(shell, tmp_path, line):
-    assert shell(line).wait(300) == 0
+def test_each_command_in_the_table_of_results_runs(tmp_path, monkeypatch, line):
+    """In this process, and without the report, which saves most of their time."""
+    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 8)
+    monkeypatch.chdir(tmp_path)
+    group.main([*line.split()[1:], *OPTIONS, "--set=logging.report=off"], standalone_mode=False)
     assert results(tmp_path / "runs" / line.split()[-1])["real"]["episodes"] == 2
