@@ -5,7 +5,7 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
-from support import train
+from support import results, train
 
 import wm
 from wm.run.snapshots import read_snapshot, write_snapshot
@@ -38,4 +38,5 @@ def test_an_evolution_that_diverged_fails_its_test_and_loses_to_a_loaded_control
     diverging = {"controller.optimiser": "toy_optimisers:Diverging"}
     with pytest.raises(wm.RunFailed, match="an action is NaN"):
         train(run, diverging)
-    assert train(run, diverging, load=pixel_run)["chosen_generation"] == 0
+    kept = train(run, diverging, load=pixel_run)
+    assert kept["controller_sha256"] == results(pixel_run)["controller_sha256"]

@@ -161,3 +161,10 @@ def test_the_terminal_shows_no_gain_where_the_diagnosis_finds_none(tmp_path, cap
     assert ("rnn", "static_dynamics") in found
     own, baseline = re.search(r"latent (\S+) \(repeating: (\S+)\)", caplog.text).groups()
     assert float(own) >= float(baseline)
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(None, 20), (15, 15)])
+def test_a_few_early_truncations_do_not_shorten_the_dream(tmp_path, limit, steps):
+    own = {"env.id": "toy_envs:SelfTruncating-v0", "env.time_limit": limit, "env.kwargs.early": 0.3}
+    outcome = train(tmp_path, own | {"evaluation.episodes": 10})
+    assert outcome["dream"]["steps"] == Run(tmp_path).summary("selection")["steps"] == steps

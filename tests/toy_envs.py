@@ -65,11 +65,11 @@ class Match(gymnasium.Env):
 
 
 class SelfTruncating(Match):
-    """Keeps a time limit of its own. With `after`, only play that has scored that much meets it."""
+    """Keeps a time limit of its own. With `after`, only play that scored that much meets it."""
 
-    def __init__(self, after=0):
+    def __init__(self, after=0, early=0.0):
         super().__init__()
-        self.after = after
+        self.after, self.early = after, early
 
     def reset(self, **options):
         self.steps = self.score = 0
@@ -78,7 +78,7 @@ class SelfTruncating(Match):
     def step(self, action):
         observation, reward, *_ = super().step(action)
         self.steps, self.score = self.steps + 1, self.score + reward
-        over = self.steps >= 20
+        over = self.steps >= 20 or (self.steps == 2 and self.np_random.random() < self.early)
         return observation, reward, over and self.score < self.after, over, {}
 
 

@@ -38,4 +38,4 @@ class Unsaveable(Climber):
 
 class Diverging(Climber):
     def tell(self, fitness):
-        self.mean = self.mean * np.nan
+        self.mean *= np.nan

@@ -115,6 +115,7 @@ def optimiser(
 ) -> Optimiser:
     """`on` is the device of the dreams."""
     settings, search_seed = config.controller, seed(config.seed, Purpose.SEARCH)
+    mean = mean.astype(np.float64)  # A copy, which the optimiser may change in place.
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
         make = optimisers.imported(settings.optimiser)
@@ -160,7 +161,7 @@ def check(config: Config, interface: Interface) -> None:
         optimisers.imported(settings.optimiser)
 
 
-def idle_keys(config: Config, interface: Interface, loaded: bool) -> Iterator[tuple[Any, str, str]]:
+def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) -> Iterator[Any]:
     """Those whose effect depends on an extension; see `wm.run.idle_keys`."""
     settings, grid = config.controller, config.rnn.pointer_grid
     real, every = settings.objective == "real", settings.foresight_every or 0
@@ -169,11 +170,11 @@ def idle_keys(config: Config, interface: Interface, loaded: bool) -> Iterator[tu
     yield real, "controller.trust", "on evolution with controller.objective real"
     yield not (grid or interface.action.categories), "controller.sample_actions", "on Box actions"
     scaled = settings.sample_actions or settings.hidden_size or settings.optimiser != "cma"
-    scaled = scaled or loaded or config.rnn.forecasts or settings.foresight
+    scaled = scaled or loaded or bool(config.rnn.forecasts or settings.foresight)
     yield interface.action.categories and not scaled, "controller.sigma", "on a linear arg max"
     unwarmed = (real or settings.start == "episode_start") and not settings.foresight
     yield unwarmed, "controller.warmup", "unless evolution dreams from recorded states"
-    longest = max(settings.max_generations, config.loop.generations)
+    longest = max(settings.max_generations, config.loop.generations * loop)
     yield every >= longest, "controller.foresight_every", "in so few generations"
 
 

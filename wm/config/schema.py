@@ -223,7 +223,7 @@ class ControllerConfig(Section):
     number_of_samples: Size = 16
     """Dreams that score each candidate."""
     number_of_evaluations: Size = 16
-    """Fresh dreams that re-score a generation's best and the CMA mean."""
+    """Fresh dreams that re-score a generation's best and the optimiser's mean."""
     max_generations: Count = 150
     """Generations to run. Raising it extends a finished run."""
     target_return: Real | None = None
@@ -252,15 +252,15 @@ class ControllerConfig(Section):
     """Decisions for which the current controller plays on after each hold, so that the predictions
     say where it should act otherwise."""
     foresight_every: Count | None = None
-    """Every so many generations, predict afresh and start a new search from the CMA mean. Empty:
-    predict once."""
+    """Every so many generations, predict afresh and start a new search from the last one's mean.
+    Empty: predict once."""
     diagonal_above: Whole = 300
     """CMA-ES keeps a diagonal covariance when it searches more numbers than this."""
     candidates_per_task: Count | None = None
     """Candidates stepped as one batch. Empty: about 512 dreams, and two tasks or more, on the CPU;
     on GPUs, an equal share of the population for each."""
     save_every: Count = 10
-    """Every so many generations, the CMA mean averaged over them is saved as a candidate."""
+    """Every so many generations, the mean, averaged over them, is saved as a candidate."""
     validation_candidates: Count = 5
     """Saved candidates, evenly spaced up to the last, that meet the real environment."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 10

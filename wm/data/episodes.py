@@ -127,12 +127,13 @@ class EpisodeStore:
         return store
 
     def episode_decisions(self, patience: int | None) -> int:
-        """The time limit, or the earliest point at which the environment truncated by itself."""
+        """The time limit, or the environment's own: a length that it cut twice and never passed."""
         own = [entry for entry in self.entries if not self.rounds[entry.file]]
+        longest = max(entry.length for entry in own)
         # A shard's last episode was cut by us, and so may be one that has outlasted our patience.
         inside = (a for a, b in pairwise(own) if a.file.split("-")[0] == b.file.split("-")[0])
-        cut = (e.length for e in inside if not e.terminated and e.steps < (patience or math.inf))
-        return min(cut, default=self.interface.decisions)
+        cut = [e.length for e in inside if not e.terminated and e.steps < (patience or math.inf)]
+        return longest if cut.count(longest) > 1 else self.interface.decisions
 
     @staticmethod
     def write_index(folder: Path, interface: Interface, entries: list[Entry]) -> None:

@@ -57,7 +57,7 @@ class NoisyPolicy:
 
 
 def act_shard(
-    environments: Environments, rules: Rules, policy: ControllerPolicy, config: Config, shard: Shard
+    rules: Rules, environments: Environments, policy: ControllerPolicy, config: Config, shard: Shard
 ) -> list[Collected]:
     """All episodes of a shard, in no more environments than can each reach the time limit."""
     envs = environments.all[: max(1, shard.left // rules.interface.time_limit)]

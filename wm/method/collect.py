@@ -44,7 +44,7 @@ class Collected:
         self.notes: dict[str, Any] = played.notes
 
 
-def collect_shard(env: Env, rules: Rules, settings: CollectConfig, shard: Shard) -> list[Collected]:
+def collect_shard(rules: Rules, env: Env, settings: CollectConfig, shard: Shard) -> list[Collected]:
     """The missing episodes of a shard.
 
     A slow task hands in early and is asked for the rest; the episodes do not depend on that.

@@ -24,6 +24,7 @@ def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Sc
     total = math.nan if played.broken else float(np.sum(played.rewards))
     first = [math.nan] if played.broken else played.rewards[:horizon]
     facts = {"steps": len(played.rewards), "cut": played.cut, "rewards": first}
+    facts["truncated"] = bool(played.truncated and not played.terminated)
     return {"return": total, "early": float(np.sum(first))} | facts | played.notes
 
 
@@ -47,7 +48,11 @@ def score_beside(
 
 
 def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
-    """The decisions that were cut from no episode. Each score's `early` becomes their return."""
+    """The decisions that no clock cut short, up to where the environment truncated the longest
+    episode. Each score's `early` becomes their return."""
+    longest = max((s["steps"] for s in scores), default=0)
+    if any(s.get("truncated") and s["steps"] == longest for s in scores):
+        decisions = min(decisions, math.ceil(longest / repeat))
     uncut = min([decisions, *(max(1, s["steps"] // repeat) for s in scores if s.get("cut"))])
     for each in scores:
         if (rewards := each.pop("rewards", None)) and uncut < decisions:

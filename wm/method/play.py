@@ -51,7 +51,9 @@ class RealEpisode:
         self._actions: list[np.ndarray] = []
         self.rewards: list[float] = []
         """One for each call of `step`."""
-        self.terminated = self.cut = self.broken = self.over = False
+        self.terminated = self.truncated = self.broken = self.over = False
+        self.cut = False
+        """By the clock."""
         # The first reset may load a simulator, and so take longer than `worker_timeout`.
         with nullcontext() if env in _STARTED else extended_timeout():
             self._observation, info = env.reset(seed=seed)
@@ -78,16 +80,14 @@ class RealEpisode:
             self._actions.append(action)
         while len(rewards) - before < min(most, self._interface.action_repeat) and not self.over:
             outcome = self._env.step(self._interface.action.to_env(action))
-            self._observation, reward, self.terminated, truncated, info = outcome
+            self._observation, reward, self.terminated, self.truncated, info = outcome
             rewards.append(float(np.asarray(reward).item()))
             self._observer.see(self._observation, rewards[-1], info)
             waited = rules.patience and len(rewards) >= rules.patience
             stalled = waited and max(rewards[-(rules.patience or 0) :]) <= 0
             ended = self.terminated or stalled or len(rewards) >= rules.steps
-            ended = ended or len(rewards) >= self._interface.time_limit
-            # Cut: by the clock, or by a limit that the environment keeps to itself.
-            self.cut = not ended and bool(truncated or time.monotonic() >= self._deadline)
-            self.over = bool(ended or self.cut)
+            self.cut = not (ended or self.truncated) and time.monotonic() >= self._deadline
+            self.over = bool(ended or self.truncated or self.cut)
             beat()
         return len(rewards) - before
 

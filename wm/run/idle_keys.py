@@ -22,7 +22,10 @@ def _cases(request: Request, interface: Interface) -> Iterator[tuple[object, str
     yield request.debug, "workers worker_timeout ray", "under --debug"
     yield kind != "held", "collect.hold", f"with the {kind} policy"
     yield kind != "correlated", "collect.correlation", f"with the {kind} policy"
-    yield collect.task_steps < limit, "collect.task_steps", f"below the time limit, {limit}"
+    floored = max(collect.task_steps, Config().collect.task_steps) <= limit
+    yield floored, "collect.task_steps", f"up to the time limit, {limit}"
+    whole = min(config.rnn.sequence_length, Config().rnn.sequence_length) >= interface.decisions
+    yield whole, "rnn.sequence_length", "where windows are whole episodes"
     yield (collect.patience or 0) >= limit, "collect.patience", f"from the time limit on, {limit}"
     for_images = "vae.channels vae.patch vae.rare_colour_power"
     yield not interface.observation.image_shape, for_images, "without an image"
@@ -42,12 +45,13 @@ def _cases(request: Request, interface: Interface) -> Iterator[tuple[object, str
     overridden = looping and loop.prefill_steps != collect.steps
     yield overridden, "loop.prefill_steps", "beside --set collect.steps"
     yield replaced, "collect.steps", "beside loop.prefill_steps"
+    yield loop.max_rounds == 1, "loop.lag", "in a single round"
     yield loop.round_steps < 2 * limit, "loop.environments", "in rounds of under two time limits"
     yield test.count != test.episodes, "evaluation.episodes", "beside evaluation.amount"
     yield not test.count, "evaluation.stop_mode evaluation.amount", "without test episodes"
     dashboards = logs.comet != "off" or logs.mlflow or logs.wandb != "off"
     yield not dashboards, "logging.project", "without Comet, MLflow or Weights & Biases"
-    yield from assembly.idle_keys(config, interface, bool(request.loaded))
+    yield from assembly.idle_keys(config, interface, bool(request.loaded), looping)
 
 
 def warn_of_idle_keys(request: Request, interface: Interface) -> None:

@@ -46,7 +46,7 @@ def record_command(run: Run, folders: list[Path], rounding: dict[str, str] | Non
         (run / FILE).replace((run / FILE).with_suffix(".damaged"))
         earlier = []
     known = [x["rounding"] for x in earlier if isinstance(x, dict) and x.get("rounding")]
-    if rounding and known and known[-1] != rounding:
+    if rounding and known and known[-1] != rounding and run.stage("controller").path.exists():
         text = "Dreams round differently now, so the result may not be that of an unbroken run: %s"
         pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
         log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))

@@ -73,7 +73,7 @@ def estimate(request: Request) -> dict[str, str]:
 def _sample(config: Config, pool: Pool, interface: Interface, scratch: Path) -> float:
     """Store a few real episodes, and return the seconds that a step took."""
     rules = Rules(interface, assembly.observer, patience=config.collect.patience, record=True)
-    task = (collect_shard, Shared("env", seeded_env, config.env), rules, config.collect)
+    task = (collect_shard, rules, Shared("env", seeded_env, config.env), config.collect)
     pool.result(pool.submit(*task, Shard(config.seed, 0, 0, 1)))
     began, steps = time.perf_counter(), min(config.collect.steps, _SAMPLE_STEPS)
     sample = pool.result(pool.submit(*task, Shard(config.seed, 0, 0, steps)))

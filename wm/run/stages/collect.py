@@ -20,16 +20,16 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
 
 
 def collect_with(
-    job: Job, stage: StageFolder, task: Callable[..., list[Collected]], players: Any, batch: int = 0
+    job: Job, stage: StageFolder, task: Callable[..., Any], players: tuple[Any, ...], batch: int = 0
 ) -> Outcome:
-    """Run `task(players[0], rules, *players[1:], shard)` until every shard is full.
+    """Run `task(rules, *players, shard)` until every shard is full.
 
     The steps are cut into shards of a fixed size, so no episode depends on the workers.
     A task that plays a `batch` of environments makes its shard whole or not at all.
     """
     settings, interface, root = job.config.collect, job.probed, job.config.seed_of("collect")
     assert interface
-    common = (players[0], job.rules(patience=settings.patience, record=True), *players[1:])
+    common = (job.rules(patience=settings.patience, record=True), *players)
     size = max(settings.task_steps, max(1, batch) * interface.time_limit)
     quotas = [min(size, settings.steps - start) for start in range(0, settings.steps, size)]
     shards: list[list[Entry]] = [[] for _ in quotas]
