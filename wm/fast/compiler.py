@@ -26,7 +26,7 @@ _SECONDS = 60
 _SOURCES = sorted(Path(__file__).parent.glob("*.c"))
 
 
-class Address(ctypes.c_void_p):
+class _Address(ctypes.c_void_p):
     """It keeps its tensor alive."""
 
     def __init__(self, tensor: Tensor) -> None:
@@ -43,7 +43,7 @@ def bound(name: str, *arguments: int | float | Tensor) -> Callable[..., int]:
 
     def for_c(value: int | float | Tensor) -> object:
         if isinstance(value, Tensor):
-            return Address(value)
+            return _Address(value)
         return ctypes.c_float(value) if isinstance(value, float) else ctypes.c_int64(value)
 
     return partial(getattr(library, name), *map(for_c, arguments))

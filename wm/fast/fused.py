@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from ctypes import c_void_p
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from wm.compute.products import product
-from wm.fast.compiler import Address, bound, compiled
+from wm.fast.compiler import bound, compiled
 from wm.fast.layout import OUTCOMES, Kernels, Matrices
 from wm.models import Controllers
 from wm.models.rnn import LOG_STD_RANGE
@@ -49,9 +50,9 @@ class Fused(Kernels):
         if weights.shape[2] != len(buffers.for_controller):
             return controllers
         pairs = functional.pad(weights, (0, 0, 0, units % 2)).unflatten(1, (-1, 2)).transpose(0, 1)
-        owners = torch.arange(candidates * dreams, dtype=torch.int32) // dreams
+        owners = _owners(candidates, dreams, len(pairs))
         out = buffers.rows(2 * len(pairs))
-        fill = chooser(pairs, owners.repeat(len(pairs), 1), buffers.for_controller, out)
+        fill = chooser(pairs, owners, buffers.for_controller, out)
         result, faster = buffers.by_dream(out[:units]).mT, copy.copy(controllers)
 
         def first_layer(features: Tensor) -> Tensor:
@@ -66,9 +67,16 @@ class Fused(Kernels):
     def advance(self, gumbel: Tensor, normal: Tensor) -> None:
         for call in self._network:
             call()
-        self._choose(Address(gumbel))
+        assert gumbel.is_contiguous() and normal.is_contiguous()
+        self._choose(c_void_p(gumbel.data_ptr()))
         self._components()
-        self._draw(Address(normal))
+        self._draw(c_void_p(normal.data_ptr()))
+
+
+@lru_cache(8)
+def _owners(candidates: int, dreams: int, rows: int) -> Tensor:
+    """Each column's candidate."""
+    return (torch.arange(candidates * dreams, dtype=torch.int32) // dreams).repeat(rows, 1)
 
 
 def multiplier(left: Tensor, right: Tensor, out: Tensor) -> Call:

@@ -71,7 +71,7 @@ class Kernels(Dynamics):
     def __init__(self, matrices: Matrices, grid: tuple[int, int]) -> None:
         self.matrices = matrices
         self.buffers = buffers = Buffers(matrices.rnn.shape, grid, matrices.input.device)
-        self._action = buffers.by_dream(buffers.action)
+        self._action, self._encode = buffers.by_dream(buffers.action), matrices.rnn.action_features
         self._outcomes = buffers.head[:OUTCOMES].unflatten(1, grid).unbind()
 
     def start(self, state: State) -> State:
@@ -81,7 +81,7 @@ class Kernels(Dynamics):
         return _BufferState(self.buffers)
 
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
-        self._action.copy_(self.matrices.rnn.action_features(decision.actions))
+        self._action.copy_(self._encode(decision.actions))
         self.advance(noise.gumbel, noise.normal)
         running, reward, go_on = self._outcomes
         return Step(_BufferState(self.buffers), reward.lerp_(running, go_on.sigmoid_()), go_on)

@@ -60,10 +60,8 @@ class Evaluator:
                 cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
                 log.warning("No clip of round %d: %s", round.number, cause)
             else:
-                if (
-                    not clip
-                    and round.number == job.config.loop.clip_every != LoopConfig().clip_every
-                ):
+                every = job.config.loop.clip_every
+                if not clip and round.number == every != LoopConfig().clip_every:
                     log.warning("loop.clip_every: no effect without frames or images")
             if clip:
                 files.write_bytes(stage / CLIP, clip[0])

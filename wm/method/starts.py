@@ -59,7 +59,7 @@ class DreamNoise:
         noise = [rng.standard_normal(self._shape.latents, np.float32) for rng in self._generators]
         z = starts.mean[rows] + starts.std[rows] * np.stack(noise)
         parts = (z, *(part[rows] for part in starts.memory))
-        tensors = (torch.tensor(part, device=self._device) for part in parts)
+        tensors = (torch.from_numpy(part).to(self._device) for part in parts)
         return State(*(x.expand(candidates, -1, -1) for x in tensors))
 
     def __iter__(self) -> Iterator[Noise]:
@@ -70,5 +70,5 @@ class DreamNoise:
             block = upload(torch.from_numpy(np.stack(drawn, -1)), self._device).clamp_(min=2**-24)
             gumbel, normal, uniform = block.split(sizes, 1)
             gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
-            normal = (2 * normal - 1).erfinv_().mul_(math.sqrt(2))
+            normal = normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2))
             yield from map(Noise, gumbel, normal, uniform)

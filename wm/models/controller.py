@@ -66,7 +66,7 @@ class Controllers:
         self.layers: list[tuple[Tensor, Tensor]] = []
         for inputs, outputs in pairwise(shape.widths):
             size = (inputs + 1) * outputs
-            layer = parameters[:, :size].unflatten(1, (inputs + 1, outputs))
+            layer = parameters[:, :size].view(-1, inputs + 1, outputs)
             self.layers.append((layer[:, :-1].mT.contiguous(), layer[:, -1:].mT.contiguous()))
             parameters = parameters[:, size:]
 
