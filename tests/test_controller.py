@@ -61,6 +61,7 @@ POINTER = {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4], "controll
 EFFECTS = {
     "objective": ("real", {"controller.number_of_samples": 1, "controller.max_generations": 1}),
     "optimiser": ("toy_optimisers:Climber", {}),
+    "learning_rate": (0.5, SAMPLING | {"controller.optimiser": "low_rank"}),
     "population_size": (6, {}),
     "sigma": (0.5, SAMPLING),
     "number_of_samples": (2, {}),

@@ -9,6 +9,7 @@ from test_models import ACTIONS, DEVICES, needs_cuda
 from wm import assembly, fast
 from wm.compute.devices import spread
 from wm.config.schema import ControllerConfig
+from wm.extensions.feedforward.model import feed_forward_shape
 from wm.extensions.forecasts import with_forecasts
 from wm.extensions.foresight import constant_controllers, held_returns
 from wm.extensions.pointer.model import Grid, PointerRnnShape
@@ -28,8 +29,11 @@ def rules_of(steps, temperature, stop_at_one=False, trust=None):
 
 
 def model(action, shared=False, spread=1, forecasts=()):
+    """With `forecasts=None`, the feed-forward model."""
     torch.manual_seed(0)
     shape = (PointerRnnShape if isinstance(action, Grid) else RnnShape)(5, action, 12, 3, shared)
+    if forecasts is None:
+        shape = feed_forward_shape(5, action, 12)
     rnn, z = (with_forecasts(shape, forecasts) if forecasts else shape).build(), torch.randn(100, 5)
     rewards = torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread]])
     rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, rewards, 0.05)
@@ -42,7 +46,8 @@ def model(action, shared=False, spread=1, forecasts=()):
 
 def dreamer(action, rules, hidden=None, sample=False, device="cpu", **options):
     rng, rnn = np.random.default_rng(0), model(action, **options)
-    mean, std, *memory = (rng.random((9, n), np.float32) for n in (5, 5, 12, 12, rnn.shape.extra))
+    sizes = (5, 5, rnn.shape.hidden, rnn.shape.hidden, rnn.shape.extra)
+    mean, std, *memory = (rng.random((9, size), np.float32) for size in sizes)
     settings = rules.changed(hidden_size=hidden, sample_actions=sample)
     weights = Weights(rnn.shape, arrays_of(rnn))
     dream = assembly.dreamer(weights, Starts(mean, std, memory), settings, device)
@@ -53,7 +58,7 @@ def returns_of(dream, parameters, seeds):
     """As a tensor on the dream's device."""
     with torch.inference_mode():
         policy = dream.policy(parameters, (len(parameters), len(seeds)))
-        return dream.returns(policy, len(parameters), seeds)
+        return dream.seeded(policy, len(parameters), seeds)
 
 
 def naive(dream, parameters, seed, handover=(None, None)):

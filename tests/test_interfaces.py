@@ -19,6 +19,7 @@ import wm
 from wm import assembly
 from wm.config import CollectConfig
 from wm.envs import explorer, seeded_env
+from wm.extensions.feedforward.model import FeedForwardDynamics
 from wm.extensions.forecasts.training import BranchDynamics
 from wm.extensions.pointer import PointerDynamics
 from wm.fast import Eager, Fused
@@ -74,6 +75,7 @@ def pointing(kind):  # noqa: F811
         (POINTS, (), pointing(Eager)),
         pytest.param(POINTS, (), pointing(Fused), marks=needs_compiler),
         (CHOICES, (2, 8), BranchDynamics),
+        *((action, None, partial(FeedForwardDynamics, temperature=1.0)) for action in ACTIONS[:2]),
         (BOX, (), lambda rnn: defined("Taxed")(RnnDynamics(rnn, 1.0), 0)),
     ],
 )
@@ -104,7 +106,7 @@ def test_a_dynamics_follows_the_models_pass_over_the_whole_sequence(action, fore
         drawn = whole.next_latent.sample(gumbel.repeat(4, 1, 1, 1), normal.repeat(4, 1, 1))
         expected = [
             drawn.clamp(rnn.low, rnn.high),
-            whole.h,
+            whole.h[..., : rnn.shape.hidden],
             whole.reward,
             1 - whole.end_logit.sigmoid(),
         ]
@@ -153,14 +155,18 @@ def job(match_run):
         yield Job(run, run.config(), pool, CPU, None, World(run))
 
 
-@pytest.mark.parametrize("name", ["cma", "cma, diagonal", "foresight", "climber", "the manual's"])
+@pytest.mark.parametrize(
+    "name", ["cma", "cma, diagonal", "foresight", "low_rank", "climber", "the manual's"]
+)
 def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monkeypatch):
     monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
     size = len(read_snapshot(job.run.path).parameters)
 
     def make():
-        if name == "foresight":
-            config = job.config.changed(controller={"foresight": [1], "foresight_every": 8})
+        if name in ("foresight", "low_rank"):
+            own = {"foresight": [1], "foresight_every": 8}
+            own = own if name == "foresight" else {"optimiser": name, "learning_rate": 0.05}
+            config = job.config.changed(controller=own)
             rnn, latents = job.world.rnn, job.latents()
             return assembly.optimiser(config, np.zeros(size), rnn, latents, job.pool, "cpu")
         kinds = {
@@ -172,7 +178,7 @@ def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monke
 
     def advance(optimiser, generations):
         for _ in range(generations):
-            candidates = optimiser.ask()
+            candidates = np.asarray(optimiser.ask())
             assert candidates.shape == (16, size)
             optimiser.tell(np.append(np.nan, candidates[1:, -3:].sum(1)))
         return optimiser
@@ -250,7 +256,7 @@ def test_an_optimisers_state_may_use_any_names(run, tmp_path, monkeypatch, fores
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("cmaes", "should be cma, or module:Class"),
+        ("cmaes", "should be cma, low_rank or module:Class"),
         ("nowhere:Class", "No module named 'nowhere'"),
         ("toy_optimisers:Absent", "has no attribute 'Absent'"),
         ("toy_optimisers:Flat", "is no working optimiser"),

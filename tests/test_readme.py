@@ -22,6 +22,7 @@ SMALL = {
     "collect.steps": 48,
     "vae.batches": 2,
     "rnn.batches": 2,
+    "rnn.value_batches": 2,
     "rnn.forecast_batches": 2,
     "controller.max_generations": 1,
     "controller.time_limit": 3,
@@ -30,6 +31,7 @@ SMALL = {
     "loop.max_rounds": 1,
     "loop.round_steps": 16,
     "loop.generations": 1,
+    "loop.updates_per_step": 0.1,
     "logging.tensorboard": "off",
     "logging.comet": "off",
 }
@@ -37,7 +39,7 @@ OPTIONS = ["--debug", *(f"--set={key}={value}" for key, value in SMALL.items())]
 SHIM = """#!{python}
 import sys
 from wm.cli import main
-if sys.argv[1] in ("run", "loop", "check"):
+if sys.argv[1] in ("run", "loop", "check", "learn"):
     sys.argv += {options}
 main()
 """

@@ -95,6 +95,28 @@ class Noise(Match):
         return self.np_random.normal(size=3), *super().step(action)[1:]
 
 
+class Slider(gymnasium.Env):
+    """Push a mass to the middle and hold it there. `blind` hides its speed."""
+
+    def __init__(self, blind=False, tally=None):
+        self.seen, self.tally = 1 if blind else 2, tally
+        self.action_space = spaces.Box(-1, 1, (1,))
+        self.observation_space = spaces.Box(-np.inf, np.inf, (self.seen,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.seed = self.np_random.uniform(-1, 1, 2) * [1, 0.2], seed
+        return self.state[: self.seen].copy(), {}
+
+    def step(self, action):
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                file.write(f"{self.seed}\n")
+        self.state[0] += self.state[1]
+        self.state[1] = 0.95 * self.state[1] + 0.1 * action[0]
+        return self.state[: self.seen].copy(), -abs(self.state[0]), False, False, {}
+
+
 class Patience(gymnasium.Env):
     """Action 1 pays 1 at once. Action 0 waits, and the third wait in a row pays 6."""
 
@@ -219,5 +241,5 @@ class Target(gymnasium.Env):
 
 
 gymnasium.register("SelfTruncating-v0", SelfTruncating)
-for kind in (Counter, Match, Noise, Patience, Faulty, Spaces, Target):
+for kind in (Counter, Match, Noise, Slider, Patience, Faulty, Spaces, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)

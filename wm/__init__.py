@@ -11,10 +11,20 @@ import gymnasium
 from wm.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
-    from wm.api import diagnose, evaluate, export, load, train
+    from wm.api import diagnose, evaluate, export, learn, load, train
     from wm.tools.dream_env import DreamEnv
 
-__all__ = ["BadInput", "DreamEnv", "RunFailed", "diagnose", "evaluate", "export", "load", "train"]
+__all__ = [
+    "BadInput",
+    "DreamEnv",
+    "RunFailed",
+    "diagnose",
+    "evaluate",
+    "export",
+    "learn",
+    "load",
+    "train",
+]
 
 gymnasium.register("wm/Dodge-v0", "wm.envs.dodge:Dodge", max_episode_steps=300)
 gymnasium.register("wm/QtApp-v0", "wm.gui.env:QtAppEnv", max_episode_steps=100)

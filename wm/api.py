@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from wm import files
 from wm.config import ConfigSource, layer_of_values
+from wm.config.document import Node
 from wm.errors import BadInput, WmError
 from wm.run.folder import RESULTS, Run
 from wm.run.provenance import module_folders
@@ -39,6 +40,28 @@ def train(
         raise BadInput(f"stage should be one of {', '.join(_STAGES)}; got {stage!r}")
     layer = layer_of_values(dict(overrides or {}), "overrides")
     return perform(make_request(config, layer, output, stage, from_run, load, debug))
+
+
+def learn(
+    env: str,
+    steps: int,
+    *,
+    output: str | Path | None = None,
+    seed: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+    debug: bool = False,
+) -> dict[str, Any]:
+    """Do what `wm learn` does for the Gymnasium id `env`, in at most `steps` calls of `step`.
+
+    Returns what `train` does. Call this under `if __name__ == "__main__":`.
+    """
+    from wm.tools.learn import learning_request
+
+    own = layer_of_values({"seed": seed}, "seed") | layer_of_values(
+        {**(overrides or {})}, "overrides"
+    )
+    with private_global_random():
+        return perform(learning_request(env, Node(steps, "steps"), output, own, debug=debug))
 
 
 def perform(request: Request) -> dict[str, Any]:

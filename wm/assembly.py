@@ -3,8 +3,11 @@
 Nothing else asks which extension, kernel or optimiser is in use.
 """
 
+import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,45 +15,101 @@ from pydantic import TypeAdapter
 
 from wm import optimisers
 from wm.compute.devices import spread
-from wm.config.schema import Config, ControllerConfig, RnnConfig
+from wm.config.schema import Config, ControllerConfig, RnnConfig, VaeConfig
 from wm.data.episodes import check_mirror
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, pointer
+from wm.extensions.feedforward.model import (
+    FeedForward,
+    FeedForwardDynamics,
+    FeedForwardShape,
+    feed_forward_shape,
+)
+from wm.extensions.feedforward.standardiser import StandardiserShape, standardiser_shape
+from wm.extensions.feedforward.training import feed_forward_training, needs_memory
 from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
+from wm.extensions.value import ValueDynamics, ValueShape, value_of
+from wm.extensions.value.training import promise_and_truth, value_training
 from wm.fast import kernels
 from wm.fast.layout import Matrices
 from wm.files import Arrays
 from wm.gui import observer as gui
-from wm.method.dream import Dreamer
+from wm.method import train_vae
+from wm.method.dream import Dreamer, RnnDynamics
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, Features, Optimiser
 from wm.method.policy import ControllerPolicy, Snapshot
-from wm.method.starts import Starts
-from wm.method.train_vae import vae_shape
-from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape
+from wm.method.starts import Starts, evolution_starts
+from wm.method.train_rnn import rnn_training
+from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, VaeShape
+from wm.models.rnn import Batch
 from wm.models.weights import Weights, arrays_of, fill, frozen_rnn
 from wm.optimisers.cma_es import CmaEs
+from wm.optimisers.low_rank import LowRankEs
 from wm.pool import Pool, Shared, worker_index
 from wm.seeds import Purpose, private_global_random, seed
+
+log = logging.getLogger(__name__)
 
 observer, save_finding = gui.GuiObserver, gui.save_finding
 _KEPT_SHAPES = 3
 """A generation has full batches, a last one, and its leaders. Each kind reuses its buffers."""
+_RESTRAINT = 0.02
+
+
+@dataclass(frozen=True)
+class FeedForwardWithValue(ValueShape, FeedForwardShape):
+    """M as `wm learn` usually makes it."""
+
+
+def vae_shape(settings: VaeConfig, interface: Interface) -> VaeShape:
+    plain = settings.form == "auto" and standardiser_shape(interface.observation)
+    return plain or train_vae.vae_shape(settings, interface.observation)
+
+
+def compresses(config: Config, interface: Interface) -> bool:
+    """Whether V is a VAE."""
+    return not isinstance(vae_shape(config.vae, interface), StandardiserShape)
 
 
 def core_shape(settings: RnnConfig, interface: Interface, latents: int) -> RnnShape:
-    """The RNN without the heads that are trained after it."""
+    """M as the settings describe it, without the heads that are trained after it."""
     action = ActionShape(interface.action.size, interface.action.categories)
+    if settings.form == "feed_forward":
+        return feed_forward_shape(latents, action, 2 * settings.hidden_size)
     mixture = (settings.number_of_gaussians, settings.shared_components)
     shape = RnnShape(latents, action, settings.hidden_size, *mixture)
     return pointer.with_pointer(shape, settings.pointer_grid) if settings.pointer_grid else shape
 
 
+def core_training(
+    config: Config,
+    interface: Interface,
+    vae: VaeShape,
+    latents: tuple[Latents, Latents],
+    start: Arrays | None,
+) -> tuple[RnnShape, Training]:
+    """With `rnn.form: auto` the data choose M's form, and weights to `start` from keep theirs."""
+    shape = core_shape(config.rnn, interface, vae.latents)
+    if config.rnn.form == "auto" and isinstance(vae, StandardiserShape):
+        remembers = "lstm.bias_hh_l0" in start if start else needs_memory(latents[0], shape.action)
+        if not start:
+            log.info("rnn: the observations %s memory", "need" if remembers else "need no")
+        if not remembers:
+            shape = core_shape(config.rnn.changed(form="feed_forward"), interface, vae.latents)
+    if isinstance(shape, FeedForwardShape):
+        return shape, feed_forward_training(shape, config, latents, start)
+    return shape, rnn_training(shape, config, latents, start)
+
+
 def rnn_shape(settings: RnnConfig, core: RnnShape) -> RnnShape:
+    if settings.discount:
+        kind = FeedForwardWithValue if isinstance(core, FeedForwardShape) else ValueShape
+        return kind(**vars(core), discount=settings.discount)
     return forecasts.with_forecasts(core, settings.forecasts) if settings.forecasts else core
 
 
@@ -65,7 +124,13 @@ def controller_shape(settings: ControllerConfig, rnn: RnnShape) -> ControllerSha
 
 def stored_shape(kind: type, facts: dict[str, Any]) -> Any:
     """A shape from a file, as the subclass that its facts call for."""
-    if facts.get("forecasts") or facts.get("each_action"):
+    if facts.get("standardises"):
+        kind = StandardiserShape
+    elif facts.get("width"):
+        kind = FeedForwardWithValue if facts.get("discount") else FeedForwardShape
+    elif facts.get("discount"):
+        kind = ValueShape
+    elif facts.get("forecasts") or facts.get("each_action"):
         kind = ForecastRnnShape if kind is RnnShape else forecasts.ActionScoring
     elif kind in (RnnShape, ControllerShape) and facts["action"].get("grid"):
         kind = PointerRnnShape if kind is RnnShape else pointer.MapWeighing
@@ -84,21 +149,38 @@ def policy(snapshot: Snapshot) -> ControllerPolicy:
     return ControllerPolicy(snapshot, features)
 
 
+def plain_dynamics(rnn: MdnRnn, temperature: float) -> Dynamics:
+    """One that suits any batch, and whose states stay valid."""
+    if isinstance(rnn, FeedForward):
+        return FeedForwardDynamics(rnn, temperature)
+    return RnnDynamics(rnn, temperature)
+
+
 def dreamer(
-    weights: Weights[RnnShape], starts: Starts, settings: ControllerConfig, device: str = "cpu"
+    weights: Weights[RnnShape],
+    starts: Starts,
+    settings: ControllerConfig,
+    device: str = "cpu",
+    valued: bool = True,
 ) -> Dreamer:
     devices = spread(device)
     rnn = frozen_rnn(weights).to(devices[worker_index() % len(devices)])
-    matrices, seen = Matrices(rnn, settings.temperature), features(rnn)
+    seen, shape = features(rnn), controller_shape(settings, rnn.shape)
+    matrices = None if isinstance(rnn, FeedForward) else Matrices(rnn, settings.temperature)
 
     @lru_cache(_KEPT_SHAPES)
     def dynamics(grid: tuple[int, int]) -> Dynamics:
-        fast = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])(matrices, grid)
+        world = plain_dynamics(rnn, settings.temperature)
+        if matrices:
+            world = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])(
+                matrices, grid
+            )
         if isinstance(rnn, PointerRnn):
-            return pointer.PointerDynamics(fast, rnn.pointer, seen, settings.trust)
-        return fast
+            return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
+        value = value_of(rnn)
+        return ValueDynamics(world, value, shape, _RESTRAINT) if value and valued else world
 
-    return Dreamer(rnn, dynamics, seen, controller_shape(settings, rnn.shape), starts, settings)
+    return Dreamer(rnn, dynamics, seen, shape, starts, settings)
 
 
 def shared_dreamer(
@@ -107,58 +189,88 @@ def shared_dreamer(
     """Evolution's dream, or one of `plain_steps` whose rewards are what the model expects."""
     plain = {"time_limit": plain_steps, "stop_when_total_reward_exceeded": False, "trust": None}
     settings = config.controller.changed(**plain if plain_steps else {})
-    return Shared("dream", dreamer, rnn, starts, settings, device)
+    return Shared("dream", dreamer, rnn, starts, settings, device, not plain_steps)
 
 
 def optimiser(
     config: Config, mean: np.ndarray, rnn: Weights[RnnShape], latents: Latents, pool: Pool, on: str
 ) -> Optimiser:
     """`on` is the device of the dreams."""
-    settings, search_seed = config.controller, seed(config.seed, Purpose.SEARCH)
+    settings, shape = config.controller, controller_shape(config.controller, rnn.shape)
     mean = mean.astype(np.float64)  # A copy, which the optimiser may change in place.
+    common = (mean, settings.sigma, settings.population_size, seed(config.seed, Purpose.SEARCH))
+    if settings.optimiser == "low_rank":
+        starts = evolution_starts(config, latents, frozen_rnn(rnn))
+        seen = np.concatenate([starts.mean, starts.memory[0]], 1)
+        return LowRankEs(*common, shape, seen, settings.learning_rate)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
         make = optimisers.imported(settings.optimiser)
     if settings.foresight:
         probes = (frozen_rnn(rnn), latents, pool, partial(shared_dreamer, rnn, config, on))
-        return foresight.Foresight(
-            config, controller_shape(settings, rnn.shape), mean, make, *probes
-        )
-    return make(mean, settings.sigma, settings.population_size, search_seed)
+        return foresight.Foresight(config, shape, mean, make, *probes)
+    return make(*common)
 
 
 def head_trainings(
-    config: Config, core: Weights[RnnShape], latents: tuple[Latents, Latents], start: Arrays | None
+    config: Config,
+    core: Weights[RnnShape],
+    latents: tuple[Latents, Latents],
+    start: Arrays | None,
+    parameters: np.ndarray | None = None,
 ) -> Iterator[tuple[str, Training, MdnRnn]]:
-    """For each head that is trained on the fixed RNN: its name, its training, the whole model.
+    """For each head that is trained on the fixed M: its name, its training, the whole model.
 
-    A head begins with the weights in `start`, or from scratch.
+    A head begins with the weights in `start`, or from scratch. The value is that of the controller
+    with these `parameters`, or of unsteady play by none.
     """
     shape, root = rnn_shape(config.rnn, core.shape), config.seed_of("rnn")
-    if isinstance(shape, ForecastRnnShape):
-        with private_global_random(seed(root, Purpose.FORECASTS)):
-            rnn = shape.build()
-        fill(rnn, (start or arrays_of(rnn)) | core.arrays).requires_grad_(False)
+    if shape is core.shape:
+        return
+    with private_global_random(seed(root, Purpose.FORECASTS)):
+        rnn = shape.build()
+    fill(rnn, (start or arrays_of(rnn)) | core.arrays).requires_grad_(False)
+    if isinstance(rnn, ForecastRnn):
         yield "forecasts", forecast_training(rnn, config.rnn, root, latents, not start), rnn
+        return
+    player = controller_shape(config.controller, shape)
+    if parameters is None:  # Nothing of the controller's section may reach the stage's result.
+        config = config.changed(controller=ControllerConfig())
+        player = controller_shape(config.controller, shape)
+        parameters = np.zeros(player.size)
+    dynamics = plain_dynamics(rnn, config.controller.temperature)
+    training = value_training(rnn, dynamics, (player, parameters), config, latents[0], not start)
+    yield "value", training, rnn
 
 
 def extra_work(config: Config, shape: ControllerShape, generations: int) -> tuple[int, int]:
     """The gradient steps and dreamt steps that extensions add to a training and an evolution."""
     updates = config.rnn.forecast_batches if config.rnn.forecasts else 0
+    updates += config.rnn.value_batches if config.rnn.discount else 0
     return updates, foresight.probed_steps(config.controller, shape, generations)
 
 
 def check(config: Config, interface: Interface) -> None:
     """Refuse parts that fit neither the environment nor each other."""
-    latents, settings = vae_shape(config.vae, interface.observation).latents, config.controller
+    latents, settings = vae_shape(config.vae, interface).latents, config.controller
     action = rnn_shape(config.rnn, core_shape(config.rnn, interface, latents)).action
     if config.rnn.forecasts and settings.foresight:
         message = "should be empty with rnn.forecasts, which replaces it"
         raise BadInput(message, "controller.foresight")
     foresight.check_foresight(settings, action)
     check_mirror(config.collect.mirror, interface)
-    if settings.optimiser != "cma":
+    if settings.optimiser not in ("cma", "low_rank"):
         optimisers.imported(settings.optimiser)
+    older = {"rnn.forecasts": config.rnn.forecasts, "rnn.pointer_grid": config.rnn.pointer_grid}
+    newer = {"rnn.form": config.rnn.form != "lstm", "rnn.discount": config.rnn.discount}
+    newer["controller.optimiser"] = settings.optimiser == "low_rank"
+    if newer["controller.optimiser"] and settings.foresight:
+        raise BadInput("does not go with controller.optimiser low_rank", "controller.foresight")
+    for key, other in product(older, newer):
+        if older[key] and newer[other]:
+            raise BadInput(f"does not go with this {other}", key)
+    if settings.optimiser == "low_rank" and settings.population_size % 2:
+        raise BadInput("should be even, as low_rank makes pairs", "controller.population_size")
 
 
 def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) -> Iterator[Any]:
@@ -166,6 +278,13 @@ def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) ->
     settings, grid = config.controller, config.rnn.pointer_grid
     real, every = settings.objective == "real", settings.foresight_every or 0
     yield not config.rnn.forecasts, "rnn.forecast_batches", "without rnn.forecasts"
+    yield not config.rnn.discount, "rnn.value_batches", "without rnn.discount"
+    yield settings.optimiser != "low_rank", "controller.learning_rate", "with this optimiser"
+    of_vae = " ".join(f"vae.{key}" for key in VaeConfig.model_fields if key != "form")
+    plain = not compresses(config, interface)
+    yield plain, f"{of_vae} loop.vae_updates_per_step", "on observations that are only standardised"
+    of_lstm = "rnn.number_of_gaussians rnn.shared_components controller.warmup"
+    yield config.rnn.form == "feed_forward", of_lstm, "with rnn.form feed_forward"
     yield not grid, "controller.trust", "without rnn.pointer_grid"
     yield real, "controller.trust", "on evolution with controller.objective real"
     yield not (grid or interface.action.categories), "controller.sample_actions", "on Box actions"
@@ -181,3 +300,8 @@ def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) ->
 def advice_on_exploitation(config: Config) -> str:
     usual = "Raise controller.temperature or collect.steps, or lower controller.time_limit."
     return forecasts.ADVICE if config.rnn.forecasts else usual
+
+
+def value_against_truth(rnn: MdnRnn, batch: Batch) -> tuple[float, float, float] | None:
+    """On real episodes, what M's value promises, what they gave, and its spread. Or no value."""
+    return promise_and_truth(rnn, batch) if value_of(rnn) else None

@@ -9,6 +9,7 @@ import click
 
 from wm import api
 from wm.cli import output
+from wm.config.document import parse
 from wm.config.layers import Layer, layer_of_assignments, layer_of_values, stack
 from wm.config.loading import load, preset_names, read_config
 from wm.config.writing import to_yaml
@@ -17,6 +18,7 @@ from wm.run.request import Request, make_request
 
 Command = Callable[..., Any]
 
+_sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
 _debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
 
 
@@ -27,9 +29,8 @@ def group() -> None:
 
 
 def _config_options(command: Command) -> Command:
-    sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
     config = click.option("-c", "--config", required=True, help="A YAML file, or a preset's name.")
-    return config(sets(_debug(command)))
+    return config(_sets(_debug(command)))
 
 
 def _training_options(command: Command) -> Command:
@@ -67,6 +68,25 @@ _add_training_command("collect", "collect", "Collect real episodes.")
 _add_training_command("train-vae", "vae", "Train the VAE.")
 _add_training_command("train-rnn", "rnn", "Train the MDN-RNN.")
 _add_training_command("train-controller", "controller", "Evolve a controller, and test it.")
+
+
+@group.command()
+@click.argument("env_id")
+@click.option("--steps", required=True, metavar="N", help="Real steps to use, at most.")
+@click.option("--seed", type=click.IntRange(0), help="Default: 0.")
+@click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/ENV_ID.")
+@click.option("-c", "--config", help="A YAML file whose keys replace the recipe's.")
+@_sets
+@_debug
+def learn(env_id: str, steps: str, seed: int | None, **options: Any) -> None:
+    """Learn a task, with settings that follow from its spaces, the budget and the data."""
+    from wm.tools.learn import learning_request
+
+    own = layer_of_assignments(options["sets"])
+    own |= {} if seed is None else layer_of_values({"seed": seed}, "--seed")
+    count = parse(steps, "--steps", ("loop", "max_steps"))
+    places = (options["folder"], own, options["config"], options["debug"])
+    output.show_run(api.perform(learning_request(env_id, count, *places)))
 
 
 @group.command()

@@ -12,7 +12,7 @@ _USUAL: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "max
 
 class Adam:
     def __init__(self, model: nn.Module, weight_decay: float) -> None:
-        self._parameters: list[torch.Tensor] = list(model.parameters())
+        self._parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
         self._weight_decay = weight_decay
         # The fused kernel walks raw memory, so moments need their parameter's layout.
         self._state = {k: list(map(torch.zeros_like, self._parameters)) for k in ("mean", "square")}

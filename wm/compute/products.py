@@ -43,3 +43,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if _LINEAR and _by_onednn(x, len(weight)) and not learning:
         return _LINEAR(x, weight, bias, "none", [], "")
     return functional.linear(x, weight, bias)
+
+
+def linear_silu(x: Tensor, layer: torch.nn.Linear) -> Tensor:
+    """`silu(layer(x))`, in one pass where oneDNN is used."""
+    if _LINEAR and _by_onednn(x, layer.out_features) and not torch.is_grad_enabled():
+        return _LINEAR(x, layer.weight, layer.bias, "swish", [], "")
+    return functional.silu(layer(x))

@@ -34,8 +34,8 @@ def _ray(value: str) -> str:
 
 
 def _optimiser(value: str) -> str:
-    if not re.fullmatch(r"cma|[\w.]+:[\w.]+", value):
-        raise ValueError("should be cma, or module:Class")
+    if not re.fullmatch(r"cma|low_rank|[\w.]+:[\w.]+", value):
+        raise ValueError("should be cma, low_rank or module:Class")
     return value
 
 
@@ -143,6 +143,8 @@ class CollectConfig(Section):
 
 
 class VaeConfig(Section):
+    form: Literal["vae", "auto"] = "vae"
+    """`auto`: an observation of up to 512 numbers is only standardised, and loses nothing."""
     latent_size: Size | None = None
     """The size of `z`. Empty: 32 for images, plus the length of the vector up to 32."""
     learning_rate: Positive = 3e-3
@@ -173,6 +175,9 @@ class VaeConfig(Section):
 
 
 class RnnConfig(Section):
+    form: Literal["lstm", "feed_forward", "auto"] = "lstm"
+    """`feed_forward`: no memory, one Gaussian, and two layers of twice `hidden_size`, trained on
+    single steps. `auto`: that, unless V is a VAE or the step before helps to predict the next."""
     hidden_size: Size = 128
     """The size of the LSTM's state `h`."""
     number_of_gaussians: Annotated[int, Field(ge=1, le=64), _NUMBER] = 3
@@ -204,6 +209,11 @@ class RnnConfig(Section):
     """Horizons, in decisions, for discrete actions. The RNN also learns the return that good play
     gets over each. The controller then weighs those forecasts for every action, in place of reading
     `[z, h]`. Empty: none."""
+    discount: Annotated[float, Field(gt=0, lt=1), _NUMBER] | None = None
+    """With a discount for each decision, M also learns the value of a state, which evolution's
+    dreams add at their end. Empty: no value, and no discount."""
+    value_batches: Count = 150
+    """Gradient steps for the value, after the rest of M and in each round of a loop."""
     forecast_batches: Count = 500
     """Gradient steps for the forecasts, after the rest of the RNN and in each round of a loop."""
     seed: Seed | None = None
@@ -215,7 +225,10 @@ class ControllerConfig(Section):
     """Where candidates are scored. `real`: each dream below becomes a whole real episode, and its
     steps count in `real_steps`."""
     optimiser: Annotated[str, AfterValidator(_optimiser)] = "cma"
-    """`cma`, or a class of your own as `module:Class`."""
+    """`cma`; `low_rank`, an evolution strategy for thousands of weights, in which each pair of
+    candidates has one dream of its own; or a class of your own as `module:Class`."""
+    learning_rate: Positive = 0.01
+    """How far `low_rank` moves a weight in one generation, at most."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1
@@ -305,6 +318,9 @@ class LoopConfig(Section):
     prefill and the newest round always stay. Empty: no cap."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 5
     """Real episodes that score each snapshot. 0: none, and the last snapshot is the result."""
+    validation_share: Annotated[float, Field(gt=0, le=1), _NUMBER] | None = None
+    """Validate the last snapshot, and others only while validation stays within this share of the
+    real steps. Empty: validate every snapshot."""
     variants: Annotated[list[dict[str, JsonValue]], Field(max_length=16), _BLANK] = []
     """Changes to `env.kwargs`, such as `[{enable_wind: true}]`. Each snapshot is scored on each
     variant too; only the training environment's score chooses the result."""

@@ -25,7 +25,7 @@ _ENCODED_AT_ONCE = 256
 @torch.no_grad()
 def encode(vae: Vae, observations: Observation) -> tuple[np.ndarray, np.ndarray]:
     """The posterior means and standard deviations `[N, Z]` of any number of observations."""
-    device, count = next(vae.parameters()).device, len(next(iter(observations.values())))
+    device, count = next(vae.buffers()).device, len(next(iter(observations.values())))
     pieces = []
     for start in range(0, count, _ENCODED_AT_ONCE):
         rows = slice(start, start + _ENCODED_AT_ONCE)

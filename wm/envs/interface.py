@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from wm.config import CollectConfig, EnvConfig
 from wm.envs.actions import action_codec
+from wm.envs.families import register_family
 from wm.envs.menu import Actions, menu_of
 from wm.envs.observations import ObservationCodec, observation_codec
 from wm.errors import BadInput, missing_extra
@@ -20,7 +21,8 @@ from wm.seeds import private_global_random
 Env = gymnasium.Env[Any, Any]
 
 DEFAULT_TIME_LIMIT = 1000
-_EXTRAS = {"vizdoom": "doom", "Box2D": "box2d", "PySide6": "gui"}
+_EXTRAS = {"vizdoom": "doom", "Box2D": "box2d", "PySide6": "gui", "mujoco": "mujoco"}
+_EXTRAS |= {"dm_control": "dmc", "shimmy": "dmc", "minatar": "minatar"}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ def make_env(settings: EnvConfig) -> Env:
         options["max_episode_steps"] = settings.time_limit
     if settings.render:
         options["render_mode"] = "rgb_array"
+    register_family(settings.id, settings.render)
     env = gymnasium.make(settings.id, **{"disable_env_checker": True, **options})
     if not (env.spec and env.spec.max_episode_steps):
         env = gymnasium.wrappers.TimeLimit(env, DEFAULT_TIME_LIMIT)

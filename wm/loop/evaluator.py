@@ -46,7 +46,7 @@ class Evaluator:
 
     def _score(self, round: Round, policy: Shared, stage: StageFolder) -> Outcome:
         job, (*held_out, for_clip) = round.job(pool=self._pool), self._seeds
-        parameters = round.snapshot().parameters
+        parameters, held_out = round.snapshot().parameters, held_out if round.validated else []
         entrants = [(env, parameters) for env in (self._env, *self._variants)]
         (own, *others), scores = validate(job, stage, policy, entrants, held_out)
         outputs, steps = [], sum(score["steps"] for score in scores)

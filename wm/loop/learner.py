@@ -42,7 +42,7 @@ def _last_candidate(stage: StageFolder) -> np.ndarray:
 
 def _publish(round: Round, job: Job, parameters: np.ndarray, before: np.ndarray) -> Summary:
     write_snapshot(round.folder / round.snapshot_name, job.snapshot(parameters))
-    fitness, dreamt = dream_scores(job, np.stack([parameters, before]))
+    fitness, dreamt = dream_scores(job, np.stack([parameters, before]), round.validated)
     scores = {"fitness": fitness[0], "dream": dreamt[0], "rescored": fitness[1]}
     summary = {"snapshot": round.snapshot_name, "losses": job.world.losses}
     return summary | {name: describe(returns) for name, returns in scores.items()}
@@ -77,10 +77,11 @@ def _learn(round: Round, previous: Round, check: Callable[[], None], _: StageFol
         run_once(round.piece("vae"), partial(train_vae, job, start=last.vae.arrays))
         world.vae = read_weights(round.piece("vae") / BEST, VaeShape)
     job.latents().priorities = priorities(job, last.rnn)
-    trained = run_once(round.piece("rnn"), partial(train_rnn, job, start=last.rnn.arrays))
+    start = last.parameters if previous.number else _last_candidate(run.stage("controller"))
+    fitting = partial(train_rnn, job, start=last.rnn.arrays, controller=start)
+    trained = run_once(round.piece("rnn"), fitting)
     world.rnn = read_weights(round.piece("rnn") / BEST, RnnShape)
     world.losses = trained["validation"]
-    start = last.parameters if previous.number else _last_candidate(run.stage("controller"))
     evolved = run_once(round.piece("controller"), partial(train_controller, job, start=start))
     summary = _publish(round, job, _last_candidate(round.piece("controller")), start)
     used = {*job.latents().files, *job.latents(held_out=True).files}

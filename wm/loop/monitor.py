@@ -50,7 +50,7 @@ def _values(learned: Summary, collected: Summary | None, scored: Summary) -> dic
 
 class Monitor:
     def __init__(self, job: Job, stage: StageFolder) -> None:
-        self._job = job
+        self._job, self._validation = job, "n/a"
         self._told = {row.get("round") for row in read_metrics(stage.path)}
         self._bar = job.progress("loop", 0, "rounds")
 
@@ -72,6 +72,13 @@ class Monitor:
         self._job.tracker.scalars("loop", row["real_steps"], values)
         real, dream = (number(values.get(key)) for key in ("validation_return", "dream_return"))
         line = f"round {row['round']}, {row['real_steps']:,} real steps: real {real}, dream {dream}"
+        if self._job.config.loop.validation_share:  # Its rounds are many and short.
+            self._validation = real if row["returns"] else self._validation
+            status = f"{row['real_steps']:,} real steps, validation return {self._validation}"
+            self._bar.set_description_str(status, refresh=False)
+            if row["returns"]:
+                log.info("%s, %s left", status, duration(self._seconds_left))
+            return
         if acted:
             line += (
                 "\n  a second: {actor_steps_per_second:,.0f} actor steps, "

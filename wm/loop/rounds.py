@@ -46,6 +46,8 @@ def run_once(stage: StageFolder, work: Callable[[StageFolder], Outcome]) -> Summ
 class Round:
     loop_job: Job
     number: int
+    validated: bool = True
+    """Whether its snapshot meets the validation episodes."""
 
     @property
     def folder(self) -> StageFolder:

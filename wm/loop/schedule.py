@@ -41,7 +41,8 @@ class _Loop:
         self.evaluating = stack.enter_context(closing(Role(job.pool)))
         self.actors = Actors(job.config, self.acting.pool)
         self.evaluator = Evaluator(job, self.evaluating.pool)
-        self.rounds = [Round(job, 0)]
+        self.loaded = loaded = (job.run.stage("controller") / LOADED).exists()
+        self.rounds = [Round(job, 0, validated=loaded or not self.settings.validation_share)]
         """Those that have been started."""
         self.learned: list[Summary] = []
         self.rows: list[Summary] = []
@@ -77,6 +78,20 @@ class _Loop:
             most = most_for_round if number else most_for_validation
             spent += most(config, self.interface, number)
         return self.limits.steps - spent
+
+    def worth_validating(self, number: int, collected: Summary) -> bool:
+        """The last snapshot is, and any other whose episodes would stay within the share."""
+        if not (share := self.settings.validation_share):
+            return True
+        self.take_scores(number - 1)
+        config, interface = self.job.config, self.interface
+        left = self.steps_left() + most_for_validation(config, interface, number)
+        room = left >= most_for_round(config, interface, number + 1)
+        if number + 1 == len(self.rounds) and not (room and number < self.limits.rounds):
+            return True
+        usual = collected["real_steps"] / collected["episodes"] * self.settings.validation_episodes
+        spent = sum(piece.result()["real_steps"] for piece in self.evaluating.pieces.values())
+        return bool(spent + usual <= share * self.rows[-1]["real_steps"])
 
     def player(self, number: int) -> int:
         """The snapshot that collects a round."""
@@ -155,7 +170,8 @@ class _Loop:
                 return "max_seconds"
             self.start_collecting(until=number + self.settings.lag)
             if number < len(self.rounds):
-                self.result(self.acting.pieces[number])
+                collected = self.result(self.acting.pieces[number])
+                self.rounds[number].validated = self.worth_validating(number, collected)
                 self.recollect(number)
                 learned = learn(self.rounds[number], self.rounds[number - 1], self.check_failures)
                 self.round_seconds = learned["seconds"] + self.waited
@@ -174,8 +190,8 @@ class _Loop:
         for piece in spare:
             save_findings(self.job, piece["findings"])
         self.stage.note_progress(newest)
-        returns = np.array([row["returns"] for row in self.rows], float)
-        loaded = (self.job.run.stage("controller") / LOADED).exists()
+        scored = [row for row in self.rows if row["returns"]]
+        returns = np.array([row["returns"] for row in scored], float)
         stored = stored_rounds(self.job.config, newest)
         pieces = [round.folder for round in self.rounds[: newest + 1]]
         pieces += [self.rounds[number].piece("collect") for number in stored]
@@ -184,7 +200,7 @@ class _Loop:
         spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
         return outputs, {
             "rounds": self.rows,
-            "chosen": choose(returns, loaded) if returns.size else newest,
+            "chosen": scored[choose(returns, self.loaded)]["round"] if scored else newest,
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,

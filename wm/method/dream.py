@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from wm.config import ControllerConfig
-from wm.method.interfaces import Dynamics, Features, Noise, State, Step
+from wm.method.interfaces import Dynamics, Features, Noise, Population, State, Step
 from wm.method.starts import DreamNoise, Starts
 from wm.models import Controllers, ControllerShape, Decision, MdnRnn, Memory, Prediction
 from wm.pool import Pool, Shared, beat
@@ -70,25 +70,33 @@ class Dreamer:
         controllers = self.dynamics_for(grid).accelerate(Controllers(self.controller, weights))
         return lambda state, uniform: controllers(self.features(state), uniform)
 
-    def returns(self, policy: DreamPolicy, candidates: int, seeds: Sequence[int]) -> Tensor:
+    def returns(self, policy: DreamPolicy, start: State, noise: Iterable[Noise]) -> Tensor:
         """`[P, R]`: expected rewards, each weighted by the chance of having survived so far."""
-        grid, device = (candidates, len(seeds)), self.rnn.keep.device
-        noise = DreamNoise(self.rnn.shape, seeds, device)
-        start, steps = noise.start(self.starts, candidates), islice(noise, self.settings.time_limit)
-        total, alive = torch.zeros(grid, device=device), torch.ones(grid, device=device)
-        for _, reward, survival in dream(self.dynamics_for(grid), policy, start, steps):
+        candidates, dreams, _ = start.z.shape
+        dynamics, state = self.dynamics_for((candidates, dreams)), start
+        total, alive = start.z.new_zeros(candidates, dreams), start.z.new_ones(candidates, dreams)
+        steps = islice(noise, self.settings.time_limit)
+        for state, reward, survival in dream(dynamics, policy, start, steps):  # noqa: B007
             total.addcmul_(alive, reward)
             alive.mul_(survival)
             if self.settings.stop_when_total_reward_exceeded:
                 alive.mul_(total < 1)
             beat()
-        return total
+        remaining = dynamics.remaining(state)
+        return total if remaining is None else total.addcmul_(alive, remaining)
+
+    def seeded(self, policy: DreamPolicy, candidates: int, seeds: Sequence[int]) -> Tensor:
+        """The same, with a dream for each seed."""
+        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.keep.device)
+        return self.returns(policy, noise.start(self.starts, candidates), noise)
 
     @torch.inference_mode()
-    def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
+    def __call__(self, parameters: np.ndarray | Population, seeds: Sequence[int]) -> np.ndarray:
         """`[P, D]` to returns `[P, R]`. Broken weights get NaN, though they may choose actions."""
+        if isinstance(parameters, Population):
+            return parameters.dreamt(self, seeds)
         policy = self.policy(parameters, (len(parameters), len(seeds)))
-        returns = self.returns(policy, len(parameters), seeds).cpu().numpy().astype(np.float64)
+        returns = self.seeded(policy, len(parameters), seeds).cpu().numpy().astype(np.float64)
         return np.where(np.isfinite(parameters).all(1, keepdims=True), returns, np.nan)
 
 
@@ -104,7 +112,7 @@ class DreamObjective:
     spent: int = 0
     record: dict[str, Any] = field(default_factory=dict)
 
-    def __call__(self, parameters: np.ndarray, seeds: list[int], few: bool = False) -> np.ndarray:
+    def __call__(self, parameters: Any, seeds: list[int], few: bool = False) -> np.ndarray:
         chunk = 1 if few else self.chunk
         firsts = range(0, len(parameters), chunk)
         tasks = [(self.dreamer, parameters[first : first + chunk], seeds) for first in firsts]

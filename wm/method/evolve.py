@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from wm import files
 from wm.config import Config
 from wm.files import Arrays
-from wm.method.interfaces import Journal, Objective, Optimiser
+from wm.method.interfaces import Journal, Objective, Optimiser, Population
 from wm.method.select import ranks
 from wm.seeds import Purpose, seeds
 
@@ -28,34 +28,43 @@ class Evolution:
 
     def step(self) -> dict[str, float]:
         """One generation, and what to log of it."""
-        settings, root, optimiser = self.config.controller, self.config.seed, self.optimiser
+        settings, optimiser = self.config.controller, self.optimiser
         began, spent, number = time.perf_counter(), self.objective.spent, self.generation + 1
-        population = np.asarray(optimiser.ask(), np.float32)
-        shared = seeds(root, Purpose.DREAM, number, count=settings.number_of_samples)
+        population = optimiser.ask()
+        if not isinstance(population, Population):
+            population = np.asarray(population, np.float32)
+        shared = seeds(self.config.seed, Purpose.DREAM, number, count=settings.number_of_samples)
         fitness = self.objective(population, shared).mean(1)
         optimiser.tell(fitness)
-
-        # The best was also the luckiest, so it is scored afresh, beside the mean.
-        leaders = np.stack([population[ranks(fitness).argmin()], optimiser.mean.astype(np.float32)])
-        fresh = seeds(root, Purpose.RESCORE, number, count=settings.number_of_evaluations)
-        rescored = self.objective(leaders, fresh, few=True)
-        scores = rescored.mean(1)
 
         self.generation, self.recent = number, self.recent + optimiser.mean
         if number % settings.save_every == 0:
             self.candidates[number] = (self.recent / settings.save_every).astype(np.float32)
             self.recent = np.zeros_like(self.recent)
-        leader = ranks(scores).argmin()
-        if settings.target_return is not None and scores[leader] > settings.target_return:
-            self.reached_target, self.candidates[number] = True, leaders[leader]
 
         usable = fitness[np.isfinite(fitness)] if np.isfinite(fitness).any() else np.array([np.nan])
-        speed = (self.objective.spent - spent) / (time.perf_counter() - began)
         values = {"min": usable.min(), "max": usable.max(), "mean": usable.mean()}
-        values |= {"best": scores[0], "best_std": rescored[0].std(), "cma_mean": scores[1]}
+        if self._logged() or settings.target_return is not None or settings.objective == "real":
+            values |= self._rescore(population[ranks(fitness).argmin()])
         values["sigma"] = getattr(optimiser, "sigma", math.nan)
+        speed = (self.objective.spent - spent) / (time.perf_counter() - began)
         values[f"{settings.objective}_steps_per_second"] = speed
         return {name: float(value) for name, value in values.items()}
+
+    def _logged(self) -> bool:
+        last = self.reached_target or self.generation == self.config.controller.max_generations
+        return last or self.generation % self.config.logging.scalar_frequency == 0
+
+    def _rescore(self, best: np.ndarray) -> dict[str, Any]:
+        """The best was also the luckiest, so it is scored afresh, beside the mean."""
+        settings, root = self.config.controller, self.config.seed
+        leaders = np.stack([best, self.optimiser.mean]).astype(np.float32)
+        fresh = seeds(root, Purpose.RESCORE, self.generation, count=settings.number_of_evaluations)
+        rescored = self.objective(leaders, fresh, few=True)
+        leader = ranks(scores := rescored.mean(1)).argmin()
+        if settings.target_return is not None and scores[leader] > settings.target_return:
+            self.reached_target, self.candidates[self.generation] = True, leaders[leader]
+        return {"best": scores[0], "best_std": rescored[0].std(), "cma_mean": scores[1]}
 
     @threadpool_limits.wrap(limits=1, user_api="blas")
     def run(self, journal: Journal) -> dict[int, np.ndarray]:
@@ -67,15 +76,17 @@ class Evolution:
             while self.generation < settings.max_generations and not self.reached_target:
                 values = self.step()
                 last = self.reached_target or self.generation == settings.max_generations
-                if last or self.generation % logs.scalar_frequency == 0:
+                if self._logged():
                     journal.log(self.generation, values)
+                    bar.set_postfix(
+                        {settings.objective: f"{values['cma_mean']:.4g}"}, refresh=False
+                    )
                 if not (values["min"] < values["max"] or warned):
                     warned = True
                     text = "Flat fitness in generation %d: every candidate scored %.4g. Going on"
                     log.warning(text, self.generation, values["max"])
                 if (journal.due() or last) and logs.save_checkpoints:
                     journal.save(self.generation, *self._checkpoint())
-                bar.set_postfix({settings.objective: f"{values['cma_mean']:.4g}"}, refresh=False)
                 bar.update()
         if self.generation not in self.candidates:
             since = self.generation % settings.save_every

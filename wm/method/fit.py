@@ -35,6 +35,8 @@ class Training:
     weight_decay: float = 0.0
     gradient_limit: float | None = None
     on_validation: Callable[[int], None] = lambda step: None
+    keep_last: bool = False
+    """The last weights count, not those with the least validation loss."""
 
 
 def rate_factor(schedule: str, done: float) -> float:
@@ -101,7 +103,7 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
                     losses = _validate(training, device)
                     _check(journal.name, [torch.tensor(losses["loss"])], step)
                     values |= {f"validation_{name}": loss for name, loss in losses.items()}
-                    if state["best"] is None or losses["loss"] < state["best"]["loss"]:
+                    if training.keep_last or not best or losses["loss"] < state["best"]["loss"]:
                         best, state["best"] = arrays_of(model), losses | {"step": step}
                     training.on_validation(step)
                 journal.log(step, values)

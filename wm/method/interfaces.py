@@ -1,6 +1,6 @@
 """Where the method can be changed. P counts candidates, and R the dreams of each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -57,6 +57,10 @@ class Dynamics:
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
         raise NotImplementedError
 
+    def remaining(self, state: State) -> Tensor | None:
+        """`[P, R]`: the return still to come where a dream is cut, if it has an estimate."""
+        return None
+
     def accelerate(self, controllers: Controllers) -> Controllers:
         """The same controllers, in the form that reads these states fastest."""
         return controllers
@@ -66,6 +70,14 @@ Features = Callable[[State], Any]
 """What a controller sees of a state, the same in dreams and in play: in the paper, `[z, h]`."""
 
 
+class Population:
+    """Candidates in a smaller form than `[P, D]`. It slices like that array and converts to it."""
+
+    def dreamt(self, dreamer: Any, seeds: Sequence[int]) -> np.ndarray:
+        """Their returns `[P, R]` in the dreams of a `Dreamer`."""
+        raise NotImplementedError
+
+
 class Optimiser(Protocol):
     """Built as `Class(mean, sigma, population, seed)`. It maximises."""
 
@@ -73,8 +85,8 @@ class Optimiser(Protocol):
     def mean(self) -> np.ndarray:
         """`[D]`: its best guess."""
 
-    def ask(self) -> np.ndarray:
-        """Candidates `[P, D]`."""
+    def ask(self) -> Any:
+        """Candidates `[P, D]`, as an array or a `Population`."""
 
     def tell(self, fitness: np.ndarray) -> None:
         """`[P]`. A broken candidate has NaN."""
@@ -91,7 +103,7 @@ class Objective(Protocol):
     record: dict[str, Any]
     """What a checkpoint must remember of it."""
 
-    def __call__(self, parameters: np.ndarray, seeds: list[int], few: bool = False) -> np.ndarray:
+    def __call__(self, parameters: Any, seeds: list[int], few: bool = False) -> np.ndarray:
         """`[P, D]` and `[R]` to returns `[P, R]`. `few`: too few to batch as a population."""
 
 

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from wm.compute.devices import upload
+from wm.config import Config
 from wm.data.latents import Latents
 from wm.method.interfaces import Noise, State
 from wm.models import MdnRnn, RnnShape
+from wm.seeds import Purpose, generator
 
 _STARTS = 4096
 _NOISE_BLOCK = 20
@@ -23,6 +26,10 @@ class Starts(NamedTuple):
     std: np.ndarray
     memory: list[np.ndarray]
 
+    def state(self, rows: Any, normal: np.ndarray, candidates: int, device: torch.device) -> State:
+        parts = (self.mean[rows] + self.std[rows] * normal, *(part[rows] for part in self.memory))
+        return State(*(torch.from_numpy(x).to(device).expand(candidates, -1, -1) for x in parts))
+
 
 def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
     rows = latents.first_rows[:_STARTS]
@@ -34,7 +41,8 @@ def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
 def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator) -> Starts:
     """Any recorded states, each after the `warmup` real steps before it, or all that there are."""
     episodes, steps = latents.positions(rng, _STARTS)
-    memory, warmups = [x.numpy() for x in rnn.blank(_STARTS)], np.minimum(steps, warmup)
+    memory = [x.numpy() for x in rnn.blank(_STARTS)]
+    warmups = np.minimum(steps, warmup if rnn.shape.hidden else 0)
     for length in np.unique(warmups[warmups > 0]):
         (alike,) = np.nonzero(warmups == length)
         for group in np.array_split(alike, -(-len(alike) * length // _STARTS)):
@@ -47,6 +55,24 @@ def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.G
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], memory)
 
 
+def evolution_starts(config: Config, latents: Latents, rnn: MdnRnn) -> Starts:
+    if config.controller.start == "episode_start":
+        return episode_starts(latents, rnn)
+    rng = generator(config.seed, Purpose.DREAM)
+    return recorded_starts(latents, rnn, config.controller.warmup, rng)
+
+
+def noise_sizes(shape: RnnShape) -> list[int]:
+    return [shape.heads[0], shape.latents, shape.action.size]
+
+
+def as_noise(uniform: Tensor, shape: RnnShape) -> Iterator[Noise]:
+    """From uniform numbers `[steps, sum(noise_sizes), R]`."""
+    gumbel, normal, uniform = uniform.clamp(min=2**-24).split(noise_sizes(shape), 1)
+    gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
+    return map(Noise, gumbel, normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2)), uniform)
+
+
 class DreamNoise:
     """A dream's start and noise depend on its seed alone."""
 
@@ -57,18 +83,10 @@ class DreamNoise:
     def start(self, starts: Starts, candidates: int = 1) -> State:
         rows = [rng.integers(len(starts.mean)) for rng in self._generators]
         noise = [rng.standard_normal(self._shape.latents, np.float32) for rng in self._generators]
-        z = starts.mean[rows] + starts.std[rows] * np.stack(noise)
-        parts = (z, *(part[rows] for part in starts.memory))
-        tensors = (torch.from_numpy(part).to(self._device) for part in parts)
-        return State(*(x.expand(candidates, -1, -1) for x in tensors))
+        return starts.state(rows, np.stack(noise), candidates, self._device)
 
     def __iter__(self) -> Iterator[Noise]:
-        shape = self._shape
-        sizes = [shape.heads[0], shape.latents, shape.action.size]
+        size = (_NOISE_BLOCK, sum(noise_sizes(self._shape)))
         while True:
-            drawn = [rng.random((_NOISE_BLOCK, sum(sizes)), np.float32) for rng in self._generators]
-            block = upload(torch.from_numpy(np.stack(drawn, -1)), self._device).clamp_(min=2**-24)
-            gumbel, normal, uniform = block.split(sizes, 1)
-            gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
-            normal = normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2))
-            yield from map(Noise, gumbel, normal, uniform)
+            drawn = np.stack([rng.random(size, np.float32) for rng in self._generators], -1)
+            yield from as_noise(upload(torch.from_numpy(drawn), self._device), self._shape)

@@ -8,7 +8,7 @@ from wm.config import Config
 from wm.data.latents import Latents
 from wm.files import Arrays
 from wm.method.fit import Batch, Training
-from wm.models import RnnShape, fill
+from wm.models import MdnRnn, RnnShape, fill
 from wm.seeds import Purpose, generator, private_global_random, seed
 
 _CALIBRATION_STEPS = 16_384
@@ -16,23 +16,28 @@ _VALIDATION_STEPS = 20_000
 _GRADIENT_LIMIT = 10.0
 
 
-def rnn_training(
-    shape: RnnShape, config: Config, latents: tuple[Latents, Latents], start: Arrays | None
-) -> Training:
-    """From scratch, or on from the weights `start`."""
-    (training, validation), settings, root = latents, config.rnn, config.seed_of("rnn")
-    size, length = settings.batch_size, settings.sequence_length
+def calibrated(shape: RnnShape, root: int, latents: Latents, start: Arrays | None) -> MdnRnn:
+    """A new model, or one with the weights `start`, with the scales of this data."""
     with private_global_random(seed(root, Purpose.RNN)):
         rnn = shape.build()
     rng = generator(root, Purpose.RNN)
-    sample = training.windows(rng, *training.positions(rng, _CALIBRATION_STEPS), 1)
+    sample = latents.windows(rng, *latents.positions(rng, _CALIBRATION_STEPS), 1)
     goes_on = sample["ended"][:, 0] == 0
     z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
-    hazard = float(training.terminated.sum() / training.lengths.sum())
+    hazard = float(latents.terminated.sum() / latents.lengths.sum())
     if start:
         fill(rnn, {name: start[name] for name in rnn.state_dict()})
     calibrate = rnn.recalibrate if start else rnn.calibrate
-    calibrate(z, next_z, torch.tensor(training.reward_moments()), hazard)
+    calibrate(z, next_z, torch.tensor(latents.reward_moments()), hazard)
+    return rnn
+
+
+def rnn_training(
+    shape: RnnShape, config: Config, latents: tuple[Latents, Latents], start: Arrays | None
+) -> Training:
+    (training, validation), settings, root = latents, config.rnn, config.seed_of("rnn")
+    size, length = settings.batch_size, settings.sequence_length
+    rnn = calibrated(shape, root, training, start)
 
     def batch(step: int) -> Arrays:
         return training.batch(generator(root, Purpose.RNN, step), size, length)

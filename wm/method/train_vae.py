@@ -12,7 +12,7 @@ from wm.envs.observations import ObservationCodec
 from wm.errors import BadInput
 from wm.files import Arrays
 from wm.method.fit import Batch, Training
-from wm.models import Vae, VaeShape, fill
+from wm.models import VaeShape, fill
 from wm.seeds import Purpose, generator, private_global_random, seed
 
 Show = Callable[[int, np.ndarray], None]
@@ -44,7 +44,7 @@ def vae_training(
     """From scratch, or on from the weights `start`. `show` gets pictures of reconstructions."""
     (training, validation), settings, root = frames, config.vae, config.seed_of("vae")
     with private_global_random(seed(root, Purpose.VAE)):
-        vae = Vae(shape)
+        vae = shape.build()
     if start:
         fill(vae, start)
     else:

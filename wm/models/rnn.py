@@ -90,17 +90,20 @@ class MdnRnn(nn.Module):
 
     def __init__(self, shape: RnnShape) -> None:
         super().__init__()
-        self.shape = shape
-        latents = shape.latents
-        self.input = nn.Linear(shape.action.features + latents, shape.inputs)
-        self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
-        self.head = nn.Linear(shape.hidden, sum(shape.heads))
-        self.keep = nn.Parameter(torch.ones(shape.gaussians, latents))
+        self.shape, latents = shape, shape.latents
+        self.add_layers()
         for name, value in {"step_scale": 1, "repeat_scale": 1, "low": -10, "high": 10}.items():
             self.register_buffer(name, torch.full((latents,), float(value)))
         self.register_buffer("reward_mean", torch.zeros(2))
         self.register_buffer("reward_scale", torch.ones(2))
         self.register_buffer("hazard_logit", torch.tensor(-4.0))
+
+    def add_layers(self) -> None:
+        shape = self.shape
+        self.input = nn.Linear(shape.action.features + shape.latents, shape.inputs)
+        self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
+        self.head = nn.Linear(shape.hidden, sum(shape.heads))
+        self.keep: Tensor = nn.Parameter(torch.ones(shape.gaussians, shape.latents))
 
     @torch.no_grad()
     def calibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,9 @@ class VaeShape:
     @property
     def latents(self) -> int:
         return self.image_latents + self.vector_latents
+
+    def build(self) -> "Vae":
+        return Vae(self)
 
 
 class ImageVae(nn.Module):
@@ -158,7 +162,11 @@ class Vae(nn.Module):
     def __init__(self, shape: VaeShape) -> None:
         super().__init__()
         self.shape = shape
-        self.parts: dict[str, ImageVae | VectorVae] = {}
+        self.parts: dict[str, Any] = {}
+        self.add_parts()
+
+    def add_parts(self) -> None:
+        shape = self.shape
         if shape.image:
             self.parts["image"] = self.image = ImageVae(shape)
             nn.Module.to(self.image, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -32,7 +32,7 @@ def fill(model: Model, arrays: Arrays) -> Model:
 
 @private_global_random()
 def frozen_vae(weights: Weights[VaeShape]) -> Vae:
-    return fill(Vae(weights.shape), weights.arrays).requires_grad_(False)
+    return fill(weights.shape.build(), weights.arrays).requires_grad_(False)
 
 
 @private_global_random()

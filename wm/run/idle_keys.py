@@ -45,6 +45,7 @@ def _cases(request: Request, interface: Interface) -> Iterator[tuple[object, str
     overridden = looping and loop.prefill_steps != collect.steps
     yield overridden, "loop.prefill_steps", "beside --set collect.steps"
     yield replaced, "collect.steps", "beside loop.prefill_steps"
+    yield not loop.validation_episodes, "loop.validation_share", "without validation episodes"
     yield loop.max_rounds == 1, "loop.lag", "in a single round"
     yield loop.round_steps < 2 * limit, "loop.environments", "in rounds of under two time limits"
     yield test.count != test.episodes, "evaluation.episodes", "beside evaluation.amount"

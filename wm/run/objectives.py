@@ -11,12 +11,11 @@ from wm.config import ControllerConfig
 from wm.envs import Interface
 from wm.method.dream import DreamObjective
 from wm.method.evaluate import score_candidate
-from wm.method.starts import episode_starts, recorded_starts
+from wm.method.starts import episode_starts, evolution_starts
 from wm.models import frozen_rnn
 from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job
-from wm.seeds import Purpose, generator
 
 _DREAMS_IN_A_TASK = 512
 _LONGEST_COMPARISON = 1000
@@ -48,11 +47,8 @@ def compared_steps(job: Job) -> int:
 def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
     settings, rnn, device = job.config.controller, job.world.rnn, job.dream_device
-    if episode_length or settings.start == "episode_start":
-        starts = episode_starts(job.latents(), frozen_rnn(rnn))
-    else:
-        rng = generator(job.config.seed, Purpose.DREAM)
-        starts = recorded_starts(job.latents(), frozen_rnn(rnn), settings.warmup, rng)
+    data = (job.latents(), frozen_rnn(rnn))
+    starts = episode_starts(*data) if episode_length else evolution_starts(job.config, *data)
     dreamer = assembly.shared_dreamer(rnn, job.config, device, starts, episode_length)
     chunk, steps = candidates_per_task(settings, device), episode_length or settings.time_limit
     return DreamObjective(job.pool, dreamer, chunk, steps)
@@ -72,9 +68,9 @@ class RealObjective:
         self.record: dict[str, Any] = {"real_steps": 0, "findings": {}}
         self.spent = 0
 
-    def __call__(self, parameters: np.ndarray, seeds: list[int], few: bool = False) -> np.ndarray:
+    def __call__(self, parameters: Any, seeds: list[int], few: bool = False) -> np.ndarray:
         common = (self._job.env, self._job.rules(), self._policy)
-        tasks = ((*common, row, seed, 0) for row in parameters for seed in seeds)
+        tasks = ((*common, row, seed, 0) for row in np.asarray(parameters) for seed in seeds)
         scores = list(self._job.pool.map(score_candidate, tasks))
         self.spent += (steps := sum(score["steps"] for score in scores))
         self.record["real_steps"] += steps

@@ -25,8 +25,7 @@ from wm.method.collect import Shard, collect_shard
 from wm.method.fit import Training, gradient_step
 from wm.method.play import Rules
 from wm.method.starts import episode_starts
-from wm.method.train_rnn import rnn_training
-from wm.method.train_vae import vae_shape, vae_training
+from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
 from wm.pool import Pool, Shared
 from wm.run.dashboards import check_extras
@@ -52,6 +51,8 @@ def _seconds(work: Callable[[], object]) -> float:
 
 
 def _training_seconds(training: Training, device: torch.device) -> float:
+    if not list(training.model.parameters()):
+        return 0.0
     optimiser = Adam(training.model.to(device), 0)
     (batch,) = on_device([training.batch(1)], device)
     step = _seconds(lambda: gradient_step(training, optimiser, batch, 0.5)["loss"].item())
@@ -87,14 +88,13 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     device, steps, settings = resolve_device(config.device), config.collect.steps, config.controller
     per_step, store = _sample(config, pool, interface, scratch), EpisodeStore(scratch)
     frames = Frames(store, store.entries, scratch)
-    shape = vae_shape(config.vae, interface.observation)
+    shape = assembly.vae_shape(config.vae, interface)
     of_vae = vae_training(shape, config, (frames, frames), None, lambda *_: None)
     vae = frozen_vae(Weights(shape, arrays_of(of_vae.model)))
     per_act = _seconds(partial(encode, vae, frames.spread(1))) * 2 / interface.action_repeat
     latents = Latents(store, store.entries, vae, scratch)
-    core = assembly.core_shape(config.rnn, interface, shape.latents)
-    of_rnn = [rnn_training(core, config, (latents, latents), None)]
-    rnn = Weights(core, arrays_of(of_rnn[0].model))
+    core, training = assembly.core_training(config, interface, shape, (latents, latents), None)
+    of_rnn, rnn = [training], Weights(core, arrays_of(training.model))
     for _, head, whole in assembly.head_trainings(config, rnn, (latents, latents), None):
         of_rnn, rnn = [*of_rnn, head], Weights(whole.shape, arrays_of(whole.to(device)))
 

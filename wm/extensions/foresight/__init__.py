@@ -98,7 +98,7 @@ def held_returns(dreamer: Dreamer, hold: int, current: np.ndarray, dreams: list[
     grid = (len(constants), len(dreams))
     holding, playing = dreamer.policy(constants, grid), dreamer.policy(current, grid)
     players = chain(repeat(holding, hold), repeat(playing))
-    returns = dreamer.returns(lambda *seen: next(players)(*seen), len(constants), dreams)
+    returns = dreamer.seeded(lambda *seen: next(players)(*seen), len(constants), dreams)
     return returns.cpu().numpy().astype(np.float64)
 
 

@@ -26,10 +26,12 @@ _LONG_DREAMS = 32
 _SHOWN = ("generation", "fitness", "dream", "real", "real_same_horizon")
 
 
-def dream_scores(job: Job, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns `[P, R]` on fresh dreams: evolution's kind, and those that stand beside episodes."""
+def dream_scores(job: Job, parameters: np.ndarray, whole: bool = True) -> tuple[Any, Any]:
+    """Returns `[P, R]` on fresh dreams: evolution's kind and, if asked, `whole` episodes."""
     fresh = seeds(job.config.seed, Purpose.RESCORE, 0, count=_DREAMS)
     fitness = dream_objective(job)(parameters, fresh, few=True)
+    if not whole:
+        return fitness, fitness[:, :0]
     episodes = dream_objective(job, compared_decisions(job))
     return fitness, episodes(parameters, fresh[:_LONG_DREAMS], few=True)
 

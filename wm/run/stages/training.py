@@ -11,8 +11,7 @@ from wm.data.frames import Frames
 from wm.files import Arrays
 from wm.method.evolve import Evolution
 from wm.method.fit import fit
-from wm.method.train_rnn import rnn_training
-from wm.method.train_vae import vae_shape, vae_training
+from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of
 from wm.run.job import Job, Outcome, StageJournal
 from wm.run.objectives import RealObjective, dream_objective
@@ -31,20 +30,25 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     config, show = job.config, partial(job.tracker.image, "vae", "reconstructions")
     splits = job.store.split(config.collect.validation_share, config.collect.mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
-    shape = vae_shape(config.vae, job.store.interface.observation)
+    shape = assembly.vae_shape(config.vae, job.store.interface)
     training = vae_training(shape, config, (frames, held_out), start, show)
-    best, losses = fit(training, job.device, StageJournal(job, stage))
+    best, losses = arrays_of(training.model), {}
+    if list(training.model.parameters()):
+        best, losses = fit(training, job.device, StageJournal(job, stage))
     write_weights(stage / BEST, Weights(shape, best))
     return [BEST], {"validation": losses, "distinct_frames": frames.count}
 
 
-def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
+def train_rnn(
+    job: Job, stage: StageFolder, start: Arrays | None = None, controller: np.ndarray | None = None
+) -> Outcome:
+    """In a loop, `controller` is the one that is to be improved."""
     config, latents = job.config, (job.latents(), job.latents(held_out=True))
-    shape = assembly.core_shape(config.rnn, job.store.interface, job.world.vae.shape.latents)
-    training = rnn_training(shape, config, latents, start)
+    vae = job.world.vae.shape
+    shape, training = assembly.core_training(config, job.store.interface, vae, latents, start)
     best, losses = fit(training, job.device, StageJournal(job, stage))
     core = weights = Weights(shape, best)
-    for name, head, whole in assembly.head_trainings(config, core, latents, start):
+    for name, head, whole in assembly.head_trainings(config, core, latents, start, controller):
         part, whole = stage.part(name, files.checksum(best, None)), whole.to(job.device)
         timed = replace(head, on_validation=lambda _: stage.note_progress(config.rnn.batches))
         # A head's targets move with it, so its last weights count, not those of the least loss.

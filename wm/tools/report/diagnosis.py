@@ -14,6 +14,7 @@ _ACTION_EFFECT = 0.02
 _OF_A_CONSTANT = 0.95
 _FEWEST_ENDINGS = 5
 _OF_THE_PROMISE = 0.5
+_FEWEST_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,10 @@ def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
     collapsed = any(problem.name == "collapsed_latents" for problem in problems)
     if evidence.has("rnn") and not collapsed:
         problems += [*_of_the_dynamics(evidence), *_of_the_heads(evidence)]
-    return [*problems, *_of_the_controller(evidence, results)]
+    # With a value, evolution never relies on a long dream, and the value is what it can exploit.
+    promised = evidence.value_against_truth() if evidence.has("rnn") else None
+    problems += _of_the_value(*promised) if promised else _of_the_controller(evidence, results)
+    return [*problems, *_of_the_loop(evidence)]
 
 
 def _of_the_vae(evidence: Evidence) -> Iterator[Problem]:
@@ -49,6 +53,7 @@ def _of_the_dynamics(evidence: Evidence) -> Iterator[Problem]:
     if active and evidence.dynamics_gain() < _NATS_FOR_EACH_LATENT * active:
         seen = "The dynamics are no better than repeating the last latent."
         advice = "Raise rnn.batches or rnn.hidden_size, or check rnn.learning_rate."
+        advice += "" if evidence.rnn.shape.hidden else " Try rnn.form lstm, which has a memory."
         yield Problem("static_dynamics", "rnn", seen, advice)
     if evidence.action_effect() < _ACTION_EFFECT:
         seen = "Actions are ignored: the RNN predicts as well from the wrong ones."
@@ -93,3 +98,27 @@ def _of_the_controller(evidence: Evidence, results: Results) -> Iterator[Problem
         seen += f" and gets {got}, where random play gets {chance}."
         advice = assembly.advice_on_exploitation(evidence.config)
         yield Problem("dream_exploited", "controller", seen, advice)
+
+
+def _of_the_value(promise: float, truth: float, spread: float) -> Iterator[Problem]:
+    if promise - truth > max(abs(truth), spread):
+        seen = f"The value promises {number(promise)} where the same play gets {number(truth)}."
+        advice = "Lower controller.time_limit, or raise loop.updates_per_step or the real steps."
+        yield Problem("value_overestimates", "rnn", seen, advice)
+
+
+def _of_the_loop(evidence: Evidence) -> Iterator[Problem]:
+    if not (summary := evidence.run.summary("loop")):
+        return
+    best, last = summary["rounds"][summary["chosen"]], summary["rounds"][-1]
+    early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
+    if early and last["round"] >= _FEWEST_ROUNDS:
+        seen = (
+            f"Learning has stalled: no snapshot beat that of round {best['round']} of "
+            f"{last['round']}, after {best['real_steps']:,} real steps."
+        )
+        advice = (
+            "If its return is all that the task allows, fewer steps will do. "
+            "Otherwise try another seed, or raise loop.exploration or env.action_repeat."
+        )
+        yield Problem("learning_stalled", "loop", seen, advice)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wm import assembly
 from wm.data.episodes import Entry, Episode
 from wm.data.latents import encode
 from wm.envs import Observation
@@ -59,10 +60,20 @@ class Evidence:
 
     @cached_property
     def batch(self) -> dict[str, Tensor]:
+        return self._batch(self.entries)
+
+    def value_against_truth(self) -> tuple[float, float, float] | None:
+        """On the episodes of the controller that the value was trained for, if it has one."""
+        chosen, store = self.run.summary("loop").get("chosen"), self.world.store
+        played = [entry for entry in store.entries if store.rounds[entry.file] == chosen]
+        batch = self._batch(played[:_MOST_EPISODES]) if played else self.batch
+        return assembly.value_against_truth(self.rnn, batch)
+
+    def _batch(self, entries: list[Entry]) -> dict[str, Tensor]:
         """The episodes, padded to one batch for `MdnRnn.losses`, with `mean` and `std` as well."""
-        length = min(max(entry.length for entry in self.entries), _LONGEST)
+        length = min(max(entry.length for entry in entries), _LONGEST)
         rows = []
-        for entry in self.entries:
+        for entry in entries:
             episode = self.episode(entry)
             steps, pad = np.arange(length), (0, length - len(episode.actions))
             posterior = encode(self.vae, episode.observations)

@@ -56,7 +56,7 @@ def learning_curves(run: Run) -> list[Panel]:
             steps, low = _series(rows, "min")
             high = _series(rows, "max")[1]
             axes.fill_between(steps, low, high, color=DREAM, alpha=0.15, lw=0, label="population")
-            axes.plot(*_series(rows, "cma_mean"), color=DREAM, label="CMA mean, fresh dreams")
+            axes.plot(*_series(rows, "cma_mean"), color=DREAM, label="mean, fresh dreams")
         with chart(panels, "Evolution: step size", "generation", "sigma") as axes:
             axes.plot(*_series(rows, "sigma"), color=DREAM)
     return panels

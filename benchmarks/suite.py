@@ -1,0 +1,233 @@
+"""`wm learn` on many tasks with one setting, beside Stable-Baselines3 on the same steps and core.
+
+Each result is added to FOLDER/results.jsonl as it comes, and the same command goes on where it
+stopped. Every run is one process with one thread, so its time is core time. The peer is SAC for
+Box actions and DQN for others, with their defaults; it needs `pip install stable-baselines3`.
+"""
+
+import json
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+
+from wm.config.loading import read_config
+
+REPEAT = {"env.action_repeat": 2}
+DOOM = {f"env.{key}": value for key, value in read_config("doom").env.model_dump().items()}
+# The id, the steps, the target and the keys that describe the environment.
+TASKS: dict[str, tuple[str, int, float | None, dict[str, Any]]] = {
+    "cartpole": ("CartPole-v1", 10_000, 475, {}),
+    "pendulum": ("Pendulum-v1", 10_000, -200, {}),
+    "mountaincar": ("MountainCarContinuous-v0", 50_000, 90, {}),
+    "lunarlander": ("LunarLander-v3", 100_000, 200, {}),
+    "cartpole-swingup": ("dm_control/cartpole-swingup-v0", 100_000, 835, REPEAT),
+    "reacher-easy": ("dm_control/reacher-easy-v0", 100_000, 850, REPEAT),
+    "walker-walk": ("dm_control/walker-walk-v0", 100_000, 710, REPEAT),
+    "cheetah-run": ("dm_control/cheetah-run-v0", 100_000, 350, REPEAT),
+    "hopper": ("Hopper-v5", 100_000, 1100, {}),
+    "breakout": ("MinAtar/Breakout-v1", 100_000, 10, {}),
+    "take-cover": (DOOM["env.id"], 100_000, 1092, DOOM),
+}
+UNTUNED = {
+    "acrobot": ("Acrobot-v1", 20_000, None, {}),
+    "inverted-pendulum": ("InvertedPendulum-v5", 20_000, None, {}),
+    "ball-in-cup": ("dm_control/ball_in_cup-catch-v0", 50_000, None, REPEAT),
+}
+"""No setting is chosen on these: they show whether a gain is general."""
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "wm": {},
+    "no-value": {"rnn.discount": None},
+    "cma-es": {
+        "controller.optimiser": "cma",
+        "controller.population_size": 32,
+        "controller.number_of_samples": 24,
+        "controller.sigma": 0.03,
+    },
+    "no-evolution": {"controller.learning_rate": 1e-30},
+}
+PEER = "peer"
+
+
+def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]) -> dict[str, Any]:
+    import wm
+    from wm.tracking.jsonl import read_metrics
+
+    env_id, steps, _, keys = (TASKS | UNTUNED)[task]
+    quiet = {"logging.progress_bars": False, "logging.tensorboard": False, "logging.comet": "off"}
+    overrides = quiet | {"device": "cpu"} | keys | ABLATIONS[method] | own
+    results = wm.learn(env_id, steps, output=folder, seed=seed, overrides=overrides, debug=True)
+    rows = read_metrics(folder / "loop")
+    return {
+        "real": results["real"],
+        "real_steps": results["real_steps"],
+        "seconds": results["seconds"] - results["stage_seconds"]["evaluation"],
+        "test_seconds": results["stage_seconds"]["evaluation"],
+        "curve": [(row["step"], row["collected_return"]) for row in rows if row["round"]],
+        "diagnosis": [problem["name"] for problem in results.get("diagnosis", [])],
+    }
+
+
+def peer(task: str, seed: int) -> dict[str, Any]:
+    import gymnasium
+    import numpy as np
+    from stable_baselines3 import DQN, SAC
+    from stable_baselines3.common.monitor import Monitor
+
+    from wm.config import CollectConfig
+    from wm.envs import probe_env, seeded_env
+    from wm.method.evaluate import describe
+    from wm.seeds import Purpose, seeds
+
+    env_id, steps, _, keys = (TASKS | UNTUNED)[task]
+    config = read_config({"extends": "auto", "env.id": env_id} | keys)
+    codec, repeat = probe_env(config.env, CollectConfig()).observation, config.env.action_repeat
+    pixels = codec.image_shape and min(codec.image_shape[:2]) >= 36  # Its CNN needs that many.
+
+    class Prepared(gymnasium.Wrapper[Any, Any, Any, Any]):
+        """It sees what `wm` sees, and repeats actions as `wm` does."""
+
+        def seen(self, observation: Any) -> np.ndarray:
+            parts = codec.encode(observation)
+            scaled = (x.ravel() / (255 if name == "image" else 1) for name, x in parts.items())
+            return parts["image"] if pixels else np.concatenate(list(scaled), dtype=np.float32)
+
+        def reset(self, **options: Any) -> tuple[Any, Any]:
+            observation, info = self.env.reset(**options)
+            return self.seen(observation), info
+
+        def step(self, action: Any) -> Any:
+            total = 0.0
+            for _ in range(repeat):
+                observation, reward, terminated, truncated, info = self.env.step(action)
+                total += float(reward)
+                if terminated or truncated:
+                    break
+            return self.seen(observation), total, terminated, truncated, info
+
+    env = Prepared(seeded_env(config.env))
+    sample = env.reset(seed=0)[0]
+    bounds = (0, 255) if pixels else (-np.inf, np.inf)
+    env.observation_space = gymnasium.spaces.Box(*bounds, sample.shape, sample.dtype.type)
+    kind = SAC if isinstance(env.action_space, gymnasium.spaces.Box) else DQN
+    monitor, began = Monitor(env), time.perf_counter()
+    model = kind("CnnPolicy" if pixels else "MlpPolicy", monitor, seed=seed, device="cpu")
+    model.learn(steps // repeat)
+    seconds, returns = time.perf_counter() - began, []
+    for episode in seeds(seed, Purpose.TEST, count=config.evaluation.count):
+        (seen, _), total, over = env.reset(seed=episode), 0.0, False
+        while not over:
+            seen, reward, *ends, _ = env.step(model.predict(seen, deterministic=True)[0])
+            total, over = total + reward, any(ends)
+        returns.append(total)
+    env.close()
+    ends = (repeat * np.cumsum(monitor.get_episode_lengths())).tolist()
+    curve = list(zip(ends, monitor.get_episode_rewards(), strict=True))
+    facts = {"peer": kind.__name__, "real_steps": steps, "seconds": seconds}
+    return facts | {"real": describe(returns), "curve": curve}
+
+
+def stored(folder: Path) -> list[dict[str, Any]]:
+    path = folder / "results.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    lines = ["| Task | Method | Target | Mean | Each seed | Training | Memory |", "|---" * 7 + "|"]
+    for task, (_, _, target, _) in (TASKS | UNTUNED).items():
+        for method in [*ABLATIONS, PEER]:
+            if own := [row for row in rows if (row["task"], row["method"]) == (task, method)]:
+                mean = statistics.mean(row["real"]["mean"] for row in own)
+                each = ", ".join(f"{row['seed']}: {row['real']['mean']:.4g}" for row in own)
+                minutes = max(row["seconds"] for row in own) / 60
+                cost = f"{minutes:.1f} min | {max(row['gigabytes'] for row in own):.1f} GB"
+                name = own[0].get("peer", method)
+                lines.append(f"| {task} | {name} | {target or ''} | {mean:.4g} | {each} | {cost} |")
+    return "\n".join(lines)
+
+
+def plot(rows: list[dict[str, Any]], path: Path) -> None:
+    """The returns of the training episodes, exploration included, in 20 bins."""
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    tasks = [task for task in TASKS | UNTUNED if any(row["task"] == task for row in rows)]
+    height = -(-len(tasks) // 4)
+    figure = Figure(figsize=(12, 2.3 * height), layout="constrained")
+    for number, task in enumerate(tasks, 1):
+        axes, (_, steps, target, _) = figure.add_subplot(height, 4, number), (TASKS | UNTUNED)[task]
+        for method, colour in {"wm": "#0b6e99", PEER: "#c2571a"}.items():
+            for count, row in enumerate(
+                r for r in rows if (r["task"], r["method"]) == (task, method)
+            ):
+                x, y = np.array(row["curve"]).T
+                bins = np.ceil(20 * x / steps)
+                points = [
+                    (x[bins == b].mean() / 1000, y[bins == b].mean()) for b in np.unique(bins)
+                ]
+                label = None if count else row.get("peer", method)
+                axes.plot(*np.array(points).T, color=colour, label=label)
+        if target:
+            axes.axhline(target, color="grey", ls=":", label="target")
+        axes.set(title=task, xlabel="thousand real steps")
+        axes.legend(frameon=False, fontsize=8)
+    figure.savefig(path, dpi=80)
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
+@click.option(
+    "--task", "tasks", multiple=True, type=click.Choice([*TASKS, *UNTUNED]), default=[*TASKS]
+)
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    type=click.Choice([*ABLATIONS, PEER]),
+    default=["wm", PEER],
+)
+@click.option("--seed", "roots", multiple=True, type=int, default=[0, 1, 2])
+@click.option(
+    "--set", "sets", multiple=True, help="KEY=VALUE, for an experiment in its own FOLDER."
+)
+@click.option("--show", is_flag=True, help="Run nothing; print the table and draw suite.png.")
+@click.option("--here", is_flag=True, hidden=True)
+def main(
+    folder: Path, tasks: Any, methods: Any, roots: Any, sets: Any, show: bool, here: bool
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for root in () if show else roots:
+        for task, method in ((task, method) for task in tasks for method in methods):
+            key = {"task": task, "method": method, "seed": root}
+            if any(key.items() <= row.items() for row in stored(folder)):
+                continue
+            if not here:  # A process of its own measures its own memory.
+                options = [f"--{k}={v}" for k, v in key.items()] + [f"--set={s}" for s in sets]
+                command = [sys.executable, __file__, str(folder), *options, "--here"]
+                subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
+                continue
+            own = {k: yaml.safe_load(v) for k, _, v in (each.partition("=") for each in sets)}
+            run = folder / f"{task}-{method}-{root}"
+            if method == PEER:
+                run.mkdir(exist_ok=True)
+                os.chdir(run)  # Some environments leave files.
+            row = peer(task, root) if method == PEER else learned(task, method, root, run, own)
+            row["gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            with (folder / "results.jsonl").open("a") as file:
+                file.write(json.dumps(key | row) + "\n")
+            shutil.rmtree(run / "cache", ignore_errors=True)
+    if not here and (rows := stored(folder)):
+        click.echo(table(rows))
+        plot(rows, folder / "suite.png")
+
+
+if __name__ == "__main__":
+    main()

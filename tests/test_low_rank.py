@@ -1,0 +1,94 @@
+"""The low-rank evolution strategy, and the value that ends its dreams."""
+
+import numpy as np
+import pytest
+import torch
+from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
+from test_models import ACTIONS
+
+from wm.extensions.value import Value, ValueDynamics
+from wm.extensions.value.training import lambda_returns
+from wm.method.dream import RnnDynamics
+from wm.method.starts import DreamNoise, as_noise, noise_sizes
+from wm.models import Controllers, Decision
+from wm.optimisers.low_rank import LowRankEs
+
+
+def asked(action, **options):
+    dream, parameters = dreamer(action, rules_of(5, 1.0), hidden=6, **options)
+    seen = np.concatenate([dream.starts.mean, dream.starts.memory[0]], 1)
+    search = LowRankEs(parameters[0].astype(float), 0.5, 14, 0, dream.controller, seen, 0.1)
+    return dream, search, search.ask()
+
+
+@pytest.mark.usefixtures("kind")
+@pytest.mark.parametrize("forecasts", [(), None], ids=["lstm", "feed_forward"])
+@pytest.mark.parametrize("action", ACTIONS[:2])
+def test_pairs_dream_as_their_full_weights_would(action, forecasts):
+    dream, _, pairs = asked(action, forecasts=forecasts)
+    rng, shape = np.random.default_rng([3, int(pairs.starts[0])]), dream.rnn.shape
+    normal = rng.standard_normal((7, 5), np.float32)
+    uniform = torch.tensor(rng.random((5, sum(noise_sizes(shape)), 7), np.float32))
+    expected = []
+    for pair, weights in enumerate(np.asarray(pairs).reshape(7, 2, -1)):
+        start = dream.starts.state(pairs.starts[[pair]], normal[[pair]], 2, CPU)
+        noise = as_noise(uniform[..., [pair]].contiguous(), shape)
+        with torch.inference_mode():
+            expected += dream.returns(dream.policy(weights, (2, 1)), start, noise).tolist()
+    assert np.abs(np.subtract(expected[::2], expected[1::2])).max() > 0.01
+    np.testing.assert_allclose(dream(pairs, [3]), expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_pair_is_mirrored_and_shifts_the_first_layer_at_its_start_by_its_noise():
+    dream, search, pairs = asked(ACTIONS[0])
+    full = torch.tensor(np.asarray(pairs))
+    np.testing.assert_allclose((full[::2] + full[1::2]) / 2, [search.mean] * 7, atol=1e-6)
+    seen = torch.tensor(search._seen[pairs.starts.repeat(2)])[:, None]
+    units = Controllers(dream.controller, full).first_layer(seen)[..., 0]
+    np.testing.assert_allclose((units[::2] - units[1::2]) / 2, pairs.factors[0][1], atol=1e-5)
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 3, 5, 14, 99])
+def test_tasks_of_any_size_hold_each_candidate_once_and_in_order(chunk):
+    dream, _, pairs = asked(ACTIONS[0])
+    parts = [pairs[first : first + chunk] for first in range(0, 14, chunk)]
+    assert sum(len(dream(part, [1])) for part in parts) == 14
+    np.testing.assert_array_equal(np.concatenate([part for part in parts if len(part)]), pairs)
+
+
+def test_only_the_difference_within_a_pair_moves_the_mean():
+    (_, first, _), (_, second, _) = asked(ACTIONS[0]), asked(ACTIONS[0])
+    fitness = np.random.default_rng(0).normal(size=14)
+    first.tell(fitness)
+    second.tell(1000 * fitness + 1e4 * np.arange(7).repeat(2))
+    np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
+
+
+def test_lambda_returns_mix_the_returns_of_every_length():
+    rewards, survivals, values = torch.tensor([[1.0, 2], [0.5, 0.8], [10, 20]])
+    one, two = 1 + 0.5 * 10, 1 + 0.5 * (2 + 0.8 * 20)
+    expected = [0.1 * one + 0.9 * two, 2 + 0.8 * 20]
+    assert lambda_returns(rewards, survivals, values).tolist() == pytest.approx(expected)
+
+
+@torch.no_grad()
+def test_new_units_leave_the_value_as_it_was():
+    value, seen = Value(4, 0.9), torch.randn(9, 4)
+    value.head.weight.normal_()
+    before = value(seen)
+    value.rescale(300 + 50 * torch.randn(100))
+    torch.testing.assert_close(value(seen), before, atol=1e-3, rtol=1e-3)
+    assert 30 < value.scale < 70
+
+
+@torch.no_grad()
+def test_a_dream_with_a_value_is_discounted_unsteady_and_restrained():
+    source, _ = dreamer(ACTIONS[0], rules_of(1, 1.0))
+    noise, plain = DreamNoise(source.rnn.shape, range(5), CPU), RnnDynamics(source.rnn, 1.0)
+    start, draws = noise.start(source.starts), next(iter(noise))
+    valued = ValueDynamics(plain, Value(17, 0.9), source.controller, restraint=0.1)
+    valued.value.centre.fill_(7)
+    step = valued.step(start, Decision(torch.zeros(1, 5, 2), torch.full((1, 5, 2), 3.5)), draws)
+    expected = plain.step(start, Decision(0.35 * (2 * draws.uniform.T[None] - 1), None), draws)
+    torch.testing.assert_close(step[1:], (expected.reward - 0.1 * 2**2, 0.9 * expected.survival))
+    assert valued.remaining(step.state).tolist() == [[7] * 5]

@@ -1,0 +1,97 @@
+"""M without memory: two layers from `z` and the action to one Gaussian over the change of `z`."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wm.compute.products import linear, linear_silu
+from wm.extensions.feedforward.standardiser import spread_of
+from wm.method.interfaces import Dynamics, Noise, State, Step
+from wm.models import ActionShape, Batch, Decision, MdnRnn, Memory, RnnShape
+from wm.models.rnn import LOG_STD_RANGE
+
+
+@dataclass(frozen=True)
+class FeedForwardShape(RnnShape):
+    width: int = 0
+
+    def build(self) -> "FeedForward":
+        return FeedForward(self)
+
+
+def feed_forward_shape(latents: int, action: ActionShape, width: int) -> FeedForwardShape:
+    return FeedForwardShape(latents, action, 0, 1, True, width)
+
+
+class FeedForward(MdnRnn):
+    """Its `Memory` is empty, and its rewards stay within those that it has seen."""
+
+    shape: FeedForwardShape
+    reward_range: Tensor
+
+    def add_layers(self) -> None:
+        shape = self.shape
+        self.input = nn.Linear(shape.action.features + shape.latents, shape.width)
+        self.second = nn.Linear(shape.width, shape.width)
+        self.head = nn.Linear(shape.width, sum(shape.heads))
+        self.register_buffer("keep", torch.ones(1, shape.latents))
+        self.register_buffer("reward_range", torch.tensor([-math.inf, math.inf]))
+
+    @torch.no_grad()
+    def calibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
+        super().calibrate(z, next_z, rewards, hazard)
+        spread = spread_of(next_z - z, (next_z - z).square().mean(0).sqrt())
+        self.keep.fill_(1)
+        self.step_scale.copy_(torch.where(spread > 0, spread, 0.25))
+
+    def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        x = linear_silu(torch.cat([self.action_features(actions), z], -1), self.input)
+        return linear_silu(x, self.second).float(), memory
+
+    def outcome(self, head: Tensor) -> tuple[Tensor, Tensor]:
+        rewards, end_logit = super().outcome(head)
+        return rewards.clamp(*self.reward_range), end_logit
+
+    def step_loss(self, batch: Batch, reward_weight: float, termination_weight: float) -> Tensor:
+        """For single steps. The error's length counts, not its square, so that the few steps that
+        cannot be predicted, such as impacts, do not blur the rest. The deviations follow the error
+        and change nothing else."""
+        (z, next_z), ended = batch["z"].unbind(1), batch["ended"][:, 0]
+        hidden, _ = self.remember(z, batch["action"][:, 0], self.blank(0))
+        head = self.head(hidden).float()
+        errors = (head[:, 1 : 1 + z.shape[1]] - (next_z - z) / self.step_scale).square()
+        rows = slice(1 + z.shape[1], -3)
+        log_std = functional.linear(hidden.detach(), self.head.weight[rows], self.head.bias[rows])
+        variance = (2 * log_std.float().clamp(max=LOG_STD_RANGE[1])).exp()
+        spread = log_std * (variance - errors).detach()  # The likelihood's slope, times variance.
+        spread = spread - spread.detach()
+        latent = ((errors.mean(1) + 1e-3).sqrt() + spread.mean(1) / 10) * (1 - ended)
+        scales = torch.where(self.reward_scale > 0, self.reward_scale, 1)
+        misses = head[:, -3:-1] - (batch["reward"] - self.reward_mean) / scales
+        reward = misses[:, 0].square().lerp(misses[:, 1].square(), ended)
+        end = functional.binary_cross_entropy_with_logits(head[:, -1] + self.hazard_logit, ended)
+        return 20 * latent.mean() + reward_weight * reward.mean() + termination_weight * end
+
+
+@dataclass
+class FeedForwardDynamics(Dynamics):
+    """As `RnnDynamics`, without the work of a mixture and a memory."""
+
+    model: FeedForward
+    temperature: float
+
+    def step(self, state: State, decision: Decision, noise: Noise) -> Step:
+        model = self.model
+        hidden, _ = model.remember(state.z, decision.actions, Memory(state.h, state.h, state.h))
+        head = linear(hidden, model.head.weight, model.head.bias)
+        _, change, log_std, _, _ = head.split(model.shape.heads, -1)
+        normal = math.sqrt(self.temperature) * noise.normal.T
+        change = torch.addcmul(change, log_std.clamp(*LOG_STD_RANGE).exp_(), normal)
+        z = torch.addcmul(state.z, model.step_scale, change).clamp_(model.low, model.high)
+        rewards, end_logit = model.outcome(head)
+        survival = torch.sigmoid(-end_logit)
+        reward = rewards[..., 1].lerp(rewards[..., 0], survival)
+        return Step(State(z, state.h, state.cell, state.extra), reward, survival)

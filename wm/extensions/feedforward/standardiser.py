@@ -1,0 +1,74 @@
+"""V without a loss: `z` is the observation itself, in units of its spread."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from wm.envs.observations import ObservationCodec
+from wm.models import Vae, VaeShape
+
+MOST_NUMBERS = 512
+_WIDEST = 8
+"""No number's range is more than so many units. A flag that is rarely set would else be huge."""
+
+
+def spread_of(values: Tensor, deviation: Tensor) -> Tensor:
+    """`[...]`, for values `[N, ...]`. It is 0 for one that never changes."""
+    return deviation.maximum((values.amax(0) - values.amin(0)) / _WIDEST)
+
+
+@dataclass(frozen=True)
+class StandardiserShape(VaeShape):
+    standardises: bool = True  # It marks this kind in a stored file.
+
+    def build(self) -> "Standardiser":
+        return Standardiser(self)
+
+
+def standardiser_shape(codec: ObservationCodec) -> StandardiserShape | None:
+    """None for an observation that is too long to go uncompressed."""
+    pixels, vector = math.prod(codec.image_shape or (0,)), codec.vector_size
+    shape = StandardiserShape(codec.image_shape, vector, pixels, vector, (), 0, 0)
+    return shape if shape.latents <= MOST_NUMBERS else None
+
+
+class _Part(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, size: tuple[int, ...], pixels: bool) -> None:
+        super().__init__()
+        self.latents, self.pixels = math.prod(size), pixels
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("spread", torch.ones(size))
+
+    def calibrate(self, values: Tensor, _: float) -> None:
+        deviation, centre = torch.std_mean(values.double(), 0, correction=0)
+        spread, usual = spread_of(values.double(), deviation), 255 / 4 if self.pixels else 1
+        self.centre.copy_(centre)
+        self.spread.copy_(torch.where(spread > 0, spread, centre.abs().clamp(min=usual)))
+
+    def encode(self, values: Tensor) -> Tensor:
+        return ((values - self.centre) / self.spread).flatten(1).clamp(-100, 100)
+
+    def decode(self, z: Tensor) -> Tensor:
+        values = z.view(-1, *self.centre.shape) * self.spread + self.centre
+        return values.round().clamp(0, 255).to(torch.uint8) if self.pixels else values
+
+
+class Standardiser(Vae):
+    """It has nothing to train."""
+
+    def add_parts(self) -> None:
+        if self.shape.image:
+            self.parts["image"] = _Part(self.shape.image, pixels=True)
+        if self.shape.vector:
+            self.parts["vector"] = _Part((self.shape.vector,), pixels=False)
+        for name, part in self.parts.items():
+            self.add_module(name, part)
+
+    def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        z = torch.cat([part.encode(observations[name]) for name, part in self.parts.items()], 1)
+        return z, torch.zeros_like(z)

@@ -1,0 +1,84 @@
+"""Train the feed-forward M, and find out from the data whether it is enough."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wm.compute.adam import Adam
+from wm.compute.devices import using_threads
+from wm.config import Config
+from wm.data.latents import Latents
+from wm.extensions.feedforward.model import FeedForward, FeedForwardShape
+from wm.files import Arrays
+from wm.method.fit import Training, rate_factor
+from wm.method.train_rnn import calibrated
+from wm.models import ActionShape, Batch
+from wm.seeds import Purpose, generator, private_global_random
+
+_VALIDATION_STEPS = 512
+_GRADIENT_LIMIT = 25.0
+_PROBE_STEPS, _PROBE_BATCHES, _PROBE_WIDTH = 4096, 400, 64
+_UNEXPLAINED = 0.15
+"""The share of the variance that memory must explain, and half of what is left without it."""
+
+
+def feed_forward_training(
+    shape: FeedForwardShape, config: Config, latents: tuple[Latents, Latents], start: Arrays | None
+) -> Training:
+    (training, validation), settings, root = latents, config.rnn, config.seed_of("rnn")
+    model, rewards = calibrated(shape, root, training, start), training.columns["reward"]
+    assert isinstance(model, FeedForward)
+    model.reward_range.copy_(torch.tensor([rewards.min(), rewards.max()]))
+    weights = (settings.reward_weight, settings.termination_weight)
+
+    def batch(step: int, source: Latents = training, size: int = 0) -> Arrays:
+        rng = generator(root, Purpose.RNN, step)
+        size = size or settings.batch_size * settings.sequence_length
+        return source.windows(rng, *source.positions(rng, size), 1)
+
+    def losses(batch: Batch, _: float) -> Batch:
+        """Validation also gives the likelihoods that the diagnosis reads."""
+        others = {} if torch.is_grad_enabled() else model.losses(batch, *weights)
+        return others | {"loss": model.step_loss(batch, *weights)}
+
+    held_out = [batch(0, validation, _VALIDATION_STEPS)]
+    options = (settings.weight_decay, _GRADIENT_LIMIT)
+    return Training(model, settings, batch, lambda: held_out, losses, *options, keep_last=True)
+
+
+def needs_memory(latents: Latents, action: ActionShape) -> bool:
+    """Whether a small network predicts a step much better when it also sees the step before."""
+    rng = np.random.default_rng(0)
+    episodes, steps = latents.positions(rng, _PROBE_STEPS)
+    (episodes, steps) = np.unique([episodes, steps], axis=1)
+    window = {k: torch.tensor(x) for k, x in latents.windows(rng, episodes, steps, 2).items()}
+    whole = window["valid"][:, 1] > window["ended"][:, 1]
+    if whole.sum() < 100:
+        return False
+    order = torch.tensor(rng.permutation(int(whole.sum())))
+    z, actions, rewards = (window[name][whole][order] for name in ("z", "action", "reward"))
+    actions, changes = action.one_hot(actions), z.diff(dim=1)
+    targets = torch.cat([changes[:, 1], rewards[:, 1:]], 1)
+    varies = targets.std(0) > 0
+    if not varies.any():
+        return False
+    present = torch.cat([z[:, 1], actions[:, 1]], 1)
+    both = torch.cat([present, changes[:, 0], actions[:, 0]], 1)
+    without, given = (_held_out_error(x, targets[:, varies]) for x in (present, both))
+    return without - given > max(_UNEXPLAINED, without / 2)
+
+
+@private_global_random(0)
+@using_threads(1)
+def _held_out_error(inputs: Tensor, targets: Tensor) -> float:
+    """As a share of each target's variance, on the last quarter of the rows."""
+    x, y = ((v - v.mean(0)) / v.std(0).clamp(min=1e-6) for v in (inputs, targets))
+    width, known = _PROBE_WIDTH, 3 * len(x) // 4
+    network = nn.Sequential(nn.Linear(x.shape[1], width), nn.SiLU(), nn.Linear(width, y.shape[1]))
+    optimiser = Adam(network, 0.1)
+    for step in range(_PROBE_BATCHES):
+        rows = torch.randint(known, (128,))
+        (network(x[rows]) - y[rows]).square().mean().backward()
+        optimiser.step(0.02 * rate_factor("one_cycle", step / _PROBE_BATCHES))
+    with torch.no_grad():
+        return float((network(x[known:]) - y[known:]).square().mean(0).clamp(max=1).mean())

@@ -1,0 +1,102 @@
+"""A learned value of the state, which stands for all that follows a short dream."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from wm.compute.products import linear_silu
+from wm.method.interfaces import Dynamics, Noise, State, Step
+from wm.models import ControllerShape, Decision, MdnRnn, RnnShape
+
+_WIDTH = 128
+_JITTER = 0.35
+"""Up to this much is added to a dreamt continuous action."""
+_SHARPNESS = 2.0
+"""Multiplies the logits from which a dreamt discrete action is drawn."""
+_LARGE_OUTPUT = 1.5
+
+
+class Value(nn.Module):
+    """The discounted return from `[z, h]`. Its layers work in units of `scale` around `centre`."""
+
+    centre: Tensor
+    scale: Tensor
+    limits: Tensor
+
+    def __init__(self, features: int, discount: float) -> None:
+        super().__init__()
+        self.discount = discount
+        self.first, self.second = nn.Linear(features, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.head = nn.Linear(_WIDTH, 1)
+        for weights in self.head.parameters():
+            nn.init.zeros_(weights)
+        self.register_buffer("centre", torch.tensor(0.0))
+        self.register_buffer("scale", torch.tensor(1.0))
+        self.register_buffer("limits", torch.tensor([-torch.inf, torch.inf]))
+
+    def forward(self, seen: Tensor) -> Tensor:
+        return self.unbounded(seen).clamp(*self.limits)
+
+    def unbounded(self, seen: Tensor) -> Tensor:
+        x = linear_silu(linear_silu(seen, self.first), self.second)
+        return self.centre + self.scale * self.head(x).squeeze(-1)
+
+    @torch.no_grad()
+    def rescale(self, returns: Tensor) -> None:
+        """Take the units of these returns. Its predictions stay as they are."""
+        centre = returns.mean()
+        scale = returns.std() + 1e-3 * centre.abs() + 1e-9
+        self.head.weight *= self.scale / scale
+        self.head.bias.copy_((self.head.bias * self.scale + self.centre - centre) / scale)
+        self.centre.copy_(centre)
+        self.scale.copy_(scale)
+
+
+@dataclass(frozen=True)
+class ValueShape(RnnShape):
+    """It adds the value to whichever model follows it among a class's bases."""
+
+    discount: float = 0.0
+
+    def build(self) -> MdnRnn:
+        rnn = super().build()
+        rnn.add_module("value", Value(self.latents + self.hidden, self.discount))
+        return rnn
+
+
+def value_of(rnn: MdnRnn) -> Value | None:
+    return getattr(rnn, "value", None)
+
+
+@dataclass
+class ValueDynamics(Dynamics):
+    """`inner` with a discount, a value at the end, and actions as unsteady as an actor's.
+
+    Unsteady actions make a choice's fitness change smoothly with its logits, and keep the
+    controller from paths so narrow that only the model's errors allow them.
+    """
+
+    inner: Dynamics
+    value: Value
+    controller: ControllerShape
+    restraint: float = 0.0
+    """What large outputs cost, in units of the value. No mutation moves a saturated action."""
+
+    def start(self, state: State) -> State:
+        return self.inner.start(state)
+
+    def step(self, state: State, decision: Decision, noise: Noise) -> Step:
+        if self.controller.action.continuous:
+            actions = decision.actions.add(2 * noise.uniform.T - 1, alpha=_JITTER).clamp_(-1, 1)
+        else:
+            sampler = replace(self.controller, sample=True)
+            actions, _ = sampler.decide(lambda x: _SHARPNESS * x, decision.outputs, noise.uniform)
+        after, reward, survival = self.inner.step(state, Decision(actions, decision.outputs), noise)
+        if self.restraint:
+            excess = (decision.outputs.abs() - _LARGE_OUTPUT).clamp_(min=0).square_().mean(-1)
+            reward = reward - self.restraint * self.value.scale * excess
+        return Step(after, reward, self.value.discount * survival)
+
+    def remaining(self, state: State) -> Tensor:
+        return self.value(state.seen)

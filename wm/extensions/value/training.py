@@ -1,0 +1,153 @@
+"""Train the value by TD(lambda), on dreams of the present controller from recorded states."""
+
+import copy
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wm.compute.devices import full_precision
+from wm.config import Config
+from wm.data.latents import Latents
+from wm.extensions.value import Value, ValueDynamics, value_of
+from wm.files import Arrays
+from wm.method.dream import dream
+from wm.method.fit import Training
+from wm.method.interfaces import Dynamics, State
+from wm.method.starts import as_noise, noise_sizes, recorded_starts
+from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
+from wm.seeds import Purpose, generator
+
+_DREAMS, _STEPS = 1536, 12
+_BATCH, _BATCHES_IN_A_SWEEP = 384, 25
+_LAMBDA = 0.9
+_LEARNING_RATE = 3e-3
+_DECAY = 0.01
+
+
+def lambda_returns(rewards: Tensor, survivals: Tensor, next_values: Tensor) -> Tensor:
+    """All are `[T, ...]`, and the survivals hold the discount."""
+    returns = [next_values[-1]]
+    for step in reversed(range(len(rewards))):
+        later = next_values[step].lerp(returns[-1], _LAMBDA)
+        returns.append(torch.addcmul(rewards[step], survivals[step], later))
+    return torch.stack(returns[:0:-1])
+
+
+def value_training(
+    rnn: MdnRnn,
+    world: Dynamics,
+    controller: tuple[ControllerShape, np.ndarray],
+    config: Config,
+    latents: Latents,
+    fresh: bool,
+) -> Training:
+    value, root, (shape, parameters) = value_of(rnn), config.seed_of("rnn"), controller
+    assert value
+    rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
+    starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
+    normal = rng.standard_normal((_DREAMS, rnn.shape.latents), np.float32)
+    start = starts.state(np.arange(_DREAMS), normal, 1, torch.device("cpu"))
+    uniform = rng.random((_STEPS, sum(noise_sizes(rnn.shape)), _DREAMS), np.float32)
+    dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
+    _take_limits(value, rnn, latents, fresh)
+    value.rescale(_Sweeps(value, dreams).returns)
+    sweeps = _Sweeps(value.requires_grad_(), dreams)
+
+    def batch(step: int) -> Arrays:
+        rows = generator(root, Purpose.VALUE, step).integers(_STEPS * _DREAMS, size=_BATCH)
+        return {"rows": rows}
+
+    def losses(batch: Batch, done: float) -> Batch:
+        if torch.is_grad_enabled() and round(done * total) % _BATCHES_IN_A_SWEEP == 0:
+            sweeps.begin()
+        return {"loss": sweeps.loss(batch["rows"])}
+
+    settings = config.rnn.changed(batches=total, learning_rate=_LEARNING_RATE)
+    return Training(sweeps, settings, batch, lambda: [batch(0)], losses, _DECAY)
+
+
+class _Sweeps(nn.Module):
+    """The returns come from a copy of the value that stays fixed for a sweep of batches.
+
+    Were they to follow every step, its guesses beyond the dreams' ends would feed on themselves.
+    """
+
+    seen: Tensor
+    reward: Tensor
+    survival: Tensor
+    alive: Tensor
+
+    def __init__(self, value: Value, dreams: Batch) -> None:
+        super().__init__()
+        self.value, self.fixed = value, copy.deepcopy(value).requires_grad_(False)
+        for name, column in dreams.items():
+            self.register_buffer(name, column, persistent=False)
+
+    def begin(self) -> None:
+        self.fixed.load_state_dict(self.value.state_dict())
+        vars(self).pop("returns", None)
+
+    @cached_property
+    @torch.no_grad()
+    def returns(self) -> Tensor:
+        return lambda_returns(self.reward, self.survival, self.fixed(self.seen[1:])).flatten()
+
+    def loss(self, rows: Tensor) -> Tensor:
+        with full_precision(rows):
+            errors = self.value.unbounded(self.seen.flatten(0, 1)[rows]) - self.returns[rows]
+            return (self.alive.flatten()[rows] * (errors / self.value.scale).square()).mean()
+
+
+@torch.no_grad()
+def _dreams(
+    dynamics: ValueDynamics,
+    parameters: np.ndarray,
+    start: State,
+    uniform: np.ndarray,
+    shape: RnnShape,
+) -> Batch:
+    """`[T, N, ...]`, with one more of `seen`. They do not depend on the value."""
+    play = Controllers(dynamics.controller, torch.tensor(parameters).float()[None])
+    noise = as_noise(torch.from_numpy(uniform), shape)
+    steps = dream(dynamics, lambda state, draws: play(state.seen, draws), start, noise)
+    columns = zip(*((state.seen, *outcome) for state, *outcome in steps), strict=True)
+    seen, reward, survival = map(torch.cat, columns)
+    alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
+    dreams = {"seen": torch.cat([start.seen, seen]), "reward": reward, "survival": survival}
+    return dreams | {"alive": alive}
+
+
+def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> None:
+    """No return lies outside what the rewards so far allow. A new value begins at their mean."""
+    rewards, last = latents.columns["reward"], latents.first_rows + latents.lengths - 1
+    final = rewards[last[latents.terminated]]
+    running = np.delete(rewards, np.concatenate([last + 1, last[latents.terminated]]))
+    returns = np.concatenate([running / (1 - value.discount), final])
+    value.limits.copy_(torch.tensor([returns.min(), returns.max()]))
+    if fresh:
+        hazard = rnn.hazard_logit.sigmoid()
+        reward = rnn.reward_mean[0].lerp(rnn.reward_mean[1], hazard)
+        value.centre.copy_(reward / (1 - value.discount * (1 - hazard)))
+
+
+@torch.no_grad()
+def promise_and_truth(rnn: MdnRnn, batch: Batch) -> tuple[float, float, float]:
+    """Over the steps of real episodes: the mean value, the mean discounted return, and its unit.
+
+    `batch` is one for `MdnRnn.losses`. What the value expects after a cut is taken off its promise.
+    """
+    value, z, valid = value_of(rnn), batch["z"], batch["valid"]
+    assert value
+    h, _ = rnn.remember(z[:, :-1], batch["action"], rnn.blank(len(z)))
+    h = torch.cat([torch.zeros_like(h[:, :1]), h], 1)[..., : rnn.shape.hidden]
+    values = value(torch.cat([z, h], -1))
+    truth, beyond, sums = torch.zeros(len(z)), values[:, -1], torch.zeros(2)
+    for step in reversed(range(valid.shape[1])):
+        within, carried = valid[:, step] > 0, value.discount * (1 - batch["ended"][:, step])
+        truth = torch.where(within, batch["reward"][:, step] + carried * truth, 0)
+        beyond = torch.where(within, carried * beyond, values[:, step])
+        sums += torch.stack([values[:, step] - beyond, truth]).sum(1)
+    promise, real = (sums / valid.sum()).tolist()
+    return promise, real, float(value.scale)

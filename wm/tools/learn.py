@@ -1,0 +1,83 @@
+"""`wm learn`: the preset `auto`, with the keys that follow from the spaces and the budget."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from wm import assembly
+from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack
+from wm.config.document import Node
+from wm.config.loading import PRESETS
+from wm.envs import Interface
+from wm.errors import BadInput
+from wm.run.folder import CONFIG, Run
+from wm.run.request import Request, make_request
+from wm.run.workers import probe, worker_pool
+
+_ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
+_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 25
+_SHORTEST_ROUND = 400
+_PREFILL = 0.04
+_UPDATES_IN_A_ROUND = 200
+
+
+def derived(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
+    """By dotted key. A round costs about the same whatever its length, so rounds are limited."""
+    limit, compresses = interface.time_limit, assembly.compresses(config, interface)
+    length = max(_SHORTEST_ROUND, steps // (_ROUNDS_WITH_A_VAE if compresses else _ROUNDS))
+    if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
+        length = limit * math.ceil(length / limit)
+    values = {
+        "loop.round_steps": length,
+        "collect.steps": max(math.ceil(_PREFILL * steps), 2 * length, limit + length),
+        "collect.task_steps": length,
+        "loop.updates_per_step": _UPDATES_IN_A_ROUND / length,
+        "loop.validation_episodes": min(3, max(1, steps // (20 * limit))),
+        "loop.exploration": 0.1 if interface.action.categories else config.loop.exploration,
+        "loop.vae_updates_per_step": 0,
+        # The value looks a third of an episode ahead.
+        "rnn.discount": 1 - 1 / min(max(interface.decisions / 3, 20), 400),
+    }
+    if compresses:
+        values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
+        values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}
+        values |= {"loop.updates_per_step": 2 * _UPDATES_IN_A_ROUND / length}
+        values |= {"loop.generations": 160, "rnn.value_batches": 400, "controller.temperature": 1}
+        values |= {"loop.learning_rate_factor": 0.4}
+    return values
+
+
+def learning_request(
+    env_id: str,
+    steps: Node,
+    output: str | Path | None,
+    own: Layer,
+    config: ConfigSource | None = None,
+    debug: bool = False,
+) -> Request:
+    """`config` and then `own` are the user's settings, which replace the recipe's."""
+    written = load(config or {})
+    given = layer_of_values({"env.id": env_id}, "ENV_ID")
+    if steps.value is None:
+        raise BadInput(f"{steps.origin}: should be a number of real steps")
+    own = stack([written.layer, own, given | {("loop", "max_steps"): steps}])
+    name = re.sub(r"[^\w.-]+", "-", str(env_id).rpartition(":")[2]).strip(".-")
+    output = output or Path("runs") / name
+
+    def request(recipe: Layer) -> Request:
+        made = make_request("auto", stack([recipe, own]), output, "loop", debug=debug)
+        return replace(made, folders=[*written.folders, *made.folders])
+
+    first = request({})
+    with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
+        interface = probe(first.config, pool)
+    budget = first.config.loop.max_steps or 0
+    values, run = derived(first.config, interface, budget), Run(first.output)
+    if (run / CONFIG).is_file() and run.exists():
+        stored = run.config()
+        if stored.env == first.config.env and run.stage("loop").path.exists():
+            # A higher budget goes on with the rounds that the run began with.
+            values = {key: stored.flat()[key] for key in values}
+    return request(layer_of_values(values, _ORIGIN))
