@@ -3,7 +3,7 @@ collect: {correlation: 0.7, hold: 3, validation_share: 0.02}
 vae: {form: auto}
 rnn:
   form: auto
-  discount: 0.99
+  discount: auto
   learning_rate: 0.006
   batches: 800
   batch_size: 16
@@ -17,7 +17,7 @@ controller:
   population_size: 768
   number_of_samples: 1
   sigma: 0.4
-  time_limit: 7
+  time_limit: 5
   temperature: 0.01
   max_generations: 40
   save_every: 10
@@ -28,10 +28,10 @@ loop:
   exploration: 0.5
   updates_per_step: 0.2
   learning_rate_factor: 1
-  generations: 40
+  generations: 55
   half_life: 50
   validation_episodes: 3
-  validation_share: 0.08
+  validation_share: 0.06
   clip_every: 0
 evaluation: {episodes: 50}
-logging: {scalar_frequency: 40}
+logging: {scalar_frequency: 100}

@@ -184,7 +184,7 @@ def test_flat_fitness_warns_once_and_goes_on(run, caplog):
 
 def test_nan_ranks_last():
     assert list(ranks(np.array([1, np.nan, -1e30, 2]))) == [1, 3, 2, 0]
-    assert choose(np.array([[-5.0, -5], [np.nan, 9]]), has_loaded=False) == 0
+    assert choose(np.array([[-5.0, -5], [np.nan, 9]]), first_stays=False) == 0
     search = CmaEs(np.zeros(3), 1.0, 12, 0)
     for _ in range(40):
         x = search.ask()

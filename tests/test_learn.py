@@ -122,7 +122,8 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     rounds = Run(tmp_path).summary("loop")["rounds"]
     assert [row["round"] for row in rounds if row["returns"]] == [3, 7]
     assert (learned["rounds"], learned["real_steps"]) == (7, 800 + 7 * 400 + 2 * 60)
-    assert learned["chosen_round"] == max((3, 7), key=lambda n: (rounds[n]["real"]["mean"], n))
+    lead = np.subtract(rounds[3]["returns"], rounds[7]["returns"])
+    assert learned["chosen_round"] == (3 if lead.mean() > lead.std(ddof=1) / 3**0.5 else 7)
     assert len(metrics(tmp_path, "loop")) == 8
 
     stage = Run(tmp_path).stage("loop")

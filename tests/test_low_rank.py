@@ -73,7 +73,7 @@ def test_lambda_returns_mix_the_returns_of_every_length():
 
 @torch.no_grad()
 def test_new_units_leave_the_value_as_it_was():
-    value, seen = Value(4, 0.9), torch.randn(9, 4)
+    value, seen = Value(4), torch.randn(9, 4)
     value.head.weight.normal_()
     before = value(seen)
     value.rescale(300 + 50 * torch.randn(100))
@@ -86,9 +86,9 @@ def test_a_dream_with_a_value_is_discounted_unsteady_and_restrained():
     source, _ = dreamer(ACTIONS[0], rules_of(1, 1.0))
     noise, plain = DreamNoise(source.rnn.shape, range(5), CPU), RnnDynamics(source.rnn, 1.0)
     start, draws = noise.start(source.starts), next(iter(noise))
-    valued = ValueDynamics(plain, Value(17, 0.9), source.controller, restraint=0.1)
+    valued = ValueDynamics(plain, Value(17), source.controller, restraint=0.1)
     valued.value.centre.fill_(7)
     step = valued.step(start, Decision(torch.zeros(1, 5, 2), torch.full((1, 5, 2), 3.5)), draws)
     expected = plain.step(start, Decision(0.35 * (2 * draws.uniform.T[None] - 1), None), draws)
-    torch.testing.assert_close(step[1:], (expected.reward - 0.1 * 2**2, 0.9 * expected.survival))
+    torch.testing.assert_close(step[1:], (expected.reward - 0.1 * 2**2, 0.99 * expected.survival))
     assert valued.remaining(step.state).tolist() == [[7] * 5]

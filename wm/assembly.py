@@ -33,7 +33,7 @@ from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
 from wm.extensions.value import ValueDynamics, ValueShape, value_of
-from wm.extensions.value.training import promise_and_truth, value_training
+from wm.extensions.value.training import discount_for, promise_and_truth, value_training
 from wm.fast import kernels
 from wm.fast.layout import Matrices
 from wm.files import Arrays
@@ -109,7 +109,7 @@ def core_training(
 def rnn_shape(settings: RnnConfig, core: RnnShape) -> RnnShape:
     if settings.discount:
         kind = FeedForwardWithValue if isinstance(core, FeedForwardShape) else ValueShape
-        return kind(**vars(core), discount=settings.discount)
+        return kind(**vars(core))
     return forecasts.with_forecasts(core, settings.forecasts) if settings.forecasts else core
 
 
@@ -127,8 +127,8 @@ def stored_shape(kind: type, facts: dict[str, Any]) -> Any:
     if facts.get("standardises"):
         kind = StandardiserShape
     elif facts.get("width"):
-        kind = FeedForwardWithValue if facts.get("discount") else FeedForwardShape
-    elif facts.get("discount"):
+        kind = FeedForwardWithValue if facts.get("has_value") else FeedForwardShape
+    elif facts.get("has_value"):
         kind = ValueShape
     elif facts.get("forecasts") or facts.get("each_action"):
         kind = ForecastRnnShape if kind is RnnShape else forecasts.ActionScoring
@@ -214,6 +214,7 @@ def optimiser(
 
 def head_trainings(
     config: Config,
+    interface: Interface,
     core: Weights[RnnShape],
     latents: tuple[Latents, Latents],
     start: Arrays | None,
@@ -233,9 +234,12 @@ def head_trainings(
     if isinstance(rnn, ForecastRnn):
         yield "forecasts", forecast_training(rnn, config.rnn, root, latents, not start), rnn
         return
+    value, discount = value_of(rnn), config.rnn.discount
+    assert value and discount
+    value.discount.fill_(discount_for(interface, latents[0]) if discount == "auto" else discount)
     player = controller_shape(config.controller, shape)
     if parameters is None:  # Nothing of the controller's section may reach the stage's result.
-        config = config.changed(controller=ControllerConfig())
+        config = config.changed(controller=ControllerConfig(time_limit=7, temperature=0.01))
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
     dynamics = plain_dynamics(rnn, config.controller.temperature)

@@ -209,9 +209,10 @@ class RnnConfig(Section):
     """Horizons, in decisions, for discrete actions. The RNN also learns the return that good play
     gets over each. The controller then weighs those forecasts for every action, in place of reading
     `[z, h]`. Empty: none."""
-    discount: Annotated[float, Field(gt=0, lt=1), _NUMBER] | None = None
+    discount: Annotated[float, Field(gt=0, lt=1), _NUMBER] | Literal["auto"] | None = None
     """With a discount for each decision, M also learns the value of a state, which evolution's
-    dreams add at their end. Empty: no value, and no discount."""
+    dreams add at their end. `auto`: from the time limit, and from whether episodes end. Empty: no
+    value, and no discount."""
     value_batches: Count = 150
     """Gradient steps for the value, after the rest of M and in each round of a loop."""
     forecast_batches: Count = 500

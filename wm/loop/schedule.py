@@ -181,6 +181,17 @@ class _Loop:
             else:
                 return "max_rounds" if number > self.limits.rounds else "max_steps"
 
+    def chosen(self) -> int:
+        """Where few snapshots are validated, the last has learned from far more, so it stays unless
+        another is clearly better. A loaded controller stays in the same way."""
+        scored = [row for row in self.rows if row["returns"]]
+        if not scored:
+            return len(self.rows) - 1
+        if sparse := bool(self.settings.validation_share and not self.loaded):
+            scored.insert(0, scored.pop())
+        returns = np.array([row["returns"] for row in scored], float)
+        return int(scored[choose(returns, self.loaded or sparse)]["round"])
+
     def outcome(self, reason: str) -> Outcome:
         """Rounds that were collected ahead and never learned from count as real steps too."""
         newest = len(self.learned) - 1
@@ -190,8 +201,6 @@ class _Loop:
         for piece in spare:
             save_findings(self.job, piece["findings"])
         self.stage.note_progress(newest)
-        scored = [row for row in self.rows if row["returns"]]
-        returns = np.array([row["returns"] for row in scored], float)
         stored = stored_rounds(self.job.config, newest)
         pieces = [round.folder for round in self.rounds[: newest + 1]]
         pieces += [self.rounds[number].piece("collect") for number in stored]
@@ -200,7 +209,7 @@ class _Loop:
         spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
         return outputs, {
             "rounds": self.rows,
-            "chosen": scored[choose(returns, self.loaded)]["round"] if scored else newest,
+            "chosen": self.chosen(),
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,

@@ -20,14 +20,14 @@ def shortlist(generations: list[int], most: int) -> list[int]:
     return [0] * loaded + [loaded + (index + 1) * count // taken - 1 for index in range(taken)]
 
 
-def choose(returns: np.ndarray, has_loaded: bool) -> int:
+def choose(returns: np.ndarray, first_stays: bool) -> int:
     """The best row of `[candidates, episodes]`; of equals, the latest.
 
-    A loaded controller is row 0. It stays unless the best leads it by more than the standard error
+    With `first_stays`, row 0 wins unless the best leads it by more than the standard error
     of their paired returns.
     """
     best = len(returns) - 1 - int(ranks(returns.mean(1)[::-1]).argmin())
-    if has_loaded and np.isfinite(returns[0]).all():
+    if first_stays and np.isfinite(returns[0]).all():
         lead = returns[best] - returns[0]
         error = lead.std(ddof=1) / len(lead) ** 0.5 if len(lead) > 1 else 0
         return best if lead.mean() > error else 0

@@ -188,7 +188,7 @@ class MdnRnn(nn.Module):
 
         losses = {
             "latent": masked_mean(-predicted.next_latent.log_prob(next_z), goes_on),
-            "latent_baseline": _repeating_loss(z, next_z, goes_on.unsqueeze(-1)),
+            "latent_baseline": best_gaussian_loss(z, next_z, goes_on.unsqueeze(-1)),
             "reward": squared_error(predicted.rewards),
             "reward_baseline": squared_error(self.reward_mean),
             "termination": masked_mean(cross_entropy(predicted.end_logit, ended), valid),
@@ -211,8 +211,8 @@ def cross_entropy(logits: Tensor, events: Tensor) -> Tensor:
     return functional.softplus(logits) - logits * events
 
 
-def _repeating_loss(z: Tensor, next_z: Tensor, mask: Tensor) -> Tensor:
-    """That of a Gaussian around the last latent, shrunk as fits these very steps best."""
+def best_gaussian_loss(z: Tensor, next_z: Tensor, mask: Tensor) -> Tensor:
+    """That of a Gaussian around the guess `z`, shrunk and widened as fits these steps best."""
     z, next_z, count = (z * mask).flatten(0, 1), (next_z * mask).flatten(0, 1), mask.sum()
     slope = (z * next_z).sum(0) / z.square().sum(0).clamp(min=1e-12)
     variance = (next_z - slope * z).square().sum(0) / count.clamp(min=1)

@@ -1,1 +1,1 @@
-"""What is done with runs: check, sweep, compare, report, play, load."""
+"""What is done with runs: learn, check, sweep, compare, report, play, load."""

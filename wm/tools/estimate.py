@@ -95,7 +95,7 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     latents = Latents(store, store.entries, vae, scratch)
     core, training = assembly.core_training(config, interface, shape, (latents, latents), None)
     of_rnn, rnn = [training], Weights(core, arrays_of(training.model))
-    for _, head, whole in assembly.head_trainings(config, rnn, (latents, latents), None):
+    for _, head, whole in assembly.head_trainings(config, interface, rnn, (latents, latents), None):
         of_rnn, rnn = [*of_rnn, head], Weights(whole.shape, arrays_of(whole.to(device)))
 
     chunk = min(candidates_per_task(settings, str(device)), settings.population_size)

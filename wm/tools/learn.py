@@ -17,7 +17,9 @@ from wm.run.request import Request, make_request
 from wm.run.workers import probe, worker_pool
 
 _ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
-_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 25
+_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 20
+_NARROW = 64
+"""Latents. A wider model is slower, and gets fewer rounds."""
 _SHORTEST_ROUND = 400
 _PREFILL = 0.04
 _UPDATES_IN_A_ROUND = 200
@@ -26,7 +28,9 @@ _UPDATES_IN_A_ROUND = 200
 def derived(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
     """By dotted key. A round costs about the same whatever its length, so rounds are limited."""
     limit, compresses = interface.time_limit, assembly.compresses(config, interface)
-    length = max(_SHORTEST_ROUND, steps // (_ROUNDS_WITH_A_VAE if compresses else _ROUNDS))
+    width = max(1, assembly.vae_shape(config.vae, interface).latents / _NARROW)
+    rounds = _ROUNDS_WITH_A_VAE if compresses else _ROUNDS / width**0.5
+    length = max(_SHORTEST_ROUND, math.ceil(steps / rounds))
     if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * math.ceil(length / limit)
     values = {
@@ -35,17 +39,16 @@ def derived(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
         "collect.task_steps": length,
         "loop.updates_per_step": _UPDATES_IN_A_ROUND / length,
         "loop.validation_episodes": min(3, max(1, steps // (20 * limit))),
-        "loop.exploration": 0.1 if interface.action.categories else config.loop.exploration,
         "loop.vae_updates_per_step": 0,
-        # The value looks a third of an episode ahead.
-        "rnn.discount": 1 - 1 / min(max(interface.decisions / 3, 20), 400),
     }
+    if interface.action.categories:  # A mutation counts only if it changes a choice.
+        values |= {"loop.exploration": 0.1, "controller.sigma": 1.2}
     if compresses:
         values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
         values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}
         values |= {"loop.updates_per_step": 2 * _UPDATES_IN_A_ROUND / length}
-        values |= {"loop.generations": 160, "rnn.value_batches": 400, "controller.temperature": 1}
-        values |= {"loop.learning_rate_factor": 0.4}
+        values |= {"loop.generations": 120, "rnn.value_batches": 400, "controller.temperature": 1}
+        values |= {"loop.learning_rate_factor": 0.4, "controller.learning_rate": 0.02}
     return values
 
 

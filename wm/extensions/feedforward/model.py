@@ -11,14 +11,14 @@ from wm.compute.products import linear, linear_silu
 from wm.extensions.feedforward.standardiser import spread_of
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import ActionShape, Batch, Decision, MdnRnn, Memory, RnnShape
-from wm.models.rnn import LOG_STD_RANGE
+from wm.models.rnn import LOG_STD_RANGE, Prediction, best_gaussian_loss
 
 
 @dataclass(frozen=True)
 class FeedForwardShape(RnnShape):
     width: int = 0
 
-    def build(self) -> "FeedForward":
+    def build(self) -> MdnRnn:
         return FeedForward(self)
 
 
@@ -54,6 +54,11 @@ class FeedForward(MdnRnn):
     def outcome(self, head: Tensor) -> tuple[Tensor, Tensor]:
         rewards, end_logit = super().outcome(head)
         return rewards.clamp(*self.reward_range), end_logit
+
+    def with_extra_losses(self, losses: Batch, predicted: Prediction, batch: Batch) -> Batch:
+        """Its mean is what dreams follow, so that is judged, in the way that the baseline is."""
+        mean, goes_on = predicted.next_latent.mean[..., 0, :], batch["valid"] > batch["ended"]
+        return losses | {"latent": best_gaussian_loss(mean, batch["z"][:, 1:], goes_on[..., None])}
 
     def step_loss(self, batch: Batch, reward_weight: float, termination_weight: float) -> Tensor:
         """For single steps. The error's length counts, not its square, so that the few steps that

@@ -23,10 +23,11 @@ class Value(nn.Module):
     centre: Tensor
     scale: Tensor
     limits: Tensor
+    discount: Tensor
 
-    def __init__(self, features: int, discount: float) -> None:
+    def __init__(self, features: int) -> None:
         super().__init__()
-        self.discount = discount
+        self.register_buffer("discount", torch.tensor(0.99))
         self.first, self.second = nn.Linear(features, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
         self.head = nn.Linear(_WIDTH, 1)
         for weights in self.head.parameters():
@@ -57,11 +58,11 @@ class Value(nn.Module):
 class ValueShape(RnnShape):
     """It adds the value to whichever model follows it among a class's bases."""
 
-    discount: float = 0.0
+    has_value: bool = True  # It marks this kind in a stored file.
 
     def build(self) -> MdnRnn:
         rnn = super().build()
-        rnn.add_module("value", Value(self.latents + self.hidden, self.discount))
+        rnn.add_module("value", Value(self.latents + self.hidden))
         return rnn
 
 

@@ -1,6 +1,7 @@
 """Train the value by TD(lambda), on dreams of the present controller from recorded states."""
 
 import copy
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from wm.compute.devices import full_precision
 from wm.config import Config
 from wm.data.latents import Latents
+from wm.envs import Interface
 from wm.extensions.value import Value, ValueDynamics, value_of
 from wm.files import Arrays
 from wm.method.dream import dream
@@ -19,11 +21,20 @@ from wm.method.starts import as_noise, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
-_DREAMS, _STEPS = 1536, 12
+_DREAMT_STEPS = 20_000
+_BEYOND_EVOLUTION = 3
+"""Its dreams last so many steps longer than evolution's, whose last states it must know."""
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
 _DECAY = 0.01
+
+
+def discount_for(interface: Interface, latents: Latents) -> float:
+    """A long view gathers the model's errors and drowns a single choice, so it is kept short,
+    except where continuous control can fail: a fall must cost more than the dash before it pays."""
+    may_fall = latents.terminated.any() and not interface.action.categories
+    return 1 - 1 / min(max(interface.decisions / 3, 20), 400 if may_fall else 50)
 
 
 def lambda_returns(rewards: Tensor, survivals: Tensor, next_values: Tensor) -> Tensor:
@@ -47,16 +58,18 @@ def value_training(
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
-    normal = rng.standard_normal((_DREAMS, rnn.shape.latents), np.float32)
-    start = starts.state(np.arange(_DREAMS), normal, 1, torch.device("cpu"))
-    uniform = rng.random((_STEPS, sum(noise_sizes(rnn.shape)), _DREAMS), np.float32)
-    dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
+    steps = config.controller.time_limit + _BEYOND_EVOLUTION
+    count = min(math.ceil(_DREAMT_STEPS / steps), len(starts.mean))
+    normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
+    start = starts.state(np.arange(count), normal, 1, torch.device("cpu"))
+    uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
+    dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
     value.rescale(_Sweeps(value, dreams).returns)
     sweeps = _Sweeps(value.requires_grad_(), dreams)
 
     def batch(step: int) -> Arrays:
-        rows = generator(root, Purpose.VALUE, step).integers(_STEPS * _DREAMS, size=_BATCH)
+        rows = generator(root, Purpose.VALUE, step).integers(steps * count, size=_BATCH)
         return {"rows": rows}
 
     def losses(batch: Batch, done: float) -> Batch:
@@ -124,7 +137,7 @@ def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> No
     rewards, last = latents.columns["reward"], latents.first_rows + latents.lengths - 1
     final = rewards[last[latents.terminated]]
     running = np.delete(rewards, np.concatenate([last + 1, last[latents.terminated]]))
-    returns = np.concatenate([running / (1 - value.discount), final])
+    returns = np.concatenate([running / (1 - float(value.discount)), final])
     value.limits.copy_(torch.tensor([returns.min(), returns.max()]))
     if fresh:
         hazard = rnn.hazard_logit.sigmoid()

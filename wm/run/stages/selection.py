@@ -63,7 +63,7 @@ def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str,
     for row, number, short, long in zip(rows, generations, fitness, dreamt, strict=True):
         row |= {"generation": number, "fitness": describe(short), "dream": describe(long)}
     real = np.array([row["returns"] for row in rows])
-    chosen = choose(real if episodes else fitness, has_loaded=generations[0] == 0)
+    chosen = choose(real if episodes else fitness, first_stays=generations[0] == 0)
     if generations[chosen] == 0:
         log.info("selection: no new controller is clearly better, so the loaded one stays")
     met = {"real_steps": sum(s["steps"] for s in scores), "findings": keep_first({}, scores)}

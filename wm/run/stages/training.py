@@ -32,7 +32,7 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
     shape = assembly.vae_shape(config.vae, job.store.interface)
     training = vae_training(shape, config, (frames, held_out), start, show)
-    best, losses = arrays_of(training.model), {}
+    best, losses = arrays_of(training.model), None
     if list(training.model.parameters()):
         best, losses = fit(training, job.device, StageJournal(job, stage))
     write_weights(stage / BEST, Weights(shape, best))
@@ -48,7 +48,8 @@ def train_rnn(
     shape, training = assembly.core_training(config, job.store.interface, vae, latents, start)
     best, losses = fit(training, job.device, StageJournal(job, stage))
     core = weights = Weights(shape, best)
-    for name, head, whole in assembly.head_trainings(config, core, latents, start, controller):
+    heads = assembly.head_trainings(config, job.store.interface, core, latents, start, controller)
+    for name, head, whole in heads:
         part, whole = stage.part(name, files.checksum(best, None)), whole.to(job.device)
         timed = replace(head, on_validation=lambda _: stage.note_progress(config.rnn.batches))
         # A head's targets move with it, so its last weights count, not those of the least loss.
