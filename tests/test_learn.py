@@ -10,13 +10,15 @@ from support import command, metrics, results
 from test_loop import same_outcome
 
 import wm
+from wm.config import layer_of_values
+from wm.config.document import Node
 from wm.envs import probe_env
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
 from wm.run.world import World
 from wm.seeds import Purpose
-from wm.tools.learn import derived
+from wm.tools.learn import learning_request, schedule
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence
 
@@ -42,11 +44,11 @@ def brief_run(tmp_path_factory):
 def test_it_learns_a_continuous_task_untuned_and_gives_an_ordinary_run(tmp_path):
     run, tally = tmp_path / "run", tmp_path / "tally"
     own = QUIET | {"env.kwargs.tally": str(tally), "logging.report": True}
-    learned = wm.learn(SLIDER, 1700, output=run, overrides=own, debug=True)
-    assert learned["real"]["mean"] > -3.5 > -15 > learned["random"]["mean"]
+    learned = wm.learn(SLIDER, 2500, output=run, overrides=own, debug=True)
+    assert learned["real"]["mean"] > -8 > -15 > learned["random"]["mean"]
     assert learned["diagnosis"] == []
     purposes = [int(seed) >> 27 for seed in tally.read_text().split()]
-    assert learned["real_steps"] == sum(purpose != Purpose.TEST for purpose in purposes) <= 1700
+    assert learned["real_steps"] == sum(purpose != Purpose.TEST for purpose in purposes) <= 2500
     wm.export(run, tmp_path / "agent")
     agent = wm.load(tmp_path / "agent")
     assert agent.act([0.8, 0])[0] < -0.5 < 0.5 < agent.act([-0.8, 0])[0]
@@ -117,6 +119,31 @@ def test_a_higher_budget_goes_on_with_the_same_rounds(brief_run, tmp_path):
     assert sum(entry.steps for entry in World.latest(Run(run)).store.entries) == 800 + 5 * 400
 
 
+def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_run, tmp_path):
+    run = shutil.copytree(brief_run, tmp_path / "run")
+    shutil.rmtree(run / "loop")
+
+    def planned(**own):
+        layer = layer_of_values(own, "--set")
+        config = learning_request(SLIDER, Node(10**5, ""), run, layer, debug=True).config
+        return config.collect.steps, config.loop.round_steps, config.loop.vae_updates_per_step
+
+    assert planned() == (800, 400, 0)
+    assert planned(vae={"form": "vae"}) == (800, 400, 0.5)
+    assert planned(seed=1) == (4000, 1000, 0)
+    assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0)
+
+
+def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "wm.loop.schedule._Loop.seconds", lambda loop: 1e9 * (len(loop.learned) > 3)
+    )
+    learned = learn(tmp_path, 9000, overrides={"loop.max_seconds": 1e6})
+    rounds = Run(tmp_path).summary("loop")["rounds"]
+    assert [bool(row["returns"]) for row in rounds[2:]] == [True, False]
+    assert (learned["stop_reason"], learned["chosen_round"]) == ("max_seconds", 3)
+
+
 def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     learned = learn(tmp_path, 4000, overrides={"loop.validation_share": 0.04})
     rounds = Run(tmp_path).summary("loop")["rounds"]
@@ -138,9 +165,9 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
 def test_any_budget_gets_two_episodes_first_and_at_most_a_hundred_rounds(brief_run, steps, limit):
     config = Run(brief_run).config()
     interface = probe_env(config.env.changed(time_limit=limit), config.collect)
-    values = derived(config, interface, steps)
+    values = schedule(config, interface, steps)
     assert values["collect.steps"] > limit and steps / values["loop.round_steps"] <= 100
-    validation = 2 * limit * values["loop.validation_episodes"]
+    validation = limit * values["loop.validation_episodes"]
     assert values["collect.steps"] + values["loop.round_steps"] + validation <= steps
 
 

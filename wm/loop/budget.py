@@ -22,12 +22,13 @@ def most_for_round(config: Config, interface: Interface, number: int) -> int:
 def check_loop(config: Config, pool: Pool, interface: Interface) -> None:
     loop, controller = config.loop, config.controller
     first = most_real_steps(controller, controller.max_generations, interface)
-    first += config.collect.steps + most_for_validation(config, interface, 0)
+    first += config.collect.steps
+    first += 0 if loop.validation_share else most_for_validation(config, interface, 0)
     if (needed := first + most_for_round(config, interface, 1)) > loop.limits.steps:
         raise BadInput(
             f"is {loop.max_steps:,}, but the prefill of {config.collect.steps:,} steps and one "
             f"round, with their validation, can take {needed:,}. Raise it, or lower "
-            "loop.prefill_steps, loop.round_steps or loop.validation_episodes",
+            "loop.prefill_steps, loop.round_steps, loop.validation_episodes or env.time_limit",
             "loop.max_steps",
         )
     if loop.store_steps and loop.store_steps < (least := config.collect.steps + loop.round_steps):

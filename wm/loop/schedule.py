@@ -89,7 +89,9 @@ class _Loop:
         room = left >= most_for_round(config, interface, number + 1)
         if number + 1 == len(self.rounds) and not (room and number < self.limits.rounds):
             return True
-        usual = collected["real_steps"] / collected["episodes"] * self.settings.validation_episodes
+        length = collected["real_steps"] / collected["episodes"]
+        unknown = collected["episodes"] == 1 and length < interface.time_limit  # The round cut it.
+        usual = (interface.time_limit if unknown else length) * self.settings.validation_episodes
         spent = sum(piece.result()["real_steps"] for piece in self.evaluating.pieces.values())
         return bool(spent + usual <= share * self.rows[-1]["real_steps"])
 
@@ -181,11 +183,11 @@ class _Loop:
             else:
                 return "max_rounds" if number > self.limits.rounds else "max_steps"
 
-    def chosen(self) -> int:
+    def chosen(self, reason: str) -> int:
         """Where few snapshots are validated, the last has learned from far more, so it stays unless
         another is clearly better. A loaded controller stays in the same way."""
         scored = [row for row in self.rows if row["returns"]]
-        if not scored:
+        if not scored or (reason == "max_seconds" and scored[-1] is not self.rows[-1]):
             return len(self.rows) - 1
         if sparse := bool(self.settings.validation_share and not self.loaded):
             scored.insert(0, scored.pop())
@@ -209,7 +211,7 @@ class _Loop:
         spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
         return outputs, {
             "rounds": self.rows,
-            "chosen": self.chosen(),
+            "chosen": self.chosen(reason),
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack
 from wm.config.document import Node
 from wm.config.loading import PRESETS
 from wm.envs import Interface
-from wm.errors import BadInput
+from wm.errors import BadInput, DamagedFile
 from wm.run.folder import CONFIG, Run
+from wm.run.lineage import changes, settings_of
 from wm.run.request import Request, make_request
+from wm.run.stage import Record
 from wm.run.workers import probe, worker_pool
 
 _ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
@@ -25,22 +28,27 @@ _PREFILL = 0.04
 _UPDATES_IN_A_ROUND = 200
 
 
-def derived(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
+def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
     """By dotted key. A round costs about the same whatever its length, so rounds are limited."""
-    limit, compresses = interface.time_limit, assembly.compresses(config, interface)
-    width = max(1, assembly.vae_shape(config.vae, interface).latents / _NARROW)
-    rounds = _ROUNDS_WITH_A_VAE if compresses else _ROUNDS / width**0.5
+    limit, width = interface.time_limit, assembly.vae_shape(config.vae, interface).latents / _NARROW
+    compresses = assembly.compresses(config, interface)
+    rounds = _ROUNDS_WITH_A_VAE if compresses else _ROUNDS / max(1, width) ** 0.5
     length = max(_SHORTEST_ROUND, math.ceil(steps / rounds))
     if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * math.ceil(length / limit)
-    values = {
+    return {
         "loop.round_steps": length,
         "collect.steps": max(math.ceil(_PREFILL * steps), 2 * length, limit + length),
         "collect.task_steps": length,
-        "loop.updates_per_step": _UPDATES_IN_A_ROUND / length,
         "loop.validation_episodes": min(3, max(1, steps // (20 * limit))),
-        "loop.vae_updates_per_step": 0,
     }
+
+
+def effort(config: Config, interface: Interface) -> dict[str, Any]:
+    """The keys that follow from the spaces and from the length of a round."""
+    length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
+    values: dict[str, Any] = {"loop.updates_per_step": _UPDATES_IN_A_ROUND / length}
+    values["loop.vae_updates_per_step"] = 0
     if interface.action.categories:  # A mutation counts only if it changes a choice.
         values |= {"loop.exploration": 0.1, "controller.sigma": 1.2}
     if compresses:
@@ -69,18 +77,27 @@ def learning_request(
     name = re.sub(r"[^\w.-]+", "-", str(env_id).rpartition(":")[2]).strip(".-")
     output = output or Path("runs") / name
 
-    def request(recipe: Layer) -> Request:
-        made = make_request("auto", stack([recipe, own]), output, "loop", debug=debug)
+    def request(recipe: dict[str, Any]) -> Request:
+        if ("loop", "prefill_steps") in own:
+            recipe = {key: value for key, value in recipe.items() if key != "collect.steps"}
+        layer = stack([layer_of_values(recipe, _ORIGIN), own])
+        made = make_request("auto", layer, output, "loop", debug=debug)
         return replace(made, folders=[*written.folders, *made.folders])
 
     first = request({})
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
         interface = probe(first.config, pool)
-    budget = first.config.loop.max_steps or 0
-    values, run = derived(first.config, interface, budget), Run(first.output)
-    if (run / CONFIG).is_file() and run.exists():
-        stored = run.config()
-        if stored.env == first.config.env and run.stage("loop").path.exists():
-            # A higher budget goes on with the rounds that the run began with.
-            values = {key: stored.flat()[key] for key in values}
-    return request(layer_of_values(values, _ORIGIN))
+    lengths = schedule(first.config, interface, first.config.loop.max_steps or 0)
+    run = Run(first.output)
+    if run.exists() and (begun := _collecting(run)):
+        # Whatever the budget is now, a run that keeps its episodes keeps its rounds.
+        kept = {key: run.config().flat()[key] for key in lengths}
+        if not changes(begun.settings, settings_of(request(kept).config, "collect")):
+            lengths = kept
+    return request(lengths | effort(request(lengths).config, interface))
+
+
+def _collecting(run: Run) -> Record | None:
+    with suppress(DamagedFile):
+        return run.stage("collect").read() if (run / CONFIG).is_file() else None
+    return None
