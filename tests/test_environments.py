@@ -96,8 +96,12 @@ def test_a_missing_extra_comes_with_its_install_command(
 
 
 @given(st.sampled_from(SUPPORTED), st.lists(st.floats(width=32), min_size=4, max_size=4))
-def test_every_action_lies_in_its_space(name, numbers):
+def test_every_action_lies_in_its_space_unless_it_is_nan(name, numbers):
     codec = action_codec(ACTIONS[name])
+    if np.isnan(numbers[: codec.size]).any():
+        with pytest.raises(wm.RunFailed, match="an action is NaN"):
+            codec.to_env(np.array(numbers[: codec.size]))
+        return
     action = codec.to_env(np.array(numbers[: codec.size]))
     assert ACTIONS[name].contains(action)
     np.testing.assert_allclose(codec.to_env(codec.from_env(action)), action, rtol=1e-5, atol=1e-6)

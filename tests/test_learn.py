@@ -57,7 +57,8 @@ def test_it_learns_a_continuous_task_untuned_and_gives_an_ordinary_run(tmp_path)
     np.testing.assert_allclose(dream.step([1])[0], [place + speed, 0.95 * speed + 0.1], atol=0.03)
 
     evidence = Evidence(Run(run))
-    evidence.rnn.value.head.bias += 10
+    evidence.rnn.value.limits[1] = np.inf
+    evidence.rnn.value.centre += 1e4
     assert [problem.name for problem in diagnose(evidence, learned)] == ["value_overestimates"]
 
 

@@ -113,12 +113,12 @@ def test_workers_and_timing_change_nothing(undisturbed, tmp_path, monkeypatch, s
 def test_actors_collect_the_next_round_and_no_more_while_the_learner_trains(tmp_path, monkeypatch):
     train_rnn, seen = learner.train_rnn, []
 
-    def wait_for_the_actors(job, stage, start):
+    def wait_for_the_actors(job, stage, **start):
         number = int(stage.path.parent.name[-4:])
         if number < 3:
             wait_for(StageFolder(tmp_path / f"loop/round-{number + 1:04d}/collect").finished)
         seen.append(len(list(tmp_path.glob("loop/*/collect"))))
-        return train_rnn(job, stage, start)
+        return train_rnn(job, stage, **start)
 
     monkeypatch.setattr(learner, "train_rnn", wait_for_the_actors)
     loop(tmp_path, {"loop.max_rounds": 3, "workers": 1}, debug=False)

@@ -101,7 +101,7 @@ def _of_the_controller(evidence: Evidence, results: Results) -> Iterator[Problem
 
 
 def _of_the_value(promise: float, truth: float, spread: float) -> Iterator[Problem]:
-    if promise - truth > max(abs(truth), spread):
+    if promise - truth > max(abs(truth) / 2, spread):
         seen = f"The value promises {number(promise)} where the same play gets {number(truth)}."
         advice = "Lower controller.time_limit, or raise loop.updates_per_step or the real steps."
         yield Problem("value_overestimates", "rnn", seen, advice)
