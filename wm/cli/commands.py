@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from wm import api
-from wm.cli import output
+from wm.cli import gui, output
 from wm.config.document import parse
 from wm.config.layers import Layer, layer_of_assignments, layer_of_values, stack
 from wm.config.loading import load, preset_names, read_config
@@ -184,14 +184,5 @@ def play(run: str, temperature: float | None, keys: tuple[str, ...], fps: float)
     open_dream(run, temperature, keys, fps)
 
 
-@group.command()
-@click.argument("file")
-def replay(file: str) -> None:
-    """Repeat the clicks of a finding. Exit status 1: it still crashes; 0: it does not."""
-    from wm.gui.findings import replay as repeat_clicks
-
-    finding = repeat_clicks(Path(file).expanduser())
-    if finding:
-        click.echo(f"{finding['traceback'].rstrip()}\nReproduced: {finding['name']}")
-        raise click.exceptions.Exit(1)
-    click.echo("No crash.")
+for each in gui.COMMANDS:
+    group.add_command(each)
