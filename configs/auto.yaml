@@ -33,5 +33,5 @@ loop:
   validation_episodes: 3
   validation_share: 0.06
   clip_every: 0
-evaluation: {episodes: 50}
+evaluation: {episodes: 50, time_limit: 27000}
 logging: {scalar_frequency: 100}

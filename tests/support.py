@@ -36,6 +36,20 @@ LEARNS_MATCH = {
     "controller.save_every": 10,
     "evaluation.episodes": 10,
 }
+TINY_LEARN = {f"logging.{key}": value for key, value in TINY["logging"].items()} | {
+    "device": "cpu",
+    "env.time_limit": 20,
+    "collect.steps": 400,
+    "rnn.hidden_size": 16,
+    "rnn.batches": 200,
+    "rnn.value_batches": 50,
+    "controller.population_size": 128,
+    "controller.max_generations": 30,
+    "loop.round_steps": 200,
+    "loop.updates_per_step": 0.4,
+    "loop.generations": 20,
+    "evaluation.episodes": 10,
+}
 
 
 def train(folder, overrides=None, debug=True, **options):

@@ -15,10 +15,10 @@ import wm
 from wm.data.episodes import EpisodeStore
 from wm.envs.actions import action_codec
 from wm.envs.menu import menu_of
-from wm.envs.observations import observation_codec
 from wm.run.folder import Run
 
 SUPPORTED = ["box", "matrix", "integers", "discrete", "multi_discrete", "multi_binary"]
+NESTED = ["tuple", "dict"]
 SEEN = [
     "rgb",
     "grey",
@@ -31,7 +31,9 @@ SEEN = [
 ]
 
 
-@pytest.mark.parametrize(("observation", "action"), list(zip(SEEN, SUPPORTED * 2, strict=False)))
+@pytest.mark.parametrize(
+    ("observation", "action"), list(zip(SEEN, SUPPORTED + NESTED, strict=False))
+)
 @pytest.mark.filterwarnings("ignore:.*WARN")
 def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observation, action):
     kwargs = {"observation": observation, "action": action}
@@ -46,9 +48,21 @@ def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observati
     ("settings", "message"),
     [
         ({"env.kwargs.observation": "text"}, "observation space Text is not supported"),
-        ({"env.kwargs.observation": "nested_text"}, "Text at mission"),
         ({"env.kwargs.action": "unbounded"}, "needs finite bounds"),
-        ({"env.kwargs.action": "tuple"}, "action space Tuple is not supported"),
+        ({"env.kwargs.action": "text"}, "action space Text is not supported"),
+        ({"env.kwargs.action": "dict", "env.actions": [0, 1]}, "env.actions: cannot list Dict"),
+        ({"env.kwargs.action": "dict", "rnn.forecasts": [2]}, "rnn.forecasts: .* mixed actions"),
+        ({"env.read.eye": "vector"}, "env.read: no entry 'eye': there is only observation"),
+        ({"env.read.observation": "image"}, "env.read: 'observation' holds categories"),
+        ({"env.read.observation": [1, 1]}, "env.read.observation: should be vector, image"),
+        ({"env.wrappers": ["Nothing"]}, "env.wrappers: Nothing: AttributeError"),
+        ({"env.wrappers": [{"ClipReward": 3}]}, "env.wrappers: each wrapper should be"),
+        ({"env.id": "builtins:dict"}, "should give one gymnasium.Env; got dict"),
+        ({"env.id": "odd_envs:OldReset"}, "old gym API: its `reset` returns one value"),
+        ({"env.id": "odd_envs:OldSeeding"}, "old gym API: .* keyword argument 'seed'"),
+        ({"env.id": "odd_envs:NotGymnasium"}, "old gym API: it is not a gymnasium.Env"),
+        ({"env.id": "object/Walk"}, "was a Python object, .* Pass it again"),
+        ({"data.sources": "nowhere"}, "nowhere does not exist"),
         ({"env.kwargs.colour": 1}, "env.kwargs: .* unexpected keyword argument 'colour'"),
         ({"env.kwargs.observation": "rgb", "env.crop": [0, 31, 0, 5]}, "env.crop: reaches outside"),
         ({"env.kwargs.observation": "nested", "env.observation_key": "ear"}, "has eye, rest"),
@@ -146,29 +160,6 @@ def test_a_loop_drives_carracing_from_its_menu_and_cuts_stalled_episodes(tmp_pat
     assert np.isclose(Run(tmp_path).config().env.actions, action).all(1).any()
 
 
-@given(
-    st.integers(8, 90), st.integers(8, 90), st.sampled_from([1, 3, 4]), st.booleans(), st.booleans()
-)
-def test_one_picture_in_any_form_gives_one_frame(height, width, channels, first, floats):
-    pixels = np.random.default_rng(0).integers(256, size=(height, width, channels), dtype=np.uint8)
-    plain = observation_codec(spaces.Box(0, 255, pixels.shape, np.uint8), pixels)
-    other = np.moveaxis(pixels, 2, 0) if first else pixels
-    other = (other / 127.5 - 1).astype(np.float32) if floats else other
-    space = spaces.Box(*((-1, 1) if floats else (0, 255)), other.shape, other.dtype)
-    frame = observation_codec(space, other).encode(other)["image"]
-    assert frame.shape == plain.image_shape
-    assert max(frame.shape[:2]) == min(64, max(height, width))
-    np.testing.assert_array_equal(frame, plain.encode(pixels)["image"])
-
-
-def test_crop_resize_and_key():
-    screen = np.zeros((40, 40, 3), np.uint8)
-    screen[10:20, 20:] = 200
-    space = spaces.Dict(screen=spaces.Box(0, 255, screen.shape, np.uint8), name=spaces.Text(3))
-    codec = observation_codec(space, {"screen": screen}, "screen", [10, 30, 0, 40], [2, 4])
-    assert codec.encode({"screen": screen})["image"][..., 0].tolist() == [[0, 0, 200, 200], [0] * 4]
-
-
 def test_rendered_frames_on_request(tmp_path):
     train(tmp_path, {"env.id": "CartPole-v1", "env.render": True, "env.resize": [16, 24]})
     assert wm.DreamEnv(tmp_path).observation_space.shape == (16, 24, 3)
@@ -202,12 +193,10 @@ def test_dodge_is_a_valid_environment_whose_frames_hide_the_slant():
     assert np.mean([len(seen) for seen in slants.values()]) > 3
 
 
-def test_unbounded_floats_are_not_ruined_as_pictures():
-    values = np.random.default_rng(0).normal(size=(10, 12)).astype(np.float32) * 1000
-    codec = observation_codec(spaces.Box(-np.inf, np.inf, values.shape), values)
-    assert np.array_equal(codec.encode(values)["vector"], values.ravel())
-    image = values[..., None]
-    codec = observation_codec(spaces.Box(-np.inf, np.inf, image.shape), image)
-    assert np.corrcoef(codec.encode(image)["image"].ravel(), image.ravel())[0, 1] > 0.999
-    with pytest.raises(wm.BadInput, match="true bounds"):
-        codec.encode(100 * image)
+@given(st.sampled_from(NESTED), st.integers(0, 1000))
+def test_nested_actions_go_there_and_back(name, seed):
+    space, codec = ACTIONS[name], action_codec(ACTIONS[name])
+    ours = codec.from_uniform(np.random.default_rng(seed).random(codec.size))
+    assert space.contains(codec.to_env(ours))
+    np.testing.assert_allclose(codec.from_env(codec.to_env(ours)), ours, atol=1e-6)
+    assert not (ours[: len(codec.categories)] % 1).any()

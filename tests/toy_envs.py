@@ -186,7 +186,6 @@ OBSERVATIONS = {
         ),
     ),
     "text": spaces.Text(5),
-    "nested_text": spaces.Dict(mission=spaces.Text(5), cell=spaces.Discrete(2)),
 }
 ACTIONS = {
     "box": spaces.Box(np.float32([-1e-3, 5, 7]), np.float32([0.1, 1e6, 7])),
@@ -196,7 +195,13 @@ ACTIONS = {
     "multi_discrete": spaces.MultiDiscrete([2, 5], start=[1, -2]),
     "multi_binary": spaces.MultiBinary(3),
     "unbounded": spaces.Box(-np.inf, np.inf, (1,)),
-    "tuple": spaces.Tuple([spaces.Discrete(2)]),
+    "tuple": spaces.Tuple([spaces.Box(1, 4, (2,)), spaces.Discrete(2, start=3)]),
+    "dict": spaces.Dict(
+        amount=spaces.Box(0, 5, ()),
+        inner=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(-9, 0, (1,))]),
+        kind=spaces.Discrete(3),
+    ),
+    "text": spaces.Text(3),
 }
 
 
@@ -213,7 +218,13 @@ class Spaces(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        return self.observation_space.sample(), float(np.sum(action)), False, False, {}
+        return (
+            self.observation_space.sample(),
+            float(spaces.flatten(self.action_space, action).sum()),
+            False,
+            False,
+            {},
+        )
 
 
 class Target(gymnasium.Env):

@@ -1,11 +1,12 @@
 """The functions that `import wm` offers. Heavy modules are imported on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wm import files
-from wm.config import ConfigSource, layer_of_values
+from wm.config import ConfigSource, Layer, layer_of_values, validate
 from wm.config.document import Node
 from wm.errors import BadInput, WmError
 from wm.run.folder import RESULTS, Run
@@ -43,25 +44,40 @@ def train(
 
 
 def learn(
-    env: str,
+    env: Any,
     steps: int,
     *,
     output: str | Path | None = None,
     seed: int = 0,
     overrides: Mapping[str, Any] | None = None,
     debug: bool = False,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    data: Any = None,
 ) -> dict[str, Any]:
-    """Do what `wm learn` does for the Gymnasium id `env`, in at most `steps` calls of `step`.
+    """Do what `wm learn` does, in at most `steps` calls of `step`. Returns what `train` does.
 
-    Returns what `train` does. Call this under `if __name__ == "__main__":`.
+    `env` is a Gymnasium id, a factory, a class or an instance. `callback` is told each round's
+    figures, and stops the run by returning False. In a script, call this under
+    `if __name__ == "__main__":`.
     """
     from wm.tools.learn import learning_request
+    from wm.tools.objects import named
 
-    own = layer_of_values({"seed": seed}, "seed") | layer_of_values(
-        {**(overrides or {})}, "overrides"
-    )
-    with private_global_random():
-        return perform(learning_request(env, Node(steps, "steps"), output, own, debug=debug))
+    if not (callback is None or callable(callback)):
+        raise BadInput(
+            f"callback should be a function of each round's figures; got {callback!r:.80}"
+        )
+    own = layer_of_values({"seed": seed}, "seed")
+    own |= layer_of_values({**(overrides or {})}, "overrides") | _sources(data)
+    with private_global_random(), named(env, validate(own).env) as (env_id, here):
+        own |= layer_of_values({"env.single_instance": True} if here else {}, "env")
+        request = learning_request(env_id, Node(steps, "steps"), output, own, debug=debug or here)
+        return perform(replace(request, callback=callback))
+
+
+def _sources(data: Any) -> Layer:
+    sources = data if isinstance(data, list | tuple) else [data]
+    return {} if data is None else layer_of_values({"data.sources": [*map(str, sources)]}, "data")
 
 
 def perform(request: Request) -> dict[str, Any]:
@@ -101,23 +117,28 @@ def evaluate(
     seed: int | None = None,
     video: str | Path | None = None,
     debug: bool = False,
+    env: Any = None,
 ) -> dict[str, Any]:
-    """Play a finished run's controller and a random policy on held-out real episodes."""
+    """Play a finished run's controller and a random policy on held-out real episodes.
+
+    `env`, in any form that `learn` takes, replaces the run's own environment.
+    """
     folder, clip = Run.open(run), Path(video).expanduser().absolute() if video else None
     with private_global_random():
+        from wm.tools.objects import named
         from wm.tools.retest import retest
 
-        return retest(folder, episodes, seed, clip, debug)
+        settings = folder.config().env
+        with named(settings.id if env is None else env, settings) as (env_id, here):
+            return retest(folder, env_id, episodes, seed, clip, debug or here)
 
 
 def load(source: str | Path) -> "Agent":
-    """The agent of a run folder or an exported file, with `reset()` and `act(observation)`."""
-    from wm import assembly
+    """The agent of a run folder or an exported file, with `reset`, `act` and `predict`."""
     from wm.run.snapshots import read_snapshot
     from wm.tools.agent import Agent
 
-    snapshot = read_snapshot(source)
-    return Agent(snapshot.interface, assembly.policy(snapshot))
+    return Agent(read_snapshot(source))
 
 
 def export(run: str | Path, file: str | Path) -> None:

@@ -31,6 +31,7 @@ from wm.extensions.feedforward.standardiser import StandardiserShape, standardis
 from wm.extensions.feedforward.training import feed_forward_training, needs_memory
 from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.extensions.forecasts.training import forecast_training
+from wm.extensions.masks import MaskedDynamics
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
 from wm.extensions.value import ValueDynamics, ValueShape, value_of
 from wm.extensions.value.training import discount_for, promise_and_truth, value_training
@@ -78,7 +79,8 @@ def compresses(config: Config, interface: Interface) -> bool:
 
 def core_shape(settings: RnnConfig, interface: Interface, latents: int) -> RnnShape:
     """M as the settings describe it, without the heads that are trained after it."""
-    action = ActionShape(interface.action.size, interface.action.categories)
+    masked = bool(interface.observation.mask)
+    action = ActionShape(interface.action.size, interface.action.categories, masked=masked)
     if settings.form == "feed_forward":
         return feed_forward_shape(latents, action, 2 * settings.hidden_size)
     mixture = (settings.number_of_gaussians, settings.shared_components)
@@ -152,8 +154,12 @@ def policy(snapshot: Snapshot) -> ControllerPolicy:
 def plain_dynamics(rnn: MdnRnn, temperature: float) -> Dynamics:
     """One that suits any batch, and whose states stay valid."""
     if isinstance(rnn, FeedForward):
-        return FeedForwardDynamics(rnn, temperature)
-    return RnnDynamics(rnn, temperature)
+        return _masked(FeedForwardDynamics(rnn, temperature), rnn)
+    return _masked(RnnDynamics(rnn, temperature), rnn)
+
+
+def _masked(world: Dynamics, rnn: MdnRnn) -> Dynamics:
+    return MaskedDynamics(world, rnn.shape.action) if rnn.shape.action.masked else world
 
 
 def dreamer(
@@ -172,9 +178,8 @@ def dreamer(
     def dynamics(grid: tuple[int, int]) -> Dynamics:
         world = plain_dynamics(rnn, settings.temperature)
         if matrices:
-            world = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])(
-                matrices, grid
-            )
+            kind = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])
+            world = _masked(kind(matrices, grid), rnn)
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         value = value_of(rnn)
@@ -261,6 +266,12 @@ def check(config: Config, interface: Interface) -> None:
     if config.rnn.forecasts and settings.foresight:
         message = "should be empty with rnn.forecasts, which replaces it"
         raise BadInput(message, "controller.foresight")
+    for key, used in {
+        "rnn.forecasts": config.rnn.forecasts,
+        "controller.foresight": settings.foresight,
+    }.items():
+        if used and action.categories and (action.amounts or (action.masked and action.size > 1)):
+            raise BadInput("goes neither with mixed actions nor with several masked ones", key)
     foresight.check_foresight(settings, action)
     check_mirror(config.collect.mirror, interface)
     if settings.optimiser not in ("cma", "low_rank"):
@@ -294,7 +305,11 @@ def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) ->
     yield not (grid or interface.action.categories), "controller.sample_actions", "on Box actions"
     scaled = settings.sample_actions or settings.hidden_size or settings.optimiser != "cma"
     scaled = scaled or loaded or bool(config.rnn.forecasts or settings.foresight)
-    yield interface.action.categories and not scaled, "controller.sigma", "on a linear arg max"
+    yield (
+        len(interface.action.categories) == interface.action.size and not scaled,
+        "controller.sigma",
+        "on a linear arg max",
+    )
     unwarmed = (real or settings.start == "episode_start") and not settings.foresight
     yield unwarmed, "controller.warmup", "unless evolution dreams from recorded states"
     longest = max(settings.max_generations, config.loop.generations * loop)

@@ -6,8 +6,10 @@ from contextlib import ExitStack, closing, contextmanager
 
 from wm import assembly, files
 from wm.compute.devices import resolve_device
+from wm.config import Config
 from wm.config.writing import to_yaml
 from wm.data.episodes import EpisodeStore
+from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
 from wm.fast.compiler import rounding
 from wm.loop import check_loop, run_loop
@@ -21,12 +23,12 @@ from wm.run.provenance import record_command
 from wm.run.request import Request
 from wm.run.snapshots import controller_digest
 from wm.run.stage import StageFolder
-from wm.run.stages.collect import collect
+from wm.run.stages.collect import check_sources, collect, stored_interface
 from wm.run.stages.evaluation import evaluate
 from wm.run.stages.selection import select
 from wm.run.stages.training import train_controller, train_rnn, train_vae
 from wm.run.warm_start import LOADED, Loaded, forget_own, warm_start
-from wm.run.workers import check_unchanged, probe, worker_pool
+from wm.run.workers import probe, read_as, worker_pool
 from wm.run.world import World
 
 log = logging.getLogger(__name__)
@@ -55,6 +57,13 @@ def _enough_episodes(request: Request) -> EpisodeStore | None:
     return None
 
 
+def _tell(interface: Interface, config: Config) -> None:
+    for name in set(interface.observation.left_out) - set(config.env.read):
+        log.warning("'%s' is text, and is left out of the observation", name)
+    for name, text in interface.described().items():
+        log.info("%s: %s", name, text)
+
+
 @contextmanager
 def performed(request: Request) -> Iterator[Run]:
     """Do the work, then lend the run, still locked, to whoever writes its results."""
@@ -69,7 +78,9 @@ def performed(request: Request) -> Iterator[Run]:
         if stored := _enough_episodes(request):
             assembly.check(config, stored.interface)
         else:
-            interface = probe(config, pool)
+            interface = probe(config, pool, begun := stored_interface(request))
+            interface = interface if begun else check_sources(request, interface)
+            _tell(interface, config)
         if known := interface or (stored and stored.interface):
             warn_of_idle_keys(request, known)
         if request.loop and interface:
@@ -87,6 +98,7 @@ def performed(request: Request) -> Iterator[Run]:
         record_command(run, request.folders, rounding() if dreams else None)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
         job = Job(run, config, pool, device, trackers, World(run), interface)
+        job.callback = request.callback
         _work(job, plan, work, request.last, loaded)
         yield run
         forget_own(run)
@@ -117,5 +129,5 @@ def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: Loaded | None) -
         if name == "loop":
             job.world = World.latest(job.run)
         if job.probed:
-            check_unchanged(job.probed, job.store.interface)
+            job.probed = read_as(job.probed, job.store.interface)
             save_findings(job, record.summary.get("findings", {}))

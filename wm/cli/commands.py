@@ -37,11 +37,26 @@ def _training_options(command: Command) -> Command:
     folder = click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/CONFIG.")
     donor = click.option("--from", "from_run", metavar="RUN", help="Take earlier stages from it.")
     comet = click.option("--disable-comet/--no-disable-comet", default=None, help="Comet off.")
-    return _config_options(folder(donor(comet(command))))
+    return _config_options(folder(donor(comet(_start_options(command)))))
+
+
+def _start_options(command: Command) -> Command:
+    seed = click.option("--seed", type=click.IntRange(0), help="Default: the config's, or 0.")
+    text = "Start from this run's episodes. May be repeated."
+    return seed(click.option("--data", multiple=True, metavar="RUN", help=text)(command))
+
+
+def _overrides(options: Any) -> Layer:
+    layer = layer_of_assignments(options["sets"])
+    if options.get("seed") is not None:
+        layer |= layer_of_values({"seed": options["seed"]}, "--seed")
+    if options.get("data"):
+        layer |= layer_of_values({"data.sources": options["data"]}, "--data")
+    return layer
 
 
 def _request(options: Any, stage: str | None = None, extra: Layer | None = None) -> Request:
-    config, layers = options["config"], [layer_of_assignments(options["sets"]), extra or {}]
+    config, layers = options["config"], [_overrides(options), extra or {}]
     if options.get("disable_comet"):
         layers.append(layer_of_values({"logging.comet": "off"}, "--disable-comet"))
     places = (options.get("folder"), stage, options.get("from_run"), options.get("load"))
@@ -73,19 +88,17 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 @group.command()
 @click.argument("env_id")
 @click.option("--steps", required=True, metavar="N", help="Real steps to use, at most.")
-@click.option("--seed", type=click.IntRange(0), help="Default: 0.")
+@_start_options
 @click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/ENV_ID.")
 @click.option("-c", "--config", help="A YAML file whose keys replace the recipe's.")
 @_sets
 @_debug
-def learn(env_id: str, steps: str, seed: int | None, **options: Any) -> None:
+def learn(env_id: str, steps: str, **options: Any) -> None:
     """Learn a task, with settings that follow from its spaces, the budget and the data."""
     from wm.tools.learn import learning_request
 
-    own = layer_of_assignments(options["sets"])
-    own |= {} if seed is None else layer_of_values({"seed": seed}, "--seed")
     count = parse(steps, "--steps", ("loop", "max_steps"))
-    places = (options["folder"], own, options["config"], options["debug"])
+    places = (options["folder"], _overrides(options), options["config"], options["debug"])
     output.show_run(api.perform(learning_request(env_id, count, *places)))
 
 
@@ -93,6 +106,7 @@ def learn(env_id: str, steps: str, seed: int | None, **options: Any) -> None:
 @click.argument("run")
 @click.option("--episodes", type=click.IntRange(1), help="Default: the run's own number.")
 @click.option("--seed", type=click.IntRange(0), help="Choose other held-out episodes.")
+@click.option("--env", metavar="ID", help="Test on this environment, not the run's own.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @_debug

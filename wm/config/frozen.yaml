@@ -6,7 +6,9 @@ workers: auto
 worker_timeout: 60.0
 ray: null
 env: {id: wm/Dodge-v0, kwargs: {}, actions: [], action_repeat: 1, time_limit: null,
-  observation_key: null, render: false, crop: null, resize: null}
+  observation_key: null, render: false, crop: null, resize: null, wrappers: [],
+  single_instance: false, read: {}}
+data: {sources: []}
 collect: {steps: 50000, policy: auto, hold: 4, correlation: 0.8, patience: null, task_steps: 2000,
   validation_share: 0.05, mirror: [], seed: null}
 vae: {latent_size: null, learning_rate: 0.003, schedule: one_cycle, batches: 2000, batch_size: 32,
@@ -28,7 +30,7 @@ loop: {prefill_steps: null, round_steps: 5000, lag: 1, environments: 4, explorat
   half_life: null, surprise: 0.0, store_steps: null, validation_episodes: 5, variants: [],
   clip_every: 5, max_rounds: null, max_steps: null, max_seconds: null, target_return: null,
   validation_share: null}
-evaluation: {episodes: 100, stop_mode: episodes, amount: null}
+evaluation: {episodes: 100, stop_mode: episodes, amount: null, time_limit: 1000}
 logging: {progress_bars: true, scalar_frequency: 1, checkpoint_seconds: 15.0,
   save_checkpoints: true, tensorboard: true, comet: auto, mlflow: null, wandb: 'off', project: wm,
   report: true}

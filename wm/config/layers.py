@@ -12,9 +12,9 @@ from wm.config.schema import FIELDS, SECTIONS, Config
 from wm.errors import BadInput
 
 Layer = dict[Key, Node]
-"""Values by their full key. The entries of `env.kwargs` are keys of their own."""
+"""Values by their full key. The entries of `env.kwargs` and `env.read` are keys of their own."""
 
-_KWARGS = ("env", "kwargs")
+_OPEN = [("env", "kwargs"), ("env", "read")]
 
 
 def layer_of(node: Node, key: Key = ()) -> Layer:
@@ -23,12 +23,12 @@ def layer_of(node: Node, key: Key = ()) -> Layer:
 
 
 def _leaves(node: Node, key: Key) -> Iterator[tuple[Key, Node]]:
-    free = key[:2] == _KWARGS
+    free = key[:2] in _OPEN
     section = not key or (len(key) == 1 and key[0] in SECTIONS)
     if not (free or section or key in FIELDS):
         known = [*FIELDS, *((name,) for name in SECTIONS), ("extends",)]
         raise problem(node.origin, key, unknown_key(key, known))
-    if node.value is None and (section or key == _KWARGS):
+    if node.value is None and (section or key in _OPEN):
         return
     if section and not isinstance(node.value, dict):
         raise problem(node.origin, key, "should hold `key: value` lines, a space after each colon")

@@ -61,6 +61,28 @@ def _crop(value: list[int]) -> list[int]:
     return value
 
 
+def _range(value: list[float]) -> list[float]:
+    if value[0] >= value[1]:
+        raise ValueError("should be [low, high], with low < high")
+    return value
+
+
+def _reading(value: Any) -> Any:
+    numbers = isinstance(value, list) and [type(x) in (int, float) for x in value] == [True, True]
+    if not (value in ("vector", "image", "ignore") or (numbers and value[0] < value[1])):
+        raise ValueError("should be vector, image, ignore, or [low, high] with low < high")
+    return value
+
+
+def _wrapper(value: Any) -> Any:
+    named = isinstance(value, dict) and [isinstance(x, dict | None) for x in value.values()] == [
+        True
+    ]
+    if not (isinstance(value, str) or named):
+        raise ValueError("each wrapper should be a name, or {name: {argument: value}}")
+    return value
+
+
 _OFF = BeforeValidator(lambda value: None if value is False else value)
 _BLANK = BeforeValidator(lambda value: [] if value is None else value)
 _NUMBER = BeforeValidator(_not_a_flag)
@@ -77,6 +99,9 @@ Crop = Annotated[list[Whole], Field(min_length=4, max_length=4), AfterValidator(
 Action = Annotated[list[Real], BeforeValidator(_listed)]
 Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu), _BLANK]
 Schedule = Literal["one_cycle", "constant"]
+Range = Annotated[list[Real], Field(min_length=2, max_length=2), AfterValidator(_range)]
+Reading = Annotated[Literal["vector", "image", "ignore"] | Range, BeforeValidator(_reading)]
+Wrapper = Annotated[str | dict[str, dict[str, JsonValue] | None], BeforeValidator(_wrapper)]
 
 
 class Section(BaseModel):
@@ -98,9 +123,19 @@ class Section(BaseModel):
 
 class EnvConfig(Section):
     id: str = "wm/Dodge-v0"
-    """A Gymnasium id. `module:Id-v0` imports the module first."""
+    """A Gymnasium id; `module:Id-v0`, which imports the module first; or `module:callable`."""
     kwargs: dict[str, JsonValue] = {}
-    """Arguments for `gymnasium.make`."""
+    """Arguments for `gymnasium.make`, or for the callable."""
+    wrappers: Annotated[list[Wrapper], _BLANK] = []
+    """Applied in order. Each is a name in `gymnasium.wrappers` or `module:callable`, alone or with
+    arguments: `[TimeAwareObservation, {FrameStackObservation: {stack_size: 2}}]`."""
+    single_instance: bool = False
+    """Keep exactly one environment open at any time. It sets `workers` and `loop.environments` to
+    1."""
+    read: dict[str, Reading] = {}
+    """How to read an entry of the observation, by the name that `wm check` shows: `vector`,
+    `image`, `[low, high]` for an image of that range, or `ignore`, which also serves for
+    `action_mask`. Empty: decide from the space and from first observations."""
     actions: Menu = []
     """The only actions to choose from, each a number or a flat list of numbers. Exploration and the
     controller then treat them as Discrete ones. Empty: the whole action space."""
@@ -118,9 +153,14 @@ class EnvConfig(Section):
     """`[height, width]` after the crop. Empty: shrink until the longer side is at most 64."""
 
 
+class DataConfig(Section):
+    sources: Annotated[list[str], BeforeValidator(_listed), _BLANK] = []
+    """Other runs, whose episodes this one starts from. They count towards `collect.steps`."""
+
+
 class CollectConfig(Section):
     steps: Count = 50_000
-    """Calls of `step` to collect."""
+    """Calls of `step` to collect. When it changes, the episodes that exist are kept."""
     policy: Literal["auto", "held", "correlated", "uniform", "suggested"] = "auto"
     """How to explore. `auto`: correlated noise for Box actions, held random actions for the rest.
     `suggested`: the environment's `suggest_action(rng)`."""
@@ -350,6 +390,10 @@ class EvaluationConfig(Section):
     """`iterations` and `time` also end each episode after `amount` steps or seconds."""
     amount: Positive | None = None
     """The budget of `stop_mode`. With `episodes`, it replaces `evaluation.episodes`."""
+    time_limit: Count = 1000
+    """Calls of `step` after which a test episode is cut, where neither the environment nor
+    `env.time_limit` sets a limit. Above 1000, a test whose first three episodes are all cut ends
+    with those."""
 
     @property
     def count(self) -> int:
@@ -392,6 +436,7 @@ class Config(Section):
     """Run the workers on Ray: `local` starts one, and `HOST:PORT` joins a cluster, where
     `workers: auto` takes all its CPUs. Empty: spawned processes."""
     env: EnvConfig = EnvConfig()
+    data: DataConfig = DataConfig()
     collect: CollectConfig = CollectConfig()
     vae: VaeConfig = VaeConfig()
     rnn: RnnConfig = RnnConfig()

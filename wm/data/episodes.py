@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from wm import files
+from wm.data.facts import facts_of
 from wm.envs import Interface, Observation
 from wm.errors import BadInput
 
@@ -42,7 +43,7 @@ class Episode:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Episode":
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            seen = {name: archive[name] for name in ("image", "vector") if name in archive}
+            seen = {name: archive[name] for name in ("image", "vector", "mask") if name in archive}
             return cls(seen, archive["action"], archive["reward"], bool(archive["terminated"]))
 
 
@@ -85,14 +86,16 @@ class Mirrored(Entry):
     def reflect(self, episode: Episode) -> Episode:
         image = episode.observations["image"][:, :, ::-1].copy()
         actions = np.array(self.actions, np.float32)[episode.actions.astype(int)]
-        return replace(episode, observations={"image": image}, actions=actions)
+        masks = {k: x[:, self.actions] for k, x in episode.observations.items() if k == "mask"}
+        return replace(episode, observations={"image": image} | masks, actions=actions)
 
 
 def check_mirror(mirror: Sequence[int], interface: Interface) -> None:
     if mirror and interface.observation.vector_size:
         message = "can mirror pictures only, and the observation holds a vector"
         raise BadInput(message, "collect.mirror")
-    if mirror and (counts := interface.action.categories) != (len(mirror),):
+    counts = interface.action.categories if interface.action.size == 1 else ()
+    if mirror and counts != (len(mirror),):
         wanted = f"{counts[0]} numbers" if len(counts) == 1 else "Discrete actions or env.actions"
         raise BadInput(f"needs {wanted}", "collect.mirror")
 
@@ -137,9 +140,9 @@ class EpisodeStore:
 
     @staticmethod
     def write_index(folder: Path, interface: Interface, entries: list[Entry]) -> None:
-        files.write_json(folder / INDEX, asdict(Index(interface, entries)))
+        files.write_json(folder / INDEX, facts_of(Index(interface, entries)))
 
-    def read(self, entry: Entry) -> Episode:
+    def verified(self, entry: Entry) -> bytes:
         path = self.folder / entry.file
         try:
             data = path.read_bytes()
@@ -147,7 +150,10 @@ class EpisodeStore:
             raise files.damaged(path, error.strerror) from None
         if files.digest(data) != entry.sha256:
             raise files.damaged(path, "its checksum does not match; training collects it again")
-        episode = Episode.from_bytes(data)
+        return data
+
+    def read(self, entry: Entry) -> Episode:
+        episode = Episode.from_bytes(self.verified(entry))
         return entry.reflect(episode) if isinstance(entry, Mirrored) else episode
 
     def split(self, validation_share: float, mirror: Sequence[int] = ()) -> tuple[Entries, Entries]:

@@ -1,6 +1,7 @@
 """Translate between an action space and the float vectors that episodes and models use."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -26,6 +27,9 @@ class ActionCodec:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+
+    def __str__(self) -> str:
+        return str(self.space())
 
     @property
     def size(self) -> int:
@@ -81,7 +85,71 @@ class ActionCodec:
         return spaces.MultiBinary(self.shape[0] if len(self.shape) == 1 else self.shape)
 
 
-def action_codec(space: spaces.Space[Any]) -> ActionCodec:
+@dataclass(frozen=True)
+class Composite:
+    """A Dict or Tuple of actions. Our form has all its choices first, and then all its amounts."""
+
+    names: tuple[str, ...] | None
+    """None for a Tuple."""
+    parts: "tuple[ActionCodec | Composite, ...]"
+
+    def __str__(self) -> str:
+        return str(self.space())
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def categories(self) -> tuple[int, ...]:
+        return tuple(count for part in self.parts for count in part.categories)
+
+    @cached_property
+    def _places(self) -> list[np.ndarray]:
+        """Where each part's entries lie in our form."""
+        amounts = np.concatenate([np.arange(p.size) >= len(p.categories) for p in self.parts])
+        places = amounts.argsort(kind="stable").argsort()
+        return np.split(places, np.cumsum([part.size for part in self.parts])[:-1])
+
+    def to_env(self, action: np.ndarray) -> Any:
+        own = [part.to_env(action[at]) for part, at in zip(self.parts, self._places, strict=True)]
+        return dict(zip(self.names, own, strict=True)) if self.names else tuple(own)
+
+    def from_env(self, action: Any) -> np.ndarray:
+        ours, keys = np.zeros(self.size, np.float32), self.names or range(len(self.parts))
+        for part, at, key in zip(self.parts, self._places, keys, strict=True):
+            ours[at] = part.from_env(action[key])
+        return ours
+
+    def from_uniform(self, numbers: np.ndarray) -> np.ndarray:
+        ours = np.zeros(numbers.shape, np.float32)
+        for part, at in zip(self.parts, self._places, strict=True):
+            ours[..., at] = part.from_uniform(numbers[..., at])
+        return ours
+
+    def space(self) -> spaces.Space[Any]:
+        own = [part.space() for part in self.parts]
+        return (
+            spaces.Dict([*zip(self.names, own, strict=True)]) if self.names else spaces.Tuple(own)
+        )
+
+
+def action_codec(space: spaces.Space[Any]) -> ActionCodec | Composite:
+    codec: ActionCodec | Composite
+    if isinstance(space, spaces.Dict):
+        codec = Composite(tuple(space), tuple(map(action_codec, space.values())))
+    elif isinstance(space, spaces.Tuple):
+        codec = Composite(None, tuple(map(action_codec, space)))
+    else:
+        codec = _plain_codec(space)
+    outputs = sum(codec.categories) + codec.size - len(codec.categories)
+    if not 0 < outputs <= _MOST:
+        message = f"the action space needs {outputs:,} outputs; 1 to {_MOST:,} are supported"
+        raise BadInput(message, "env.id")
+    return codec
+
+
+def _plain_codec(space: spaces.Space[Any]) -> ActionCodec:
     kind: Any
     low: Any
     high: Any
@@ -96,13 +164,8 @@ def action_codec(space: spaces.Space[Any]) -> ActionCodec:
     elif isinstance(space, spaces.MultiBinary):
         kind, low, high = "multi_binary", np.zeros(space.shape), np.ones(space.shape)
     else:
-        advice = "use Box, Discrete, MultiDiscrete or MultiBinary"
+        advice = "use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of those"
         message = f"the action space {type(space).__name__} is not supported; {advice}"
         raise BadInput(message, "env.id")
     low, high = (tuple(np.ravel(bound).astype(float).tolist()) for bound in (low, high))
-    codec = ActionCodec(kind, tuple(map(int, space.shape or ())), str(space.dtype), low, high)
-    outputs = sum(codec.categories) or codec.size
-    if not 0 < outputs <= _MOST:
-        message = f"the action space needs {outputs:,} outputs; 1 to {_MOST:,} are supported"
-        raise BadInput(message, "env.id")
-    return codec
+    return ActionCodec(kind, tuple(map(int, space.shape or ())), str(space.dtype), low, high)

@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from wm.config import CollectConfig
-from wm.envs.interface import Env
+from wm.envs.making import Env
+from wm.envs.masks import made_legal
 from wm.envs.menu import Actions
 from wm.envs.observations import Observation
 
@@ -45,7 +46,10 @@ class _Explorer:
         (state[row],) = self.start([seed])
 
     def act(self, observations: Observation, state: list[_Walker]) -> tuple[np.ndarray, Any]:
-        return np.stack([self._next(walker) for walker in state]), state
+        actions = [self._next(walker) for walker in state]
+        for row, mask in enumerate(observations.get("mask", ())):
+            actions[row] = made_legal(self.codec, actions[row], mask, state[row].rng)
+        return np.stack(actions), state
 
     def _next(self, walker: _Walker) -> np.ndarray:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from wm.envs.actions import ActionCodec, checked
+from wm.envs.actions import ActionCodec, Composite, checked
 from wm.errors import BadInput
 
 
@@ -19,6 +19,9 @@ class Menu:
     """In the environment's own numbers."""
 
     size = 1
+
+    def __str__(self) -> str:
+        return f"{len(self.entries)} chosen from {self.whole}"
 
     @property
     def categories(self) -> tuple[int, ...]:
@@ -41,10 +44,12 @@ class Menu:
         return self.whole.space()
 
 
-Actions = ActionCodec | Menu
+Actions = ActionCodec | Menu | Composite
 
 
-def menu_of(codec: ActionCodec, entries: list[list[float]]) -> Menu:
+def menu_of(codec: ActionCodec | Composite, entries: list[list[float]]) -> Menu:
+    if isinstance(codec, Composite):
+        raise BadInput("cannot list Dict or Tuple actions", "env.actions")
     counted = np.dtype(codec.dtype).kind != "f"
     for entry in entries:
         shown = f"[{', '.join(f'{number:g}' for number in entry)}]"

@@ -10,6 +10,7 @@ import numpy as np
 
 from wm.config import Config, EnvConfig
 from wm.envs import Observation, Policy, explorer, seeded_env
+from wm.envs.objects import for_workers
 from wm.loop.rounds import Round, Summary, run_once
 from wm.method.collect import Collected, Shard
 from wm.method.play import Rules, play
@@ -42,16 +43,20 @@ class NoisyPolicy:
         self._policy.restart(state, row, seed)
         self._rows[row] = (self._explorers[row].start([seed]), np.random.default_rng([seed, 2]))
 
-    def _disturbed(self, row: int, action: np.ndarray) -> np.ndarray:
-        walk, rng = self._rows[row]
-        (other,), _ = self._explorers[row].act({}, walk)
-        if self._policy.rnn.shape.action.continuous:
-            return (action + self._strength * other).clip(-1, 1)
-        return other if rng.random() < self._strength else action
+    def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
+        (walk, rng), shape = self._rows[row], self._policy.rnn.shape.action
+        (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
+        added = (action + self._strength * other).clip(-1, 1)
+        if shape.continuous:
+            return added
+        choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
+        chosen = other if rng.random() < self._strength else action
+        return np.concatenate([chosen[:choices], added[choices:]])
 
     def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
         def disturb(actions: np.ndarray) -> np.ndarray:
-            return np.array([self._disturbed(*pair) for pair in enumerate(actions)], np.float32)
+            rows = [self._disturbed(observations, *pair) for pair in enumerate(actions)]
+            return np.array(rows, np.float32)
 
         return self._policy.act(observations, state, disturb)
 
@@ -70,7 +75,8 @@ def act_shard(
 class Actors:
     def __init__(self, config: Config, pool: Pool) -> None:
         self._pool, self._count = pool, config.loop.environments
-        self._environments = Shared("actor", Environments, config.env, self._count)
+        slot = "env" if config.env.single_instance else "actor"
+        self._environments = Shared(slot, Environments, for_workers(config.env), self._count)
 
     def collect(self, round: Round, policy: Shared) -> Summary:
         job = round.job(pool=self._pool)

@@ -2,6 +2,7 @@
 
 from wm.config import Config
 from wm.envs import Interface, probe_env
+from wm.envs.objects import for_workers
 from wm.errors import BadInput
 from wm.loop.evaluator import CLIP_STEPS, filmed, variants_of
 from wm.pool import Pool
@@ -39,8 +40,8 @@ def check_loop(config: Config, pool: Pool, interface: Interface) -> None:
             raise BadInput("needs loop.validation_episodes above 0", f"loop.{key}")
     for name, variant in variants_of(config).items():
         try:
-            other = pool.result(pool.submit(probe_env, variant, config.collect))
+            other = pool.result(pool.submit(probe_env, for_workers(variant), config.collect))
         except BadInput as error:
             raise BadInput(f"{name}: {error}", "loop.variants") from None
-        if (other.observation, other.action) != (interface.observation, interface.action):
+        if not other.fits(interface):
             raise BadInput(f"{name} changes the environment's spaces", "loop.variants")

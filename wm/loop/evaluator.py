@@ -6,7 +6,6 @@ from functools import partial
 
 from wm import files
 from wm.config import Config, EnvConfig, LoopConfig
-from wm.envs import seeded_env
 from wm.loop.rounds import Round, Summary, run_once
 from wm.pool import Pool, Shared
 from wm.run.clip import film
@@ -14,6 +13,7 @@ from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome
 from wm.run.stage import StageFolder
 from wm.run.stages.selection import validate
+from wm.run.workers import environment
 from wm.seeds import Purpose, seeds
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Evaluator:
     def __init__(self, job: Job, pool: Pool) -> None:
         config, variants = job.config, variants_of(job.config)
         self._pool, self._env, self._names = pool, job.env, list(variants)
-        self._variants = [Shared(f"variant {name}", seeded_env, v) for name, v in variants.items()]
+        self._variants = [environment(v, f"variant {name}") for name, v in variants.items()]
         self._seeds = seeds(config.seed, Purpose.SELECT, count=config.loop.validation_episodes + 1)
 
     def score(self, round: Round, policy: Shared) -> Summary:
@@ -51,10 +51,8 @@ class Evaluator:
         (own, *others), scores = validate(job, stage, policy, entrants, held_out)
         outputs, steps = [], sum(score["steps"] for score in scores)
         if filmed(job.config.loop, round.number):
-            rules = job.rules(steps=CLIP_STEPS)
-            task = (self._env, job.config.env, rules, policy, for_clip, ".gif")
             try:
-                clip = self._pool.result(self._pool.submit(film, *task))
+                clip = film(job, policy, CLIP_STEPS, for_clip, ".gif")
             except Exception as error:
                 clip = None
                 cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]

@@ -51,6 +51,7 @@ def _values(learned: Summary, collected: Summary | None, scored: Summary) -> dic
 class Monitor:
     def __init__(self, job: Job, stage: StageFolder) -> None:
         self._job, self._validation = job, "n/a"
+        self.told_to_stop = False
         self._told = {row.get("round") for row in read_metrics(stage.path)}
         self._bar = job.progress("loop", 0, "rounds")
 
@@ -70,6 +71,10 @@ class Monitor:
         values = _values(learned, acted, scored)
         values |= {"round": row["round"], "eta_seconds": self._seconds_left}
         self._job.tracker.scalars("loop", row["real_steps"], values)
+        if callback := self._job.callback:
+            figures = {"real_steps": row["real_steps"], "validation_return": None} | values
+            answer = callback(figures)
+            self.told_to_stop |= answer is not None and not answer
         real, dream = (number(values.get(key)) for key in ("validation_return", "dream_return"))
         line = f"round {row['round']}, {row['real_steps']:,} real steps: real {real}, dream {dream}"
         if self._job.config.loop.validation_share:  # Its rounds are many and short.

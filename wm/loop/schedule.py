@@ -163,7 +163,9 @@ class _Loop:
         while True:
             number = len(self.learned)
             # The evaluator may be one snapshot behind; any more, and it holds the learner back.
-            self.take_scores(number - 2)
+            self.take_scores(number - 1 if self.job.callback else number - 2)
+            if self.monitor.told_to_stop:
+                return "callback"
             means = (row["real"]["mean"] for row in self.rows)
             if any(mean is not None and mean >= self.limits.target for mean in means):
                 return "target_return"
@@ -187,7 +189,9 @@ class _Loop:
         """Where few snapshots are validated, the last has learned from far more, so it stays unless
         another is clearly better. A loaded controller stays in the same way."""
         scored = [row for row in self.rows if row["returns"]]
-        if not scored or (reason == "max_seconds" and scored[-1] is not self.rows[-1]):
+        if not scored or (
+            reason in ("max_seconds", "callback") and scored[-1] is not self.rows[-1]
+        ):
             return len(self.rows) - 1
         if sparse := bool(self.settings.validation_share and not self.loaded):
             scored.insert(0, scored.pop())

@@ -25,6 +25,7 @@ def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Sc
     first = [math.nan] if played.broken else played.rewards[:horizon]
     facts = {"steps": len(played.rewards), "cut": played.cut, "rewards": first}
     facts["truncated"] = bool(played.truncated and not played.terminated)
+    facts["unfinished"] = played.unfinished
     return {"return": total, "early": float(np.sum(first))} | facts | played.notes
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from wm.data.episodes import Episode
 from wm.envs import Env, Interface, Observation, Policy
+from wm.envs.making import CUT
+from wm.envs.masks import encode_mask, made_legal, offered_mask
 from wm.errors import RunFailed
 from wm.pool import beat, extended_timeout
 from wm.seeds import private_global_random
@@ -56,16 +58,24 @@ class RealEpisode:
         """By the clock."""
         # The first reset may load a simulator, and so take longer than `worker_timeout`.
         with nullcontext() if env in _STARTED else extended_timeout():
-            self._observation, info = env.reset(seed=seed)
+            self._observation, self._info = env.reset(seed=seed)
         _STARTED.add(env)
         self._deadline = time.monotonic() + rules.seconds
-        self._observer.see(self._observation, None, info)
+        self._observer.see(self._observation, None, self._info)
         beat()
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether we cut it, for want of a time limit of its own."""
+        return CUT in self._info
+
+    def _mask(self) -> Any:
+        return offered_mask(self._env, self._info) if self._interface.observation.mask else None
 
     def observe(self) -> Observation:
         shown = self._env.render() if self._interface.render else self._observation
         try:
-            self._latest = self._interface.observation.encode(shown)
+            self._latest = self._interface.encode(shown, self._mask())
         except RunFailed as error:
             where = f"at step {len(self.rewards)} (episode seed {self.seed})"
             raise RunFailed(f"{error}, {where}") from None
@@ -74,15 +84,18 @@ class RealEpisode:
     def act(self, action: np.ndarray, most: float) -> int:
         """One decision, of at most `most` calls of `step`; returns how many it made."""
         rules, rewards, before = self._rules, self.rewards, len(self.rewards)
+        codec = self._interface.action
         self.over = self.broken = rules.lenient and bool(np.isnan(action).any())
         if rules.record:
             self._seen.append(self._latest)
             self._actions.append(action)
         while len(rewards) - before < min(most, self._interface.action_repeat) and not self.over:
-            outcome = self._env.step(self._interface.action.to_env(action))
-            self._observation, reward, self.terminated, self.truncated, info = outcome
+            if len(rewards) > before and (mask := self._mask()) is not None:
+                action = made_legal(codec, action, encode_mask(codec, mask))
+            outcome = self._env.step(codec.to_env(action))
+            self._observation, reward, self.terminated, self.truncated, self._info = outcome
             rewards.append(float(np.asarray(reward).item()))
-            self._observer.see(self._observation, rewards[-1], info)
+            self._observer.see(self._observation, rewards[-1], self._info)
             waited = rules.patience and len(rewards) >= rules.patience
             stalled = waited and max(rewards[-(rules.patience or 0) :]) <= 0
             ended = self.terminated or stalled or len(rewards) >= rules.steps

@@ -51,6 +51,8 @@ class ControllerPolicy:
     def decide(self, state: State, uniform: np.ndarray) -> np.ndarray:
         """Actions `[B, A]`. A choice among NaNs is NaN, so that it cannot pass for a choice."""
         actions, outputs = self._controller(self._features(state), torch.from_numpy(uniform).T)
+        if self.rnn.shape.action.masked:
+            actions = self.rnn.shape.action.within_mask(actions, outputs, state.z)
         return np.where(np.isnan(outputs[0].numpy()).any(1)[:, None], np.nan, actions[0].numpy())
 
     @torch.inference_mode()

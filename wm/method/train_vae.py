@@ -35,7 +35,7 @@ def vae_shape(settings: VaeConfig, codec: ObservationCodec) -> VaeShape:
         for_vector = min(for_vector, latents // 2)
     channels = tuple(settings.channels)
     sizes = (latents - for_vector, for_vector, channels, settings.patch, settings.hidden_size)
-    return VaeShape(image, vector, *sizes)
+    return VaeShape(image, vector, *sizes, mask=codec.mask)
 
 
 def vae_training(

@@ -50,8 +50,10 @@ class ControllerShape:
         outputs = network(seen)
         if self.action.continuous:
             return Decision(outputs.tanh(), outputs)
-        entries = map(self.choose, outputs.split(list(self.action.categories), -1), uniform)
-        return Decision(torch.stack(list(entries), -1).float(), outputs)
+        *logits, amounts = outputs.split([*self.action.categories, self.action.amounts], -1)
+        choices = torch.stack(list(map(self.choose, logits, uniform)), -1).float()
+        mixed = self.action.amounts
+        return Decision(torch.cat([choices, amounts.tanh()], -1) if mixed else choices, outputs)
 
     def choose(self, logits: Tensor, uniform: Tensor) -> Tensor:
         if not self.sample:

@@ -1,7 +1,7 @@
 """V: a convolutional VAE for an observation's image, beside an MLP VAE for its vector."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from wm.models.rnn import Batch
 # These two set how much detail is worth one nat of KL.
 _PIXEL_SCALE = 4.0
 _VECTOR_NOISE = 0.02
+_MASK_NOISE = 0.1
 
 _COLOURS = 4096
 _HEAVIEST_PIXEL = 30.0
@@ -28,10 +29,12 @@ class VaeShape:
     channels: tuple[int, ...]
     patch: int
     hidden: int
+    mask: int = field(default=0, kw_only=True)
+    """The flags of an action mask. They join `z` as -1 and 1, so that M learns to dream them."""
 
     @property
     def latents(self) -> int:
-        return self.image_latents + self.vector_latents
+        return self.image_latents + self.vector_latents + self.mask
 
     def build(self) -> "Vae":
         return Vae(self)
@@ -182,11 +185,17 @@ class Vae(nn.Module):
         """The posterior's mean and standard deviation, each `[B, Z]`."""
         halves = [part.encode(observations[name]).chunk(2, 1) for name, part in self.parts.items()]
         mean, log_variance = (torch.cat(half, 1) for half in zip(*halves, strict=True))
-        return mean, (log_variance.clamp(-16, 8) / 2).exp()
+        return self.with_mask(observations, mean, (log_variance.clamp(-16, 8) / 2).exp())
+
+    def with_mask(self, observations: Batch, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.shape.mask:
+            return mean, std
+        flags = 2 * observations["mask"].float() - 1
+        return torch.cat([mean, flags], 1), torch.cat([std, 0 * flags + _MASK_NOISE], 1)
 
     def _split(self, z: Tensor) -> Batch:
-        pieces = z.split([part.latents for part in self.parts.values()], 1)
-        return dict(zip(self.parts, pieces, strict=True))
+        pieces = z.split([*(part.latents for part in self.parts.values()), self.shape.mask], 1)
+        return dict(zip(self.parts, pieces, strict=False))
 
     def decode(self, z: Tensor) -> Batch:
         return {name: self.parts[name].decode(piece) for name, piece in self._split(z).items()}
@@ -198,5 +207,6 @@ class Vae(nn.Module):
         errors = [part.error(pieces[name], batch[name]) for name, part in self.parts.items()]
         error = torch.stack(errors).sum()
         kl = ((mean.square() + std.square() - 1) / 2 - std.log()).mean(0)
+        kl = kl[: -self.shape.mask or None]
         loss = error + kl_weight * kl.clamp(min=free_bits).sum()
         return {"loss": loss, "reconstruction": error, "kl": kl.sum()}

@@ -14,11 +14,13 @@ from PIL import Image
 
 from wm.config import EnvConfig
 from wm.data.pictures import rgb
-from wm.envs import Policy
-from wm.envs.interface import Env, Interface, make_env
+from wm.envs import Env, Interface, Policy
+from wm.envs.making import make_env
+from wm.envs.objects import for_workers
 from wm.errors import BadInput, missing_extra
 from wm.method.play import Rules, play
-from wm.pool import extended_timeout
+from wm.pool import Shared, extended_timeout
+from wm.run.job import Job
 
 _PILLOW = {".gif": "gif", ".webp": "webp", ".png": "png"}
 _SIDES = (256, 480)
@@ -49,16 +51,31 @@ class Camera:
         return {"frames": self._frames}
 
 
-def film(
-    plain: Env, settings: EnvConfig, rules: Rules, policy: Policy, seed: int, suffix: str
-) -> tuple[bytes, int] | None:
+def _renders(env: Env) -> bool:
+    return "rgb_array" in env.metadata.get("render_modes", ())
+
+
+def film(job: Job, policy: Shared, steps: int, seed: int, suffix: str) -> tuple[bytes, int] | None:
     """The clip and the steps that it took, or None when there is nothing to see."""
-    renders = "rgb_array" in plain.metadata.get("render_modes", ())
+    pool, rules = job.pool, job.rules(steps=steps)
+    renders = pool.result(pool.submit(_renders, job.env))
     if not (renders or rules.interface.observation.image_shape):
         return None
+    settings = for_workers(job.config.env.changed(render=renders))
+    closer = Shared("env", int) if settings.single_instance else None
+    return pool.result(pool.submit(_film, settings, rules, policy, seed, suffix, closer))
+
+
+def _film(
+    settings: EnvConfig, rules: Rules, policy: Policy, seed: int, suffix: str, _closer: object
+) -> tuple[bytes, int] | None:
+    """`_closer` may take the slot of the worker's open environment, which closes that."""
     with extended_timeout():
-        env = make_env(settings.changed(render=renders))
+        env = make_env(settings)
     with closing(env):
+        renders = env.render_mode == "rgb_array"
+        if not (renders or rules.interface.observation.image_shape):
+            return None
         filmed = replace(rules, observer=partial(Camera, rules.interface, renders))
         (played,) = play([env], filmed, policy, [seed])
     with extended_timeout():

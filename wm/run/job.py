@@ -1,7 +1,7 @@
 """What every stage works with."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -14,13 +14,14 @@ from wm import assembly, files
 from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
-from wm.envs import Interface, seeded_env
+from wm.envs import Interface
 from wm.files import Arrays
 from wm.method.play import Rules
 from wm.method.policy import Snapshot
 from wm.pool import Pool, Shared
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
+from wm.run.workers import environment
 from wm.run.world import World
 from wm.tracking.base import Tracker
 from wm.tracking.jsonl import METRICS, metrics_until
@@ -41,10 +42,12 @@ class Job:
     """The environment as it is now, when the stages to run need it."""
     check_failures: Callable[[], None] = lambda: None
     """Called between pieces of work. It raises when work beside this job has failed."""
+    callback: Callable[[dict[str, Any]], Any] | None = None
+    """Is told the figures of each round of a loop, and stops it by returning False."""
 
     @cached_property
     def env(self) -> Shared:
-        return Shared("env", seeded_env, self.config.env)
+        return environment(self.config.env)
 
     @property
     def store(self) -> EpisodeStore:
@@ -68,6 +71,8 @@ class Job:
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
         pause, hidden = 0.2 if sys.stderr.isatty() else 10, not self.config.logging.progress_bars
         style: Any = {"mininterval": pause, "disable": hidden, "dynamic_ncols": True}
+        if type(sys.stdout).__name__ == "OutStream":  # A notebook, which shows stderr as errors.
+            style |= {"file": sys.stdout, "mininterval": 0.5, "dynamic_ncols": False, "ncols": 100}
         return tqdm(desc=f"{name:<10}", total=total, initial=done, unit=f" {unit}", **style)
 
     def due(self, stage: StageFolder) -> bool:
@@ -75,11 +80,11 @@ class Job:
         return stage.due(self.config.logging.checkpoint_seconds)
 
     def map_resumably(
-        self, stage: StageFolder | None, function: Any, tasks: list[Any]
+        self, stage: StageFolder | None, function: Any, tasks: list[Any], done: Iterable[Any] = ()
     ) -> list[Any]:
         """Play one episode for each task, saving the results so far in the stage's checkpoint."""
         saved = stage.restore() if stage else None
-        results: list[Any] = saved[1] if saved else []
+        results: list[Any] = saved[1] if saved else list(done)
         name = stage.name if stage else "evaluation"
         with self.progress(name, len(tasks), "episodes", len(results)) as bar:
             for result in self.pool.map(function, tasks[len(results) :]):

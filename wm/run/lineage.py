@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
@@ -27,6 +28,7 @@ _MOVED = {
     "controller.validation_candidates": "selection",
     "controller.validation_episodes": "selection",
     "loop.prefill_steps": "",  # It acts through collect.steps.
+    "env.single_instance": "",  # And this through loop.environments.
 }
 _LENGTH = "controller.max_generations"
 _BUDGETS = {"loop.max_rounds", "loop.max_steps", "loop.max_seconds", "loop.target_return"}
@@ -37,7 +39,7 @@ Settings = dict[str, Any]
 def stage_of(key: str) -> str:
     """The first stage that a dotted key acts on."""
     section = key.partition(".")[0]
-    return _MOVED.get(key, "collect" if section == "env" else section)
+    return _MOVED.get(key, "collect" if section in ("env", "data") else section)
 
 
 def settings_of(config: Config, stage: str) -> Settings:
@@ -91,6 +93,17 @@ def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
     return all(new >= min(was, floor) for was, new, floor in limits)
 
 
+def collections(
+    folders: Iterable[Path], settings: Settings
+) -> Iterator[tuple[StageFolder, Record]]:
+    """The `collect` stages with these settings, but for their number of steps."""
+    for stage in (StageFolder(folder / "collect") for folder in folders):
+        with suppress(DamagedFile):
+            record = stage.read()
+            if record and set(changes(record.settings, settings)) <= {"collect.steps"}:
+                yield stage, record
+
+
 @dataclass(frozen=True)
 class Plan:
     run: Run
@@ -114,6 +127,8 @@ class Plan:
                 self._borrow(stage, upstream, [*donors, *self.run.earlier()])
             if not stage.path.exists():
                 self._borrow(stage, upstream, self.run.earlier(), unfinished=True)
+            if name == "collect" and not stage.path.exists():
+                self._keep_episodes(stage)
             if not (record := stage.verified()):
                 return
             upstream = record.digest
@@ -129,6 +144,9 @@ class Plan:
                 record = stage.read()
             except DamagedFile as error:
                 return self._set_aside(position, str(error))
+            if record and record.done and record.summary.get("stop_reason") == "callback":
+                self._set_aside(position + 1, "the loop goes on from where a callback stopped it")
+                stage.write(record := replace(record, done=False))
             if record is None or not (keys := changes(record.settings, new)):
                 continue
             why = _explain(record.settings, new, keys)
@@ -151,6 +169,16 @@ class Plan:
             target = self.run.set_aside(stale)
             again = ", ".join(stale) or "the results"
             log.info("Out of date: %s, because %s. Set aside in %s", again, why, target)
+            if any(target.glob("loop/round-*/collect")) and not why.startswith("env."):
+                log.warning("To learn from its loop's episodes again, add --data %s", self.run.path)
+
+    def _keep_episodes(self, stage: StageFolder) -> None:
+        """Go on from the largest collection that differs in its number of steps alone."""
+        if found := list(collections(self.run.earlier(), self.settings["collect"])):
+            donor, record = max(found, key=lambda pair: pair[1].progress)
+            log.info("collect: keeping the episodes of %s", donor.path)
+            stage.copy_from(donor)
+            stage.write(replace(record, settings=self.settings["collect"], done=False, outputs={}))
 
     def _borrow(
         self, stage: StageFolder, upstream: str, donors: Sequence[Path], unfinished: bool = False

@@ -1,10 +1,11 @@
 """Turn a config and the command's options into one validated request, before any work starts."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, load, stack, validate
 from wm.config.document import problem
@@ -33,6 +34,7 @@ class Request:
     loaded: Run | None = None
     debug: bool = False
     loop: bool = False
+    callback: Callable[[dict[str, Any]], Any] | None = None
 
     def run(self) -> Run:
         if not self.numbered:
@@ -100,6 +102,7 @@ def make_request(
                 )
             log.warning("%s lends the world model of its prefill, not its loop's", donor.path)
     config = validate(layer := stack([_defaults_of(Run(folder)), layer]))
+    config = validate(layer := stack([layer, _implied(config)]))
     if loaded:
         theirs = loaded.config()
         for stage in WORLD_MODEL:
@@ -121,6 +124,15 @@ def make_request(
     )
 
 
+def _implied(config: Config) -> Layer:
+    layer: Layer = {}
+    if config.env.single_instance:
+        layer = layer_of_values({"workers": 1, "loop.environments": 1}, "env.single_instance")
+    if sources := [str(Path(source).expanduser().absolute()) for source in config.data.sources]:
+        layer |= layer_of_values({"data.sources": sources}, "--data")
+    return layer
+
+
 def _defaults_of(run: Run) -> Layer:
     """Where a default has changed since a run began with it, the run keeps the old one."""
     today, frozen = Config().flat(), frozen_defaults()
@@ -138,7 +150,7 @@ def _on_stages_of(donor: Run, earlier: tuple[str, ...], written: Layer, override
     lent = [stage for stage in earlier if donor.stage(stage).finished()]
     if not lent:
         raise BadInput(f"{donor.path} has no finished stage that this command could build on")
-    values = theirs.model_dump(include={"env", *lent})
+    values = theirs.model_dump(include={"env", "data", *lent})
     for stage in lent:
         values[stage]["seed"] = theirs.seed_of(stage)
     kept = {key: node for key, node in written.items() if stage_of(".".join(key)) not in lent}

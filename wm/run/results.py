@@ -26,6 +26,8 @@ def gather(run: Run) -> Results:
     if loop := summaries["loop"]:
         results["rounds"], results["chosen_round"] = len(loop["rounds"]) - 1, loop["chosen"]
         results["variants"] = loop["rounds"][loop["chosen"]]["variants"]
+    if reused := summaries["collect"].get("reused_steps"):
+        results["reused_steps"] = reused
     return results | {
         "real_steps": sum(summary.get("real_steps", 0) for summary in summaries.values()),
         "seconds": sum(record.seconds for record in records.values()),
@@ -54,6 +56,21 @@ def score_rows(results: Results) -> list[tuple[str, dict[str, Any]]]:
     return rows
 
 
+def remarks(results: Results) -> list[str]:
+    """What a reader of the scores must know."""
+    lines = []
+    if any(results.get(name, {}).get("cut") for name in PLAYERS):
+        real, random = results["real"], results["random"]
+        lines.append(
+            f"{real['cut']} of {real['episodes']} test episodes, and {random['cut']} of random "
+            f"play, were cut after {results['cut_after']:,} steps: the environment declares no "
+            "time limit. Raise evaluation.time_limit to play them to their end."
+        )
+    if reused := results.get("reused_steps"):
+        lines.append(f"It also learned from {reused:,} steps that it did not collect itself.")
+    return lines
+
+
 def table(results: Results) -> str:
     rows = score_rows(results)
     width = max((len(name) for name, _ in rows), default=0)
@@ -61,6 +78,7 @@ def table(results: Results) -> str:
     for name, score in rows:
         mean, interval = number(score["mean"]), " to ".join(map(number, score["ci95"]))
         lines.append(f"{name:{width}} {mean:>10} {interval:>24} {score['episodes']:>9}")
+    lines += remarks(results)
     if "stage_seconds" in results:
         stages = ", ".join(f"{k} {duration(v)}" for k, v in results["stage_seconds"].items())
         lines.append(f"real steps: {results['real_steps']:,}")

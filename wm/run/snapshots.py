@@ -1,6 +1,5 @@
 """The files of models and agents. One that is made again must have the same bytes."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from wm import files
 from wm.assembly import stored_shape
+from wm.data.facts import facts_of
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.method.policy import Snapshot
@@ -21,7 +21,7 @@ _PARTS = {"interface": Interface, "vae": VaeShape, "rnn": RnnShape, "controller"
 
 
 def _facts(shape: Any) -> dict[str, Any]:
-    facts = asdict(shape)
+    facts = facts_of(shape)
     if isinstance(shape, RnnShape | ControllerShape):
         facts["action"].setdefault("grid", None)  # Format 1 has this entry for every action.
     return facts

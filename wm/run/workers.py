@@ -3,13 +3,15 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from wm import assembly
-from wm.config import Config
-from wm.envs import Interface, probe_env
+from wm.config import Config, EnvConfig
+from wm.envs import Interface, probe_env, seeded_env
+from wm.envs.objects import for_workers
 from wm.errors import BadInput
-from wm.pool import Pool
+from wm.pool import Pool, Shared
 from wm.pool.inline import InlinePool
 from wm.pool.spawn import SpawnPool, worker_count
 from wm.seeds import private_global_random
@@ -43,14 +45,25 @@ def worker_pool(config: Config, folders: Iterable[Path], debug: bool) -> Iterato
         yield pool
 
 
-def probe(config: Config, pool: Pool) -> Interface:
-    """Try the environment in a worker, and refuse models that cannot fit it."""
-    interface = pool.result(pool.submit(probe_env, config.env, config.collect))
+def environment(settings: EnvConfig, slot: str = "env", *options: int) -> Shared:
+    """A worker keeps one for each slot open, so a single instance always takes the same."""
+    slot = "env" if settings.single_instance else slot
+    return Shared(slot, seeded_env, for_workers(settings), *options)
+
+
+def probe(config: Config, pool: Pool, stored: Interface | None = None) -> Interface:
+    """Try the environment in a worker, and refuse models that cannot fit it.
+
+    Where episodes are `stored`, observations go on being read as they were.
+    """
+    interface = pool.result(pool.submit(probe_env, for_workers(config.env), config.collect))
+    interface = read_as(interface, stored) if stored else interface
     assembly.check(config, interface)
     return interface
 
 
-def check_unchanged(now: Interface, then: Interface) -> None:
-    if (now.observation, now.action) != (then.observation, then.action):
+def read_as(now: Interface, then: Interface) -> Interface:
+    if not now.fits(then):
         message = "its spaces have changed since the episodes were collected; start a new run"
         raise BadInput(message, "env.id")
+    return replace(now, observation=then.observation)

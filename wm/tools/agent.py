@@ -1,29 +1,102 @@
 """The agent that users load."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from wm.envs import Interface, Policy
+import numpy as np
+import torch
+
+from wm import assembly
+from wm.envs import Observation
+from wm.envs.masks import MASK, made_legal
+from wm.envs.observations import at
+from wm.errors import BadInput
+from wm.method.policy import Snapshot
+from wm.models import Memory
+
+AgentState = tuple[np.ndarray, ...]
+"""For each row: the parts of M's memory, the last action, and the calls since the episode began."""
 
 
 class Agent:
     """Takes a plain environment's observations, and crops, resizes and repeats actions itself."""
 
-    def __init__(self, interface: Interface, policy: Policy) -> None:
-        self._interface, self._policy = interface, policy
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._interface, self._policy = snapshot.interface, assembly.policy(snapshot)
+        steady = replace(snapshot, controller=replace(snapshot.controller, sample=False))
+        self._steady = assembly.policy(steady) if snapshot.controller.sample else self._policy
         self._episodes = 0
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. `seed` fixes the draws of a controller that samples its actions."""
-        self._state = self._policy.start([self._episodes if seed is None else seed])
+        _, (self._rng,) = self._policy.start([self._episodes if seed is None else seed])
         self._episodes += 1
-        self._calls = 0
+        self._state: AgentState | None = None
 
-    def act(self, observation: Any) -> Any:
-        """The action for one call of `env.step`."""
-        if self._calls % self._interface.action_repeat == 0:
-            seen = self._interface.observation.encode(observation)
-            batch = {name: array[None] for name, array in seen.items()}
-            self._actions, self._state = self._policy.act(batch, self._state)
-        self._calls += 1
-        return self._interface.action.to_env(self._actions[0])
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
+        if isinstance(action_mask, Mapping) and MASK in action_mask:
+            action_mask = action_mask[MASK]
+        seen = self._encoded([observation], [action_mask])
+        actions, self._state = self._step(seen, self._state, [False], self._policy)
+        return self._interface.action.to_env(actions[0])
+
+    def predict(
+        self,
+        observation: Any,
+        state: AgentState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, AgentState]:
+        """As in Stable-Baselines3: for one observation or a batch. Pass the state back in."""
+        first = self._interface.observation.parts[0]
+        leaf = np.asarray(at(observation, first.path))
+        batched = leaf.ndim > len(first.shape) or leaf.size != first.numbers
+        if first.kind == "categories" and len(first.shape) == 1:
+            batched = leaf.ndim > 0
+        rows, masks = [observation], [action_masks]
+        if batched:
+            rows = [_row(observation, row) for row in range(len(leaf))]
+            masks = [None] * len(rows) if action_masks is None else action_masks
+        starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
+        policy = self._steady if deterministic else self._policy
+        actions, state = self._step(self._encoded(rows, masks), state, starts, policy)
+        own = [self._interface.action.to_env(action) for action in actions]
+        nested = isinstance(own[0], dict | tuple)
+        return (np.fromiter(own, object) if nested else np.array(own)) if batched else own[0], state
+
+    def _encoded(self, observations: list[Any], masks: Any) -> Observation:
+        if self._interface.observation.mask and any(mask is None for mask in masks):
+            ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
+            raise BadInput(f"this agent needs its environment's action mask: call {ways}")
+        seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
+        return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
+
+    def _step(
+        self, seen: Observation, state: AgentState | None, starts: Any, policy: Any
+    ) -> tuple[np.ndarray, AgentState]:
+        codec, count = self._interface.action, len(starts)
+        blank = [x.numpy() for x in policy.rnn.blank(count)]
+        blank += [np.zeros((count, codec.size), np.float32), np.zeros((count, 1), int)]
+        if state is not None and [np.shape(x) for x in state] != [x.shape for x in blank]:
+            raise BadInput(f"state should be None, or what predict gave for {count} observation(s)")
+        pairs = zip(blank, blank if state is None else state, strict=True)
+        *memory, actions, calls = (np.where(np.c_[starts], new, old) for new, old in pairs)
+        (due,) = np.nonzero(calls[:, 0] % self._interface.action_repeat == 0)
+        if len(due):
+            before = (Memory(*(torch.from_numpy(x[due]) for x in memory)), [self._rng] * len(due))
+            actions[due], (after, _) = policy.act({k: x[due] for k, x in seen.items()}, before)
+            for part, values in zip(memory, after, strict=True):
+                part[due] = values.numpy()
+        for row, mask in enumerate(seen.get("mask", ())):
+            actions[row] = made_legal(codec, actions[row], mask)
+        return actions, (*memory, actions, calls + 1)
+
+
+def _row(batch: Any, row: int) -> Any:
+    if isinstance(batch, Mapping):
+        return {name: _row(inner, row) for name, inner in batch.items()}
+    return tuple(_row(inner, row) for inner in batch) if isinstance(batch, tuple) else batch[row]

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from wm.data.latents import encode
 from wm.data.pictures import bars, rgb
+from wm.envs.masks import MASK
 from wm.errors import BadInput
 from wm.method.dream import RnnDynamics
 from wm.method.interfaces import Noise, State
@@ -70,7 +71,10 @@ class DreamEnv(gymnasium.Env[Any, Any]):
 
     def _info(self) -> dict[str, Any]:
         """What a controller sees."""
-        return {"z": self._state.z[0, 0].numpy().copy(), "h": self._state.h[0, 0].numpy().copy()}
+        info = {"z": self._state.z[0, 0].numpy().copy(), "h": self._state.h[0, 0].numpy().copy()}
+        if (action := self._rnn.shape.action).masked:
+            info[MASK] = torch.cat(action.legal(self._state.z[0, 0])).numpy().astype(np.int8)
+        return info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         ours, shape = torch.tensor(self._interface.action.from_env(action)), self._rnn.shape

@@ -19,7 +19,7 @@ from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import MOST_BYTES, Frames, frame_bytes
 from wm.data.latents import Latents, encode
-from wm.envs import Interface, Menu, seeded_env
+from wm.envs import Interface
 from wm.fast import WORTH_COMPILING
 from wm.method.collect import Shard, collect_shard
 from wm.method.fit import Training, gradient_step
@@ -27,7 +27,7 @@ from wm.method.play import Rules
 from wm.method.starts import episode_starts
 from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
-from wm.pool import Pool, Shared
+from wm.pool import Pool
 from wm.run.dashboards import check_extras
 from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.objectives import candidates_per_task, most_real_steps
@@ -35,7 +35,7 @@ from wm.run.request import Request
 from wm.run.results import duration
 from wm.run.stage import StageFolder
 from wm.run.stages.collect import store_episode
-from wm.run.workers import probe, worker_pool
+from wm.run.workers import environment, probe, worker_pool
 
 _SAMPLE_STEPS = 300
 
@@ -74,7 +74,7 @@ def estimate(request: Request) -> dict[str, str]:
 def _sample(config: Config, pool: Pool, interface: Interface, scratch: Path) -> float:
     """Store a few real episodes, and return the seconds that a step took."""
     rules = Rules(interface, assembly.observer, patience=config.collect.patience, record=True)
-    task = (collect_shard, rules, Shared("env", seeded_env, config.env), config.collect)
+    task = (collect_shard, rules, environment(config.env), config.collect)
     pool.result(pool.submit(*task, Shard(config.seed, 0, 0, 1)))
     began, steps = time.perf_counter(), min(config.collect.steps, _SAMPLE_STEPS)
     sample = pool.result(pool.submit(*task, Shard(config.seed, 0, 0, steps)))
@@ -137,17 +137,9 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     times = (f"{name} {duration(each)}" for name, each in seconds.items())
     return {
         "environment": f"{interface.env_id}, {speed}",
-        **_spaces(interface),
+        **interface.described(),
         "models": f"z of {shape.latents} on {device}, a controller of {size:,} weights",
         "time": f"about {duration(sum(seconds.values()))} ({', '.join(times)})",
         "memory": f"about {memory / 1e9:.1f} GB",
         "disk": f"about {disk / 1e6:,.0f} MB at the peak",
     }
-
-
-def _spaces(interface: Interface) -> dict[str, str]:
-    seen, action = interface.observation, interface.action
-    parts = [f"image {' x '.join(map(str, seen.image_shape))}"] if seen.image_shape else []
-    parts += [f"vector of {seen.vector_size}"] if seen.vector_size else []
-    menu = f"{len(action.entries)} chosen from " if isinstance(action, Menu) else ""
-    return {"observation": " and ".join(parts), "action": f"{menu}{action.space()}"}

@@ -1,5 +1,6 @@
 """`wm learn`: the preset `auto`, with the keys that follow from the spaces and the budget."""
 
+import logging
 import math
 import re
 from contextlib import suppress
@@ -12,12 +13,15 @@ from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack
 from wm.config.document import Node
 from wm.config.loading import PRESETS
 from wm.envs import Interface
+from wm.envs.objects import PREFIX
 from wm.errors import BadInput, DamagedFile
-from wm.run.folder import CONFIG, Run
+from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.lineage import changes, settings_of
 from wm.run.request import Request, make_request
 from wm.run.stage import Record
 from wm.run.workers import probe, worker_pool
+
+log = logging.getLogger(__name__)
 
 _ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
 _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 20
@@ -75,6 +79,9 @@ def learning_request(
         raise BadInput(f"{steps.origin}: should be a number of real steps")
     own = stack([written.layer, own, given | {("loop", "max_steps"): steps}])
     name = re.sub(r"[^\w.-]+", "-", str(env_id).rpartition(":")[2]).strip(".-")
+    if not output and str(env_id).startswith(PREFIX):  # Two objects of one class may differ.
+        output = next_numbered(Path("runs") / name, "version_{}")
+        log.warning("Writing to %s. To resume, pass it as output, with the object again", output)
     output = output or Path("runs") / name
 
     def request(recipe: dict[str, Any]) -> Request:

@@ -15,8 +15,8 @@ from wm.run.job import Job
 from wm.run.provenance import module_folders
 from wm.run.results import Results
 from wm.run.snapshots import read_snapshot
-from wm.run.stages.evaluation import described, final_test
-from wm.run.workers import check_unchanged, probe, worker_pool
+from wm.run.stages.evaluation import final_test, tested
+from wm.run.workers import probe, worker_pool
 from wm.run.world import World
 from wm.seeds import Purpose, seed
 from wm.tracking.base import Trackers
@@ -25,28 +25,33 @@ _CLIP_STEPS = 1000
 
 
 def retest(
-    run: Run, episodes: int | None, root_seed: int | None, video: Path | None, debug: bool
+    run: Run,
+    env_id: str,
+    episodes: int | None,
+    root_seed: int | None,
+    video: Path | None,
+    debug: bool,
 ) -> Results:
     if video:
         check_clip_name(video)
     snapshot, stored = read_snapshot(run.path), run.config()
     count = stored.evaluation.count or EvaluationConfig().count
-    values: dict[str, int | None] = {"evaluation.episodes": count if episodes is None else episodes}
+    values: dict[str, object] = {"evaluation.episodes": count if episodes is None else episodes}
     values["seed"] = stored.seed if root_seed is None else root_seed
+    values["env.id"] = env_id
     values["ray"] = None  # The cluster of the training may be long gone.
     layer = stack([run.layer(), layer_of_values(values, "evaluate")])
     if stored.evaluation.stop_mode == "episodes":
         layer.pop(("evaluation", "amount"), None)
     config = validate(layer)
     with worker_pool(config, [Path.cwd(), *module_folders(run)], debug) as pool:
-        check_unchanged(probe(config, pool), interface := snapshot.interface)
+        interface = probe(config, pool, snapshot.interface)
         job = Job(run, config, pool, torch.device("cpu"), Trackers(), World(run), interface)
         if video:
             policy = Shared("policy", assembly.policy, snapshot)
             first = seed(config.seed, Purpose.TEST)
-            task = (job.env, config.env, job.rules(steps=_CLIP_STEPS), policy, first, video.suffix)
-            if not (clip := pool.result(pool.submit(film, *task))):
+            if not (clip := film(job, policy, _CLIP_STEPS, first, video.suffix)):
                 raise BadInput(f"--video: {config.env.id} neither renders frames nor shows images")
             files.write_bytes(video, clip[0])
-        results: Results = files.finite(described(final_test(job, snapshot, None, 0)))
+        results: Results = files.finite(tested(final_test(job, snapshot, None, 0), job))
     return results

@@ -30,7 +30,7 @@ class StandardiserShape(VaeShape):
 def standardiser_shape(codec: ObservationCodec) -> StandardiserShape | None:
     """None for an observation that is too long to go uncompressed."""
     pixels, vector = math.prod(codec.image_shape or (0,)), codec.vector_size
-    shape = StandardiserShape(codec.image_shape, vector, pixels, vector, (), 0, 0)
+    shape = StandardiserShape(codec.image_shape, vector, pixels, vector, (), 0, 0, mask=codec.mask)
     return shape if shape.latents <= MOST_NUMBERS else None
 
 
@@ -71,4 +71,4 @@ class Standardiser(Vae):
 
     def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         z = torch.cat([part.encode(observations[name]) for name, part in self.parts.items()], 1)
-        return z, torch.zeros_like(z)
+        return self.with_mask(observations, z, torch.zeros_like(z))

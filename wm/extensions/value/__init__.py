@@ -88,11 +88,13 @@ class ValueDynamics(Dynamics):
         return self.inner.start(state)
 
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
-        if self.controller.action.continuous:
-            actions = decision.actions.add(2 * noise.uniform.T - 1, alpha=_JITTER).clamp_(-1, 1)
-        else:
+        shape, actions = self.controller.action, decision.actions
+        if shape.amounts:
+            actions = actions.add(2 * noise.uniform.T - 1, alpha=_JITTER).clamp_(-1, 1)
+        if choices := len(shape.categories):
             sampler = replace(self.controller, sample=True)
-            actions, _ = sampler.decide(lambda x: _SHARPNESS * x, decision.outputs, noise.uniform)
+            drawn, _ = sampler.decide(lambda x: _SHARPNESS * x, decision.outputs, noise.uniform)
+            actions = torch.cat([drawn[..., :choices], actions[..., choices:]], -1)
         after, reward, survival = self.inner.step(state, Decision(actions, decision.outputs), noise)
         if self.restraint:
             excess = (decision.outputs.abs() - _LARGE_OUTPUT).clamp_(min=0).square_().mean(-1)

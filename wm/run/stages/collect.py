@@ -1,26 +1,102 @@
-"""Collect real episodes with an exploring policy."""
+"""Collect real episodes with an exploring policy, beside those that `data.sources` brings."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import astuple
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import astuple, replace
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
-from wm import files
-from wm.data.episodes import INDEX, Entry, EpisodeStore
+from wm import assembly, files
+from wm.data.episodes import INDEX, Entry, Episode, EpisodeStore
+from wm.envs import Interface
+from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
+from wm.errors import DamagedFile
 from wm.method.collect import Collected, Shard, collect_shard
 from wm.run.findings import keep_first
+from wm.run.folder import Run
 from wm.run.job import Job, Outcome, rewind_metrics
+from wm.run.lineage import collections, settings_of
+from wm.run.request import Request
+from wm.run.reuse import check_alike, episodes_of, stores_of
 from wm.run.stage import StageFolder
 
 log = logging.getLogger(__name__)
 
+_BEGUN = "begun"
+"""A folder with the index of the imported episodes. It also fixes how observations are read."""
+_AFTER_IMPORTS = 1_000_000
+"""Added to a shard's number for its seeds, lest it repeat an imported episode."""
+_ENOUGH_TO_JUDGE = 2000
+
+
+def stored_interface(request: Request) -> Interface | None:
+    """That of the episodes which the command will build on."""
+    run, settings = Run(request.output), settings_of(request.config, "collect")
+    found = list(collections([run.path, *request.donors, *run.earlier()], settings))
+    for folder in [s.path for s, _ in found] + [s / _BEGUN for s, _ in found]:
+        with suppress(DamagedFile):
+            return EpisodeStore(folder).interface
+    return None
+
+
+def check_sources(request: Request, interface: Interface) -> Interface:
+    """Ranges that came from first observations may differ by chance, so the first source's hold."""
+    for number, source in enumerate(request.config.data.sources):
+        theirs, own = stores_of(source)[0].interface, interface.observation
+        framed = (own.crop, own.size) == (theirs.observation.crop, theirs.observation.size)
+        if not (number or request.config.env.read) and framed and interface.fits(theirs):
+            interface = replace(interface, observation=theirs.observation)
+        check_alike(interface, theirs, source)
+    return interface
+
 
 def collect(job: Job, stage: StageFolder) -> Outcome:
-    return collect_with(job, stage, collect_shard, (job.env, job.config.collect))
+    interface = job.probed
+    assert interface
+    imported = _imported(job, stage, interface)
+    watched = partial(Fidelity, interface.observation, assembly.observer)
+    observer = assembly.observer if interface.render else watched
+    players = (job.env, job.config.collect)
+    return collect_with(job, stage, collect_shard, players, imported=imported, observer=observer)
+
+
+def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]:
+    with suppress(DamagedFile):
+        entries = EpisodeStore(stage / _BEGUN).entries
+        if _intact(stage, entries) == entries:
+            return entries
+    if _read_otherwise(stage, interface):
+        log.warning("collect: observations are read more faithfully now, so it starts again")
+        stage.save(0, {}, {"shares": [], "findings": {}})
+    entries = []
+    for source in job.config.data.sources:
+        for entry, data in episodes_of(source, interface):
+            entries.append(replace(entry, file=f"episodes/data{len(entries):07d}-0000.npz"))
+            files.write_bytes(stage / entries[-1].file, data, sync=False)
+    EpisodeStore.write_index(stage / _BEGUN, interface, entries)
+    return entries
+
+
+def _read_otherwise(stage: StageFolder, interface: Interface) -> bool:
+    """Whether the first release began this collection, by rules that it did not write down."""
+    first, codec = stage / "episodes/00000-0000.npz", interface.observation
+    if (stage / INDEX).exists() or (stage / _BEGUN).exists() or not first.exists():
+        return False
+    seen = Episode.from_bytes(first.read_bytes()).observations
+    image = seen["image"].shape[1:] if "image" in seen else None
+    return bool(image != codec.image_shape or codec.mask or any(p.widths for p in codec.parts))
 
 
 def collect_with(
-    job: Job, stage: StageFolder, task: Callable[..., Any], players: tuple[Any, ...], batch: int = 0
+    job: Job,
+    stage: StageFolder,
+    task: Callable[..., Any],
+    players: tuple[Any, ...],
+    batch: int = 0,
+    imported: Sequence[Entry] = (),
+    observer: Any = assembly.observer,
 ) -> Outcome:
     """Run `task(rules, *players, shard)` until every shard is full.
 
@@ -29,45 +105,55 @@ def collect_with(
     """
     settings, interface, root = job.config.collect, job.probed, job.config.seed_of("collect")
     assert interface
-    common = (job.rules(patience=settings.patience, record=True), *players)
-    size = max(settings.task_steps, max(1, batch) * interface.time_limit)
-    quotas = [min(size, settings.steps - start) for start in range(0, settings.steps, size)]
-    shards: list[list[Entry]] = [[] for _ in quotas]
-    findings: dict[str, Any] = {}
-    if saved := stage.restore():
-        shards = [_intact(stage, [Entry(*row) for row in rows]) for rows in saved[1]["shares"]]
-        findings = saved[1]["findings"]
-        for done, quota in zip(shards, quotas, strict=True):
-            if batch and sum(entry.steps for entry in done) < quota:
-                done.clear()
-    left = [quota - sum(e.steps for e in done) for quota, done in zip(quotas, shards, strict=True)]
+    rules = replace(job.rules(patience=settings.patience, record=True), observer=observer)
+    size, reused = max(settings.task_steps, max(1, batch) * interface.time_limit), _steps(imported)
+    total, first = max(0, settings.steps - reused), _AFTER_IMPORTS * bool(imported)
+    quotas = [min(size, total - start) for start in range(0, total, size)]
+    tally: Tally
+    tally, saved = stage.restore() or ({}, {"shares": [], "findings": {}})
+    findings, shards = saved["findings"], list[list[Entry]]()
+    for quota, rows in zip(quotas, saved["shares"] + [[]] * len(quotas), strict=False):
+        done = _intact(stage, [Entry(*row) for row in rows])
+        done = done[: sum(steps <= quota for steps in accumulate(e.steps for e in done))]
+        shards.append([] if batch and _steps(done) < quota else done)
+    left = [quota - _steps(done) for quota, done in zip(quotas, shards, strict=True)]
 
     def save() -> None:
         rows = [[astuple(entry) for entry in shard] for shard in shards]
-        stage.save(settings.steps - sum(left), {}, {"shares": rows, "findings": findings})
+        stage.save(total - sum(left), tally, {"shares": rows, "findings": findings})
 
-    with job.progress("collect", settings.steps, "steps", settings.steps - sum(left)) as bar:
+    judged = False
+    with job.progress("collect", total, "steps", total - sum(left)) as bar:
         while open_shards := [shard for shard, steps in enumerate(left) if steps]:
-            tasks = [(*common, Shard(root, n, len(shards[n]), left[n])) for n in open_shards]
+            places = [Shard(root, first + n, len(shards[n]), left[n]) for n in open_shards]
+            tasks = [(rules, *players, place) for place in places]
             for shard, found in zip(open_shards, job.pool.map(task, tasks), strict=True):
                 for episode in found:
                     shards[shard].append(store_episode(stage, shard, len(shards[shard]), episode))
                     keep_first(findings, [episode.notes], shards[shard][-1].file)
+                    add(tally, episode.notes.get("fidelity", {}))
                     left[shard] -= episode.steps
                     bar.update(episode.steps)
+                if not judged and (judged := total - sum(left) >= _ENOUGH_TO_JUDGE):
+                    check_fidelity(interface.observation, tally, job.config.env, warn=False)
                 if job.due(stage):
                     save()
     save()
-    entries = [entry for shard in shards for entry in shard]
+    check_fidelity(interface.observation, tally, job.config.env, warn=True)
+    entries = [*imported, *(entry for shard in shards for entry in shard)]
     EpisodeStore.write_index(stage.path, interface, entries)
     if max(entry.steps for entry in entries) == settings.patience:
         log.warning("No episode lasted beyond collect.patience: none had a positive reward in time")
     mean = sum(entry.reward for entry in entries) / len(entries)
     rewind_metrics(stage, 0)
     job.tracker.scalars("collect", settings.steps, {"episodes": len(entries), "return": mean})
-    summary = {"episodes": len(entries), "real_steps": settings.steps, "findings": findings}
-    summary["return"] = mean
+    summary = {"episodes": len(entries), "real_steps": total, "findings": findings, "return": mean}
+    summary |= {"reused_steps": reused} if imported else {}
     return [INDEX, *(entry.file for entry in entries)], summary
+
+
+def _steps(entries: Sequence[Entry]) -> int:
+    return sum(entry.steps for entry in entries)
 
 
 def store_episode(stage: StageFolder, shard: int, number: int, episode: Collected) -> Entry:

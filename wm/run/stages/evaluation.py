@@ -4,6 +4,7 @@ from typing import Any
 
 from wm import assembly, files
 from wm.config import CollectConfig
+from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.method.evaluate import Score, describe, same_horizon, score_beside
 from wm.method.policy import Snapshot
 from wm.pool import Shared
@@ -12,10 +13,13 @@ from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.objectives import compared_decisions, dream_objective
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
+from wm.run.workers import environment
 from wm.seeds import Purpose, seeds
 
 EPISODES = "episodes.json"
 _DREAMS = 100
+_ENDLESS = 3
+"""If so many episodes outlast a generous limit, the task has no end, and more would take hours."""
 
 Scores = dict[str, list[Score]]
 
@@ -29,13 +33,26 @@ def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None, horizon:
     if job.config.collect.policy == "suggested":
         rivals["suggested"] = job.config.collect
     held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
-    tasks = [(job.env, rules, policy, list(rivals.values()), seed, horizon) for seed in held_out]
-    matches = job.map_resumably(stage, score_beside, tasks) if tasks else []
+    env, usual = job.env, settings.time_limit == DEFAULT_TIME_LIMIT
+    env = env if usual else environment(job.config.env, "env", settings.time_limit)
+    tasks = [(env, rules, policy, list(rivals.values()), seed, horizon) for seed in held_out]
+    first = tasks[:_ENDLESS] if settings.time_limit > DEFAULT_TIME_LIMIT else tasks
+    matches = job.map_resumably(stage, score_beside, first) if tasks else []
+    if len(matches) < len(tasks) and not all(own.get("unfinished") for own, *_ in matches):
+        matches = job.map_resumably(stage, score_beside, tasks, matches)
     return {name: [each[n] for each in matches] for n, name in enumerate(["real", *rivals])}
 
 
 def described(scores: Scores, key: str = "return") -> dict[str, Any]:
     return {name: describe(score[key] for score in rows) for name, rows in scores.items()}
+
+
+def tested(scores: Scores, job: Job) -> dict[str, Any]:
+    """Each player's figures, with how many of its episodes were `cut` for want of a time limit."""
+    summary = described(scores)
+    for name, rows in scores.items():
+        summary[name]["cut"] = sum(bool(score.get("unfinished")) for score in rows)
+    return summary | {"cut_after": job.config.evaluation.time_limit}
 
 
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
@@ -48,7 +65,7 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
 
     fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
     (dreamt,) = dream_objective(job, decisions)(snapshot.parameters[None], fresh)
-    summary = described(scores) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
+    summary = tested(scores, job) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
     summary["same_horizon"] = described(scores, "early")
 
     values = {"dream_return": summary["dream"]["mean"]}

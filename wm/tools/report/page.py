@@ -10,7 +10,7 @@ from wm.config import Config
 from wm.gui import report as gui
 from wm.run.folder import FINDINGS, REPORT, Run
 from wm.run.lineage import STAGES
-from wm.run.results import Results, duration, gather, number, score_rows, verdict
+from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
 from wm.run.stages.evaluation import EPISODES
 from wm.tools.report import panels
 from wm.tools.report.diagnosis import Problem, diagnose
@@ -77,6 +77,7 @@ def write_report(run: Run) -> list[Problem]:
         results=results,
         verdict=verdict(results),
         missing=[stage for stage in STAGES if not evidence.has(stage)],
+        remarks=remarks(results),
         bars=_bars(results),
         problems=problems,
         coverage=gui.coverage(run.path, scores, results, evidence.config.env.kwargs.get("cover")),
