@@ -54,6 +54,14 @@ VIEWS = {
     "table": (spaces.Box(0 * _TOPS, _TOPS), lambda x, t: np.where(_TOPS > 1, 3e4, x / 7)),
     "even_table": (spaces.Box(-1e4, 1e4, (12, 10)), lambda x, t: np.full((12, 10), x / 700)),
     "faint_table": (spaces.Box(0, 1, (20, 20)), lambda x, t: np.full((20, 20), 0.5 + x / 7e3)),
+    "stacked_table": (
+        spaces.Box(-np.inf, np.inf, (4, 20, 20)),
+        lambda x, t: np.tile([1e3 * x, *[t % 2] * 19], (4, 20, 1)),
+    ),
+    "noisy": (
+        spaces.Box(0, 1, (24, 24, 3)),
+        lambda x, t: _scene((24, 24, 3), 0.2, [1, 0.2, 0.2], x) + 1e-4 * (t % 2),
+    ),
     "depth": (spaces.Box(0, np.inf, (24, 24, 1)), lambda x, t: _scene((24, 24, 1), 2.2, 1.9, x)),
     "far_depth": (spaces.Box(0, 500, (24, 24, 1)), lambda x, t: _scene((24, 24, 1), 2.2, 1.9, x)),
     "rgbd": (

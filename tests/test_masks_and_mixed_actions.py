@@ -82,7 +82,12 @@ def test_a_mask_in_either_convention_is_obeyed(flags, seed):
     assert (flags[first] or not any(flags[:2])) and (flags[2 + second] or not any(flags[2:]))
 
 
-def test_masks_of_menus_and_of_the_wrong_size():
+def test_masks_of_dicts_of_menus_and_of_the_wrong_size():
+    space = spaces.Dict(
+        [("verb", spaces.Discrete(2)), ("a", spaces.Box(0, 1)), ("item", spaces.Discrete(2))]
+    )
+    nested = {"a": None, "item": np.int8([1, 0]), "verb": np.int8([0, 1])}
+    assert encode_mask(action_codec(space), nested).tolist() == [False, True, True, False]
     menu = menu_of(action_codec(spaces.Discrete(4, start=1)), [[4], [1], [2]])
     assert encode_mask(menu, [0, 1, 1, 1]).tolist() == [True, False, True]
     with pytest.raises(wm.BadInput, match=r"has 3 flags, .* 4 choices.*action_mask=ignore"):

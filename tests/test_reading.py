@@ -28,13 +28,13 @@ def stored(run, name):
     return np.concatenate([store.read(entry).observations[name] for entry in store.entries])
 
 
-@pytest.mark.parametrize("view", ["table", "even_table", "faint_table", "symbols"])
+@pytest.mark.parametrize("view", ["table", "even_table", "faint_table", "stacked_table", "symbols"])
 def test_tables_and_symbols_are_vectors(tmp_path, view):
     train(tmp_path, shown(view), stage="collect")
-    assert len(np.unique(stored(tmp_path, "vector"), axis=0)) == 8
+    assert len(np.unique(stored(tmp_path, "vector"), axis=0)) == (16 if "stacked" in view else 8)
 
 
-@pytest.mark.parametrize("view", ["depth", "far_depth", "rgbd", "photograph"])
+@pytest.mark.parametrize("view", ["depth", "far_depth", "rgbd", "noisy", "photograph"])
 def test_what_moves_in_a_picture_stands_out(tmp_path, view):
     train(tmp_path, shown(view), stage="collect")
     frames = stored(tmp_path, "image")
@@ -109,7 +109,7 @@ def test_one_picture_in_any_form_gives_one_frame(height, width, channels, first,
 @given(st.floats(-1e6, 1e6), st.floats(1e-3, 1e3), st.floats(-1e9, 1e9))
 def test_an_unbounded_picture_keeps_its_contrast_and_has_room_for_any_value(centre, width, far):
     image = centre + width * np.random.default_rng(0).random((9, 9, 1))
-    codec = codec_of(spaces.Box(-np.inf, np.inf, image.shape, np.float64), image)
+    codec = codec_of(spaces.Box(-np.inf, np.inf, image.shape, np.float64), image, resize=[9, 9])
     (part,), frame = codec.parts, codec.encode(image)["image"]
     np.testing.assert_allclose(part.values(frame), image, atol=width / 100, rtol=0)
     beyond = codec.encode(0 * image + far)["image"][0, 0, 0]

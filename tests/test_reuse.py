@@ -66,5 +66,8 @@ def test_a_new_run_starts_from_others_and_adds_what_is_missing(tmp_path, counted
     )
     with pytest.raises(wm.BadInput, match=r"a has another env\.action_repeat"):
         train(tmp_path / "other", settings | {"data.sources": sources, "env.action_repeat": 2})
+    more = {"data.sources": [sources[0], str(tmp_path / "new")], "collect.steps": 500}
+    train(tmp_path / "chained", settings | more, stage="collect")
+    assert digests(tmp_path / "chained")[-10:] != digests(tmp_path / "new")[20:30] and steps() < 200
     shutil.rmtree(sources[0])
     assert train(tmp_path / "new", settings | {"data.sources": sources})["reused_steps"] == 200

@@ -1,11 +1,25 @@
 import json
+import resource
+import shutil
+import signal
+import sqlite3
+import statistics
+from contextlib import chdir, closing
 
 import pytest
-from support import command, config_file, results, start, wait_for
+from support import TINY_LEARN, command, config_file, contents, results, start, wait_for
 
-from wm.errors import BadInput
+from wm.cli.commands import group
+from wm.errors import BadInput, CannotWrite
 from wm.run.folder import Run
+from wm.tools import study
 from wm.tools.space import Range, read_space
+
+
+def here(*arguments, cwd):
+    """A command in this process, which saves the imports."""
+    with chdir(cwd):
+        group.main(list(map(str, arguments)), standalone_mode=False)
 
 
 def summary(folder):
@@ -43,8 +57,8 @@ def test_a_killed_grid_resumes_shares_its_world_model_and_tests_only_the_winner(
     assert summary(folder)["real_steps"] == 400 + spent
     assert "controller.temperature" in out.splitlines()[0]
 
-    _, err = command(*arguments, "--set", "seed=2", cwd=tmp_path, status=2)
-    assert "holds a sweep with another seed" in err
+    with pytest.raises(BadInput, match="holds a sweep with another seed"):
+        here(*arguments, "--seed", 2, cwd=tmp_path)
 
 
 def test_a_search_goes_past_a_failed_trial_and_can_be_extended(tmp_path):
@@ -55,9 +69,9 @@ def test_a_search_goes_past_a_failed_trial_and_can_be_extended(tmp_path):
         "--vary",
         "vae.learning_rate=[1e-3, 1e30]",
     ]
-    command(*arguments, "--trials", 4, cwd=tmp_path)
+    here(*arguments, "--trials", 4, cwd=tmp_path)
     first = summary(tmp_path / "s")
-    command(*arguments, "--trials", 6, cwd=tmp_path)
+    here(*arguments, "--trials", 6, cwd=tmp_path)
     second = summary(tmp_path / "s")
     assert 0 < second["failed"] == 6 - len(second["ranking"])
     assert all(row in second["ranking"] for row in first["ranking"])
@@ -89,8 +103,87 @@ def test_values_and_ranges():
 
 def test_a_trial_that_is_refused_does_not_block_the_others(tmp_path):
     arguments = ["sweep", "-c", config_file(tmp_path), "-o", "s", "--debug"]
-    command(*arguments, "--vary", "collect.steps=[5, 200]", cwd=tmp_path)
+    here(*arguments, "--vary", "collect.steps=[5, 200]", cwd=tmp_path)
     assert (summary(tmp_path / "s")["failed"], summary(tmp_path / "s")["winner"]) == (
         1,
         "trial-001",
     )
+
+
+def test_a_passing_failure_is_tried_again_and_deleted_trials_keep_their_scores(tmp_path, capsys):
+    settings = {"env.id": "toy_envs:Faulty-v0", "collect.steps": 100}
+    arguments = ["sweep", "-c", config_file(tmp_path, settings), "-o", "s", "--debug"]
+    arguments += ["--vary", "controller.sigma=[0.1, 0.2]"]
+    fault = ["--set", "env.kwargs.fault='nan'", "--set", f"env.kwargs.once={tmp_path / 'once'}"]
+    here(*arguments, *fault, cwd=tmp_path)
+    assert summary(tmp_path / "s")["failed"] == 1
+    here(*arguments, *fault, cwd=tmp_path)
+    whole = summary(tmp_path / "s")
+    assert (whole["failed"], len(whole["ranking"])) == (0, 2)
+    for trial in list(tmp_path.glob("s/trial-*")):
+        shutil.rmtree(trial)
+    here(*arguments, *fault, cwd=tmp_path)
+    assert summary(tmp_path / "s")["ranking"] == whole["ranking"]
+    assert f"{whole['ranking'][1]['run']} was deleted" in capsys.readouterr().out
+
+
+def test_a_users_own_study_is_left_alone(tmp_path):
+    (tmp_path / "sweep.json").write_text("mine")
+    with closing(sqlite3.connect(tmp_path / "study.db")) as database:
+        database.execute("create table studies (study_name)")
+    before = contents(tmp_path)
+    with pytest.raises(BadInput, match="exists and is not a sweep"):
+        here("sweep", "-c", "smoke", "-o", tmp_path, "--vary", "seed=[1, 2]", cwd=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_full_disk_is_no_damaged_study(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9000, limits[1]))
+    try:
+        with (
+            pytest.raises(CannotWrite, match=r"study\.db cannot be written"),
+            study.opened(tmp_path),
+        ):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    with study.opened(tmp_path) as opened:
+        assert opened.trials == []
+
+
+@pytest.mark.parametrize("kind", ["loop", "learn"])
+def test_a_sweep_of_loops_ranks_by_the_mean_of_its_seeds(tmp_path, kind):
+    own = {"loop.max_rounds": 1, "loop.generations": 1, "loop.round_steps": 40, "rnn.batches": 2}
+    own |= {"collect.steps": 80, "controller.max_generations": 1, "evaluation.episodes": 2}
+    what = ["-c", config_file(tmp_path, own | {"env.id": "odd_envs:Corridor"})]
+    if kind == "learn":
+        own = TINY_LEARN | own | {"rnn.value_batches": 2, "loop.updates_per_step": 0.05}
+        what = ["odd_envs:Corridor", "--steps", 900, *(f"--set={k}={v}" for k, v in own.items())]
+    varied = ["--vary", "loop.exploration=[0, 1]", "--seeds", "3,4"]
+    here("sweep", kind, *what, *varied, "-o", "s", "--debug", cwd=tmp_path)
+    found = summary(tmp_path / "s")
+    winner = [results(tmp_path / "s" / found["winner"] / f"seed-{seed}") for seed in (3, 4)]
+    assert found["ranking"][0]["validation"] == sum(r["validation"]["mean"] for r in winner) / 2
+    assert winner[0]["rounds"] == 1 and len(list(tmp_path.glob("s/*/*/evaluation"))) == 2
+    assert found["real_steps"] > sum(r["real_steps"] for r in winner)
+
+
+def test_seeds_go_into_one_folder_and_are_compared_as_a_group(tmp_path, capsys):
+    config = config_file(tmp_path, {"env.id": "odd_envs:Corridor", "collect.steps": 100})
+    here("run", "-c", config, "--seeds", "0,1", "-o", "$a", "--debug", cwd=tmp_path)
+    here("run", "-c", config, "--seed", 2, "-o", "plain", "--debug", cwd=tmp_path)
+    here("run", "-c", config, "--set", "controller.sigma=1", "-o", "other", "--debug", cwd=tmp_path)
+    capsys.readouterr()
+    here("compare", "$a", "plain", "other", "--json", "--plot", "returns.svg", cwd=tmp_path)
+    three, one = json.loads(capsys.readouterr().out)
+    means = [results(tmp_path / run)["real"]["mean"] for run in ("$a/seed-0", "$a/seed-1", "plain")]
+    assert three["seeds"] == [0, 1, 2] and three["real"]["mean"] == pytest.approx(sum(means) / 3)
+    half = 4.303 * statistics.stdev(means) / 3**0.5
+    assert three["real"]["ci95"][1] == pytest.approx(three["real"]["mean"] + half)
+    assert one["settings"] == {"controller.sigma": 1}
+    assert "real steps" in (tmp_path / "returns.svg").read_text()
+    with pytest.raises(BadInput, match="is a single run"):
+        here("run", "-c", config, "--seeds", "0,1", "-o", "plain", cwd=tmp_path)

@@ -12,12 +12,15 @@ from wm.errors import BadInput, RunFailed
 
 if TYPE_CHECKING:
     from wm.api import diagnose, evaluate, export, learn, load, train
-    from wm.tools.dream_env import DreamEnv
+    from wm.tools.dream_env import DreamEnv, DreamVectorEnv
+    from wm.tools.world_model import WorldModel
 
 __all__ = [
     "BadInput",
     "DreamEnv",
+    "DreamVectorEnv",
     "RunFailed",
+    "WorldModel",
     "diagnose",
     "evaluate",
     "export",
@@ -34,5 +37,6 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that workers and `wm --help` start quickly."""
     if name not in __all__:
         raise AttributeError(f"module 'wm' has no attribute '{name}'")
-    module = "wm.tools.dream_env" if name == "DreamEnv" else "wm.api"
+    tools = {"DreamEnv": "dream_env", "DreamVectorEnv": "dream_env", "WorldModel": "world_model"}
+    module = f"wm.tools.{tools[name]}" if name in tools else "wm.api"
     return getattr(importlib.import_module(module), name)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wm import files
-from wm.config import ConfigSource, Layer, layer_of_values, validate
+from wm.config import ConfigSource, layer_of_values, validate
 from wm.config.document import Node
 from wm.errors import BadInput, WmError
 from wm.run.folder import RESULTS, Run
@@ -44,8 +44,8 @@ def train(
 
 
 def learn(
-    env: Any,
-    steps: int,
+    env: Any = None,
+    steps: int | None = None,
     *,
     output: str | Path | None = None,
     seed: int = 0,
@@ -53,31 +53,30 @@ def learn(
     debug: bool = False,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     data: Any = None,
+    **columns: Any,
 ) -> dict[str, Any]:
     """Do what `wm learn` does, in at most `steps` calls of `step`. Returns what `train` does.
 
     `env` is a Gymnasium id, a factory, a class or an instance. `callback` is told each round's
-    figures, and stops the run by returning False. In a script, call this under
-    `if __name__ == "__main__":`.
+    figures, and stops the run by returning False. `data` is a path, a data frame, a dict of arrays,
+    a Minari dataset or a list of such. `columns` are keys of the config's section `data`, of which
+    `reward` may be a function. In a script, call this under `if __name__ == "__main__":`.
     """
     from wm.tools.learn import learning_request
-    from wm.tools.objects import named
+    from wm.tools.objects import data_layer, named
 
     if not (callback is None or callable(callback)):
         raise BadInput(
             f"callback should be a function of each round's figures; got {callback!r:.80}"
         )
+    described, objects = data_layer(data, columns)
     own = layer_of_values({"seed": seed}, "seed")
-    own |= layer_of_values({**(overrides or {})}, "overrides") | _sources(data)
+    own |= layer_of_values({**(overrides or {})}, "overrides") | described
     with private_global_random(), named(env, validate(own).env) as (env_id, here):
         own |= layer_of_values({"env.single_instance": True} if here else {}, "env")
-        request = learning_request(env_id, Node(steps, "steps"), output, own, debug=debug or here)
+        count = Node(steps, "steps")
+        request = learning_request(env_id, count, output, own, None, debug or here, objects)
         return perform(replace(request, callback=callback))
-
-
-def _sources(data: Any) -> Layer:
-    sources = data if isinstance(data, list | tuple) else [data]
-    return {} if data is None else layer_of_values({"data.sources": [*map(str, sources)]}, "data")
 
 
 def perform(request: Request) -> dict[str, Any]:
@@ -130,7 +129,7 @@ def evaluate(
 
         settings = folder.config().env
         with named(settings.id if env is None else env, settings) as (env_id, here):
-            return retest(folder, env_id, episodes, seed, clip, debug or here)
+            return retest(folder, str(env_id), episodes, seed, clip, debug or here)
 
 
 def load(source: str | Path) -> "Agent":
@@ -142,13 +141,18 @@ def load(source: str | Path) -> "Agent":
 
 
 def export(run: str | Path, file: str | Path) -> None:
-    """Write the agent as one safetensors file, which `load` reads without the run."""
+    """Write the agent as one file: ONNX by that suffix, or else safetensors, which `load` reads."""
     from wm.run.snapshots import read_snapshot, write_snapshot
 
     path = Path(file).expanduser()
     snapshot = read_snapshot(run)
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name the file to write")
+    if path.suffix.lower() == ".onnx":
+        from wm.tools.onnx_export import write_onnx
+
+        with private_global_random():
+            return write_onnx(path, snapshot)
     if path.exists():
         try:
             read_snapshot(path)

@@ -33,7 +33,8 @@ from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.masks import MaskedDynamics
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
-from wm.extensions.value import ValueDynamics, ValueShape, value_of
+from wm.extensions.value import ValueDynamics, ValueShape, doubt_of, value_of
+from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
 from wm.extensions.value.training import discount_for, promise_and_truth, value_training
 from wm.fast import kernels
 from wm.fast.layout import Matrices
@@ -111,7 +112,7 @@ def core_training(
 def rnn_shape(settings: RnnConfig, core: RnnShape) -> RnnShape:
     if settings.discount:
         kind = FeedForwardWithValue if isinstance(core, FeedForwardShape) else ValueShape
-        return kind(**vars(core))
+        return kind(**vars(core), doubts=bool(settings.pessimism))
     return forecasts.with_forecasts(core, settings.forecasts) if settings.forecasts else core
 
 
@@ -158,6 +159,10 @@ def plain_dynamics(rnn: MdnRnn, temperature: float) -> Dynamics:
     return _masked(RnnDynamics(rnn, temperature), rnn)
 
 
+def _wary(world: Dynamics, rnn: MdnRnn) -> Dynamics:
+    return DoubtingDynamics(world, rnn, doubt) if (doubt := doubt_of(rnn)) else world
+
+
 def _masked(world: Dynamics, rnn: MdnRnn) -> Dynamics:
     return MaskedDynamics(world, rnn.shape.action) if rnn.shape.action.masked else world
 
@@ -183,7 +188,11 @@ def dreamer(
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         value = value_of(rnn)
-        return ValueDynamics(world, value, shape, _RESTRAINT) if value and valued else world
+        return (
+            ValueDynamics(_wary(world, rnn), value, shape, _RESTRAINT)
+            if value and valued
+            else world
+        )
 
     return Dreamer(rnn, dynamics, seen, shape, starts, settings)
 
@@ -239,6 +248,9 @@ def head_trainings(
     if isinstance(rnn, ForecastRnn):
         yield "forecasts", forecast_training(rnn, config.rnn, root, latents, not start), rnn
         return
+    if (doubt := doubt_of(rnn)) and not start:
+        yield "doubt", doubt_training(rnn, doubt, config, latents[0]), rnn
+        rnn.requires_grad_(False).cpu()
     value, discount = value_of(rnn), config.rnn.discount
     assert value and discount
     value.discount.fill_(discount_for(interface, latents[0]) if discount == "auto" else discount)
@@ -247,7 +259,7 @@ def head_trainings(
         config = config.changed(controller=ControllerConfig(time_limit=7, temperature=0.01))
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
-    dynamics = plain_dynamics(rnn, config.controller.temperature)
+    dynamics = _wary(plain_dynamics(rnn, config.controller.temperature), rnn)
     training = value_training(rnn, dynamics, (player, parameters), config, latents[0], not start)
     yield "value", training, rnn
 
@@ -293,7 +305,7 @@ def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) ->
     settings, grid = config.controller, config.rnn.pointer_grid
     real, every = settings.objective == "real", settings.foresight_every or 0
     yield not config.rnn.forecasts, "rnn.forecast_batches", "without rnn.forecasts"
-    yield not config.rnn.discount, "rnn.value_batches", "without rnn.discount"
+    yield not config.rnn.discount, "rnn.value_batches rnn.pessimism", "without rnn.discount"
     yield settings.optimiser != "low_rank", "controller.learning_rate", "with this optimiser"
     of_vae = " ".join(f"vae.{key}" for key in VaeConfig.model_fields if key != "form")
     plain = not compresses(config, interface)

@@ -13,17 +13,19 @@ from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
 from wm.fast.compiler import rounding
 from wm.loop import check_loop, run_loop
+from wm.pool import Pool
 from wm.run import dashboards
 from wm.run.findings import save_findings
 from wm.run.folder import CONFIG, Run
 from wm.run.idle_keys import warn_of_idle_keys
+from wm.run.imports import fitted_to_sources, with_logs
 from wm.run.job import Job, Outcome
 from wm.run.lineage import LOADED_KEY, WORLD_MODEL, Plan, changes, settings_of
 from wm.run.provenance import record_command
 from wm.run.request import Request
 from wm.run.snapshots import controller_digest
 from wm.run.stage import StageFolder
-from wm.run.stages.collect import check_sources, collect, stored_interface
+from wm.run.stages.collect import collect, stored_interface
 from wm.run.stages.evaluation import evaluate
 from wm.run.stages.selection import select
 from wm.run.stages.training import train_controller, train_rnn, train_vae
@@ -57,6 +59,15 @@ def _enough_episodes(request: Request) -> EpisodeStore | None:
     return None
 
 
+def interface_for(request: Request, pool: Pool) -> Interface:
+    config, begun = request.config, stored_interface(request)
+    interface = begun if config.offline else probe(config, pool, begun)
+    if not (begun and interface):
+        interface = fitted_to_sources(request, interface)
+    assembly.check(config, interface)
+    return interface
+
+
 def _tell(interface: Interface, config: Config) -> None:
     for name in set(interface.observation.left_out) - set(config.env.read):
         log.warning("'%s' is text, and is left out of the observation", name)
@@ -67,7 +78,7 @@ def _tell(interface: Interface, config: Config) -> None:
 @contextmanager
 def performed(request: Request) -> Iterator[Run]:
     """Do the work, then lend the run, still locked, to whoever writes its results."""
-    config = request.config
+    config = (request := with_logs(request)).config
     with request.blaming(), ExitStack() as stack:
         device = resolve_device(config.device)
         dashboards.check_extras(config.logging)
@@ -78,8 +89,7 @@ def performed(request: Request) -> Iterator[Run]:
         if stored := _enough_episodes(request):
             assembly.check(config, stored.interface)
         else:
-            interface = probe(config, pool, begun := stored_interface(request))
-            interface = interface if begun else check_sources(request, interface)
+            interface = interface_for(request, pool)
             _tell(interface, config)
         if known := interface or (stored and stored.interface):
             warn_of_idle_keys(request, known)
@@ -98,7 +108,7 @@ def performed(request: Request) -> Iterator[Run]:
         record_command(run, request.folders, rounding() if dreams else None)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
         job = Job(run, config, pool, device, trackers, World(run), interface)
-        job.callback = request.callback
+        job.callback, job.logs = request.callback, request.logs
         _work(job, plan, work, request.last, loaded)
         yield run
         forget_own(run)

@@ -2,24 +2,21 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from wm import api
-from wm.cli import gui, output
-from wm.config.document import parse
-from wm.config.layers import Layer, layer_of_assignments, layer_of_values, stack
-from wm.config.loading import load, preset_names, read_config
+from wm.cli import experiments, gui, options, output
+from wm.config.layers import Layer, layer_of_values
+from wm.config.loading import preset_names, read_config
 from wm.config.writing import to_yaml
+from wm.errors import BadInput
 from wm.run.folder import REPORT, Run
-from wm.run.request import Request, make_request
-
-Command = Callable[..., Any]
-
-_sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
-_debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
+from wm.run.request import Request
+from wm.tools.compare import comparison, groups_of, seed_folder
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -28,53 +25,34 @@ def group() -> None:
     """Train controllers by evolution inside learned world models."""
 
 
-def _config_options(command: Command) -> Command:
-    config = click.option("-c", "--config", required=True, help="A YAML file, or a preset's name.")
-    return config(_sets(_debug(command)))
-
-
-def _training_options(command: Command) -> Command:
-    folder = click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/CONFIG.")
-    donor = click.option("--from", "from_run", metavar="RUN", help="Take earlier stages from it.")
-    comet = click.option("--disable-comet/--no-disable-comet", default=None, help="Comet off.")
-    return _config_options(folder(donor(comet(_start_options(command)))))
-
-
-def _start_options(command: Command) -> Command:
-    seed = click.option("--seed", type=click.IntRange(0), help="Default: the config's, or 0.")
-    text = "Start from this run's episodes. May be repeated."
-    return seed(click.option("--data", multiple=True, metavar="RUN", help=text)(command))
-
-
-def _overrides(options: Any) -> Layer:
-    layer = layer_of_assignments(options["sets"])
-    if options.get("seed") is not None:
-        layer |= layer_of_values({"seed": options["seed"]}, "--seed")
-    if options.get("data"):
-        layer |= layer_of_values({"data.sources": options["data"]}, "--data")
-    return layer
-
-
-def _request(options: Any, stage: str | None = None, extra: Layer | None = None) -> Request:
-    config, layers = options["config"], [_overrides(options), extra or {}]
-    if options.get("disable_comet"):
-        layers.append(layer_of_values({"logging.comet": "off"}, "--disable-comet"))
-    places = (options.get("folder"), stage, options.get("from_run"), options.get("load"))
-    request = make_request(config, stack(layers), *places, options["debug"])
-    if options.get("disable_comet") is False and request.config.logging.comet == "off":
-        layers.append(layer_of_values({"logging.comet": "auto"}, "--no-disable-comet"))
-        request = make_request(config, stack(layers), *places, options["debug"])
-    return request
+def _train(given: Any, request: Callable[[Layer, Any], Request]) -> None:
+    """With `--seeds`, once for each. A folder of seeds may also lend its runs to the same seeds."""
+    if not (seeds := given["seeds"]):
+        return output.show_run(api.perform(request({}, given["folder"])))
+    lenders = {key: Path(given[key]).expanduser() for key in ("from_run", "load") if given.get(key)}
+    top = Path(given["folder"]).expanduser() if given["folder"] else None
+    for seed in seeds:
+        given |= {k: seed_folder(x, seed) for k, x in lenders.items() if not Run(x).exists()}
+        layer = layer_of_values({"seed": seed}, "--seeds")
+        top = top or request(layer, None).output
+        if top.exists() and not (top.is_dir() and any(top.glob("seed-*"))):
+            Run(top).check_writable()
+        if Run(top).exists():
+            raise BadInput(f"{top} is a single run; choose another folder for --seeds with -o")
+        click.echo(f"seed {seed}")
+        output.show_run(api.perform(request(layer, seed_folder(top, seed))))
+    click.echo("\n" + comparison(groups_of([str(top)])))
 
 
 def _add_training_command(name: str, stage: str | None, text: str) -> None:
-    def command(**options: Any) -> None:
-        output.show_run(api.perform(_request(options, stage)))
+    def command(**given: Any) -> None:
+        _train(given, partial(options.staged_request, given, stage))
 
     if stage in (None, "controller", "loop"):
         text_of_load = "Start from this run's controller, and keep it unless a better one is found."
         command = click.option("-l", "--load", metavar="RUN", help=text_of_load)(command)
-    group.command(name, help=text)(_training_options(command))
+    command = options.training("runs/CONFIG")(options.donor(options.comet(command)))
+    group.command(name, help=text)(options.config()(command))
 
 
 _add_training_command("run", None, "Run every stage that is missing or stale.")
@@ -86,20 +64,14 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 
 
 @group.command()
-@click.argument("env_id")
-@click.option("--steps", required=True, metavar="N", help="Real steps to use, at most.")
-@_start_options
-@click.option("-o", "--output", "folder", metavar="RUN", help="Default: runs/ENV_ID.")
-@click.option("-c", "--config", help="A YAML file whose keys replace the recipe's.")
-@_sets
-@_debug
-def learn(env_id: str, steps: str, **options: Any) -> None:
-    """Learn a task, with settings that follow from its spaces, the budget and the data."""
-    from wm.tools.learn import learning_request
-
-    count = parse(steps, "--steps", ("loop", "max_steps"))
-    places = (options["folder"], _overrides(options), options["config"], options["debug"])
-    output.show_run(api.perform(learning_request(env_id, count, *places)))
+@click.argument("env_id", required=False)
+@options.steps
+@options.training("runs/ and the name of ENV_ID or of the data")
+@options.config("A YAML file whose keys replace the recipe's.", required=False)
+@options.columns
+def learn(**given: Any) -> None:
+    """Learn a task from an environment, from logs, or from both, with nothing to tune."""
+    _train(given, partial(options.learning_request, given))
 
 
 @group.command()
@@ -109,18 +81,18 @@ def learn(env_id: str, steps: str, **options: Any) -> None:
 @click.option("--env", metavar="ID", help="Test on this environment, not the run's own.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@_debug
-def evaluate(run: str, as_json: bool, **options: Any) -> None:
+@options.debug
+def evaluate(run: str, as_json: bool, **given: Any) -> None:
     """Test a finished run on the real environment again."""
-    results = api.evaluate(run, **options)
+    results = api.evaluate(run, **given)
     click.echo(json.dumps(results) if as_json else output.table(results))
 
 
 @group.command()
-@_config_options
-def check(**options: Any) -> None:
+@options.config()
+def check(**given: Any) -> None:
     """Validate a config, probe its environment, and estimate the run."""
-    request = _request(options)
+    request = options.staged_request(given, None, {}, None)
     from wm.tools.estimate import estimate
 
     lines = (f"{name + ':':<13}{text}" for name, text in estimate(request).items())
@@ -136,39 +108,6 @@ def config(name: str | None) -> None:
 
 
 @group.command()
-@_training_options
-@click.option(
-    "--vary",
-    multiple=True,
-    required=True,
-    metavar="KEY=VALUES",
-    help="A list such as [0.5, 1, 1.5], or a range: 1..2 or log:1e-4..1e-2.",
-)
-@click.option(
-    "--trials", type=click.IntRange(1), help="Search with Optuna. Default: the grid, or 20."
-)
-def sweep(vary: tuple[str, ...], trials: int | None, **options: Any) -> None:
-    """Try many settings, rank them by real validation, and test the winner."""
-    from wm.tools.space import read_space
-
-    space = read_space(vary)
-    from wm.tools.sweep import Sweep
-
-    def request(values: Layer, folder: Path) -> Request:
-        return _request(options | {"folder": folder}, extra=values)
-
-    folder = Path(options["folder"] or f"runs/{load(options['config']).name}-sweep").expanduser()
-    output.show_sweep(folder, Sweep(folder.absolute(), space, request, api.perform).run(trials))
-
-
-@group.command()
-@click.argument("runs", nargs=-1, required=True)
-def compare(runs: tuple[str, ...]) -> None:
-    """Print the settings in which runs differ, and their scores."""
-    click.echo(output.comparison(runs))
-
-
-@group.command()
 @click.argument("run")
 def report(run: str) -> None:
     """Rebuild report.html, for an unfinished run too, and print the diagnosis."""
@@ -180,7 +119,7 @@ def report(run: str) -> None:
 @click.argument("run")
 @click.argument("file")
 def export(run: str, file: str) -> None:
-    """Write the agent as one safetensors file, for wm.load."""
+    """Write the agent as one file: FILE.onnx, or else safetensors, for wm.load."""
     api.export(run, file)
 
 
@@ -198,5 +137,5 @@ def play(run: str, temperature: float | None, keys: tuple[str, ...], fps: float)
     open_dream(run, temperature, keys, fps)
 
 
-for each in gui.COMMANDS:
+for each in (*experiments.COMMANDS, *gui.COMMANDS):
     group.add_command(each)

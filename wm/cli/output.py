@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from wm.run.folder import REPORT
-from wm.run.results import Results, table, verdict
-from wm.tools.compare import comparison
+from wm.run.results import Results, number, table, verdict
+from wm.tools.compare import comparison, groups_of
 
 
 def show_diagnosis(problems: list[dict[str, str]]) -> None:
@@ -27,8 +27,13 @@ def show_run(results: Results) -> None:
 
 
 def show_sweep(folder: Path, summary: dict[str, Any]) -> None:
-    click.echo(comparison([str(folder / trial["run"]) for trial in summary["ranking"]]))
+    kept = [trial for trial in summary["ranking"] if any((folder / trial["run"]).glob("*"))]
+    click.echo(comparison(groups_of([str(folder / trial["run"]) for trial in kept])))
+    for trial in (trial for trial in summary["ranking"] if trial not in kept):
+        click.echo(f"{trial['run']} was deleted; its validation was {number(trial['validation'])}")
     if summary["failed"]:
         click.echo(f"failed trials: {summary['failed']}")
     click.echo(f"real steps of all trials: {summary['real_steps']:,}")
-    click.echo(f"\nwinner: {folder / summary['winner']}\n{table(summary['results'])}")
+    click.echo(f"\nwinner: {folder / summary['winner']}")
+    for seed, results in summary.get("results_by_seed", {"": summary["results"]}).items():
+        click.echo(f"seed {seed}\n" * bool(seed) + table(results))

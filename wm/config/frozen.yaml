@@ -8,7 +8,8 @@ ray: null
 env: {id: wm/Dodge-v0, kwargs: {}, actions: [], action_repeat: 1, time_limit: null,
   observation_key: null, render: false, crop: null, resize: null, wrappers: [],
   single_instance: false, read: {}}
-data: {sources: []}
+data: {sources: [], observation: [], action: [], reward: null, reward_function: null, episode: null,
+  time: null, termination: null, action_bounds: [], encoding: utf-8, sha256: null}
 collect: {steps: 50000, policy: auto, hold: 4, correlation: 0.8, patience: null, task_steps: 2000,
   validation_share: 0.05, mirror: [], seed: null}
 vae: {latent_size: null, learning_rate: 0.003, schedule: one_cycle, batches: 2000, batch_size: 32,
@@ -17,7 +18,8 @@ vae: {latent_size: null, learning_rate: 0.003, schedule: one_cycle, batches: 200
 rnn: {hidden_size: 128, number_of_gaussians: 3, shared_components: false, pointer_grid: null,
   learning_rate: 0.004, schedule: one_cycle, batches: 2000, batch_size: 32, sequence_length: 32,
   weight_decay: 0.05, reward_weight: 5.0, termination_weight: 20.0, forecasts: [],
-  forecast_batches: 500, seed: null, form: lstm, discount: null, value_batches: 150}
+  forecast_batches: 500, seed: null, form: lstm, discount: null, value_batches: 150,
+  pessimism: 0.0}
 controller: {objective: dream, population_size: 32, sigma: 0.1, number_of_samples: 16,
   number_of_evaluations: 16, max_generations: 150, target_return: null, time_limit: 60,
   temperature: 1.0, stop_when_total_reward_exceeded: false, hidden_size: null,

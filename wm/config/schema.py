@@ -67,6 +67,10 @@ def _range(value: list[float]) -> list[float]:
     return value
 
 
+def _pairs(value: Any) -> Any:
+    return [value] if isinstance(value, list) and value and type(value[0]) is not list else value
+
+
 def _reading(value: Any) -> Any:
     numbers = isinstance(value, list) and [type(x) in (int, float) for x in value] == [True, True]
     if not (value in ("vector", "image", "ignore") or (numbers and value[0] < value[1])):
@@ -100,6 +104,7 @@ Action = Annotated[list[Real], BeforeValidator(_listed)]
 Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu), _BLANK]
 Schedule = Literal["one_cycle", "constant"]
 Range = Annotated[list[Real], Field(min_length=2, max_length=2), AfterValidator(_range)]
+Names = Annotated[list[str], Field(max_length=8192), BeforeValidator(_listed), _BLANK]
 Reading = Annotated[Literal["vector", "image", "ignore"] | Range, BeforeValidator(_reading)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue] | None], BeforeValidator(_wrapper)]
 
@@ -123,7 +128,8 @@ class Section(BaseModel):
 
 class EnvConfig(Section):
     id: str = "wm/Dodge-v0"
-    """A Gymnasium id; `module:Id-v0`, which imports the module first; or `module:callable`."""
+    """A Gymnasium id; `module:Id-v0`, which imports the module first; `module:callable`; or
+    `none`, to learn from `data` alone."""
     kwargs: dict[str, JsonValue] = {}
     """Arguments for `gymnasium.make`, or for the callable."""
     wrappers: Annotated[list[Wrapper], _BLANK] = []
@@ -155,7 +161,29 @@ class EnvConfig(Section):
 
 class DataConfig(Section):
     sources: Annotated[list[str], BeforeValidator(_listed), _BLANK] = []
-    """Other runs, whose episodes this one starts from. They count towards `collect.steps`."""
+    """Episodes to start from, which count towards `collect.steps`: runs; CSV, Parquet or `.npz`
+    files, or folders of them; Minari datasets."""
+    observation: Names = []
+    """A table's columns that hold the observation."""
+    action: Names = []
+    """Those that hold the action taken on it."""
+    reward: str | None = None
+    """The one that holds the reward that followed."""
+    reward_function: str | None = None
+    """In its place: `module:function` of an observation, an action and the next observation."""
+    episode: str | None = None
+    """The column that names each row's episode. Empty: a file is one episode."""
+    time: str | None = None
+    """The column of times. A gap of over one and a half usual intervals splits an episode."""
+    termination: str | None = None
+    """The column that is true, or not 0, where the row's action ended its episode."""
+    action_bounds: Annotated[list[Range], BeforeValidator(_pairs), _BLANK] = []
+    """Without an environment: `[low, high]` for all actions, or a list of such. Empty: the logged
+    range, and a choice for a column of up to 12 neighbouring whole numbers."""
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    """Of CSV files."""
+    sha256: str | None = None
+    """Set by `wm`: the checksum of the logs' steps. A run is out of date when they change."""
 
 
 class CollectConfig(Section):
@@ -253,6 +281,9 @@ class RnnConfig(Section):
     """With a discount for each decision, M also learns the value of a state, which evolution's
     dreams add at their end. `auto`: from the time limit, and from whether episodes end. Empty: no
     value, and no discount."""
+    pessimism: Weight = 0.0
+    """With a discount: a dreamt step costs this many deviations of the reward for each time that
+    four more models disagree about it beyond what is usual on the data. 0: no such models."""
     value_batches: Count = 150
     """Gradient steps for the value, after the rest of M and in each round of a loop."""
     forecast_batches: Count = 500
@@ -444,6 +475,11 @@ class Config(Section):
     loop: LoopConfig = LoopConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     logging: LoggingConfig = LoggingConfig()
+
+    @property
+    def offline(self) -> bool:
+        """Whether there are only data, and no environment."""
+        return self.env.id == "none"
 
     def seed_of(self, section: str) -> int:
         """The seed of `collect`, `vae` or `rnn`."""

@@ -59,9 +59,22 @@ class ActionCodec:
         value = value.clip(low, high).astype(self.dtype).reshape(self.shape)
         return int(value) if self.kind == "discrete" else value
 
+    @property
+    def bounds(self) -> np.ndarray:
+        """`[3, A]`: the least and the most of each number of `flat`, and whether it is a choice."""
+        return np.array([self.low, self.high, [self.kind != "box"] * self.size], float)
+
+    def flat(self, action: Any) -> np.ndarray:
+        """The environment's own numbers `[A]`."""
+        return np.ravel(action).astype(np.float64)
+
     def from_env(self, action: Any) -> np.ndarray:
+        return self.from_flat(self.flat(action))
+
+    def from_flat(self, numbers: np.ndarray) -> np.ndarray:
+        """`[..., A]`"""
         low, high = np.array(self.low), np.array(self.high)
-        value = checked(np.ravel(action).astype(np.float64)).clip(low, high) - low
+        value = checked(numbers).clip(low, high) - low
         if self.kind == "box":
             value = 2 * value / np.where(high > low, high - low, 1) - 1
         return value.astype(np.float32)
@@ -115,10 +128,22 @@ class Composite:
         own = [part.to_env(action[at]) for part, at in zip(self.parts, self._places, strict=True)]
         return dict(zip(self.names, own, strict=True)) if self.names else tuple(own)
 
+    @property
+    def bounds(self) -> np.ndarray:
+        return np.hstack([part.bounds for part in self.parts])
+
+    def flat(self, action: Any) -> np.ndarray:
+        """The numbers of all parts, in the order of the space."""
+        pairs = zip(self.parts, self.names or range(len(self.parts)), strict=True)
+        return np.concatenate([part.flat(action[key]) for part, key in pairs])
+
     def from_env(self, action: Any) -> np.ndarray:
-        ours, keys = np.zeros(self.size, np.float32), self.names or range(len(self.parts))
-        for part, at, key in zip(self.parts, self._places, keys, strict=True):
-            ours[at] = part.from_env(action[key])
+        return self.from_flat(self.flat(action))
+
+    def from_flat(self, numbers: np.ndarray) -> np.ndarray:
+        ours, start = np.zeros(numbers.shape, np.float32), 0
+        for part, at in zip(self.parts, self._places, strict=True):
+            ours[..., at] = part.from_flat(numbers[..., start : (start := start + part.size)])
         return ours
 
     def from_uniform(self, numbers: np.ndarray) -> np.ndarray:

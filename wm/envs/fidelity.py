@@ -8,6 +8,7 @@ import numpy as np
 
 from wm.config import EnvConfig
 from wm.envs.making import Env
+from wm.envs.masks import MASK
 from wm.envs.observations import ObservationCodec, Part, at
 from wm.errors import BadInput
 
@@ -18,6 +19,7 @@ Tally = dict[str, np.ndarray]
 the squared errors of those changes as stored. An entry is a vector's number or an image's channel.
 `NAME seen` counts the episodes in which an image changed, and those in which the stored one did."""
 
+_LATE_MASK = "a late mask"
 _LOST = 0.5
 _JITTER = 1e-4
 """A smaller change may be a solver's noise."""
@@ -39,6 +41,8 @@ class Fidelity:
 
     def see(self, observation: Any, reward: float | None, info: dict[str, Any]) -> None:
         self._inner.see(observation, reward, info)
+        if MASK in info and not self._codec.mask:
+            self._tally[_LATE_MASK] = np.ones(1)
         for part in self._codec.parts:
             raw = np.array(at(observation, part.path))
             if raw.size == part.length and (raw.dtype.kind != "f" or np.isfinite(raw).all()):
@@ -72,6 +76,8 @@ def _losses(codec: ObservationCodec, tally: Tally) -> Iterator[tuple[str, str]]:
     for part in codec.parts:
         name, (changed, shown) = part.name, tally.get(f"{part.name} seen", (0, 0))
         steps, moved, missed = tally.get(name, np.zeros((3, 1)))
+        if part.kind == "image" and not part.widths:  # Its channels share one unit.
+            moved, missed = moved.sum(), missed.sum()
         lost = np.flatnonzero((missed > _LOST * moved) & (moved > _JITTER**2 * steps))
         if len(lost) and part.kind == "vector":
             why = f"number {lost[0]} of '{name}' is too large for float32 to show its changes"
@@ -88,6 +94,12 @@ def _losses(codec: ObservationCodec, tally: Tally) -> Iterator[tuple[str, str]]:
 
 def check_fidelity(codec: ObservationCodec, tally: Tally, settings: EnvConfig, warn: bool) -> None:
     """Stop with the cause. An entry that `env.read` names is the user's choice: that only warns."""
+    if warn and _LATE_MASK in tally and MASK not in settings.read:
+        log.warning(
+            "info['%s'] is not honoured: that needs discrete actions, a mask from reset too, "
+            "and a new run",
+            MASK,
+        )
     for name, message in _losses(codec, tally):
         if name not in settings.read:
             anyway = f"To train all the same, name '{name}' in env.read"

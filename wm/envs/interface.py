@@ -33,6 +33,16 @@ class Interface:
     time_limit: int
     """In calls of `step`."""
     render: bool
+    observation_columns: tuple[str, ...] = ()
+    action_columns: tuple[str, ...] = ()
+    """Their names in the table that was learned from."""
+
+    @property
+    def observation_names(self) -> list[str]:
+        """One for each number of the vector."""
+        parts = [part for part in self.observation.parts if part.kind != "image"]
+        own = [f"{part.name}[{number}]" for part in parts for number in range(part.length)]
+        return list(self.observation_columns) if len(self.observation_columns) == len(own) else own
 
     @property
     def decisions(self) -> int:
@@ -56,7 +66,7 @@ class Interface:
         }
         lines |= dict.fromkeys(self.observation.left_out, "left out")
         masked = ", within its action mask" if self.observation.mask else ""
-        whole = lines.pop("observation", None)
+        whole = None if self.observation.parts[0].path else lines["observation"]
         seen = whole or "; ".join(f"{name} is {how}" for name, how in lines.items())
         return {"observation": seen, "action": f"{self.action}{masked}"}
 
@@ -68,7 +78,9 @@ def _shown(env: Env, settings: EnvConfig, seed: int) -> tuple[Any, Any]:
         sample = env.render() if env.render_mode == "rgb_array" else None
         if not isinstance(sample, np.ndarray):
             raise BadInput(f"{settings.id} renders no rgb_array frames", "env.render")
-    return deepcopy(sample), offered_mask(env, info)
+    return deepcopy(sample), None if settings.read.get(MASK) == "ignore" else offered_mask(
+        env, info
+    )
 
 
 @extended_timeout()
@@ -86,7 +98,7 @@ def probe_env(settings: EnvConfig, collect: CollectConfig) -> Interface:
         more = range(1, _RESETS if wants_samples(space, sample) else 1)
         samples = [sample, *(_shown(env, settings, seed)[0] for seed in more)]
     codec = observation_codec(space, samples, settings)
-    if mask is not None and settings.read.get(MASK) != "ignore":
+    if mask is not None:
         codec = replace(codec, mask=sum(action.categories))
     timing = (settings.action_repeat, env.limit)
     interface = Interface(settings.id, codec, action, *timing, settings.render)

@@ -4,6 +4,7 @@ import difflib
 import importlib
 import inspect
 import pkgutil
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import gymnasium
 
 from wm.config import EnvConfig
 from wm.envs.families import missing_family, register_family
-from wm.envs.objects import Factory, factory_of
+from wm.envs.objects import Factory, Lent, factory_of
 from wm.errors import BadInput
 from wm.seeds import private_global_random
 
@@ -44,10 +45,12 @@ class Limited(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._steps = 0
         try:
             result: Any = self.env.reset(seed=seed, options=options)
-        except TypeError as error:
-            if "reset() got an unexpected keyword argument" not in str(error):
+        except (TypeError, ValueError) as error:
+            if not re.search(
+                r"reset\(\) got an unexpected keyword|unpack \(expected 2", str(error)
+            ):
                 raise
-            raise _old_api(self._id, str(error)) from None
+            raise _old_api(self._id, f"its `reset` fails with: {error}") from None
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise _old_api(self._id, "its `reset` returns one value")
         return result
@@ -88,6 +91,8 @@ def _plain(settings: EnvConfig) -> Env:
         if settings.render and "render_mode" in inspect.signature(factory).parameters:
             options["render_mode"] = "rgb_array"
         env = factory(**options)
+        for inner in _time_limits(env) if settings.time_limit and not isinstance(env, Lent) else ():
+            inner._max_episode_steps = settings.time_limit
         if isinstance(env, gymnasium.Env):
             return env
         if hasattr(env, "step") and not hasattr(env, "num_envs"):
@@ -119,10 +124,10 @@ def _wrapped(env: Env, wrapper: str | dict[str, Any]) -> Env:
     return wrapped
 
 
-def _declared_limits(env: Any) -> Iterator[int]:
+def _time_limits(env: Any) -> Iterator[Any]:
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.TimeLimit):
-            yield env._max_episode_steps
+            yield env
         env = env.env
 
 
@@ -131,7 +136,7 @@ def make_env(settings: EnvConfig, undeclared: int = DEFAULT_TIME_LIMIT) -> Limit
     env = _plain(settings)
     for wrapper in settings.wrappers:
         env = _wrapped(env, wrapper)
-    limits = filter(None, [settings.time_limit, *_declared_limits(env)])
+    limits = filter(None, [settings.time_limit, *(x._max_episode_steps for x in _time_limits(env))])
     return Limited(env, settings.id, min(limits, default=None), undeclared)
 
 

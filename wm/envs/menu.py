@@ -47,6 +47,11 @@ class Menu:
 Actions = ActionCodec | Menu | Composite
 
 
+def whole_of(codec: Actions) -> ActionCodec | Composite:
+    """That of the environment's own action space."""
+    return codec.whole if isinstance(codec, Menu) else codec
+
+
 def menu_of(codec: ActionCodec | Composite, entries: list[list[float]]) -> Menu:
     if isinstance(codec, Composite):
         raise BadInput("cannot list Dict or Tuple actions", "env.actions")

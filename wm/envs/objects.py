@@ -62,7 +62,7 @@ def factory_of(settings: EnvConfig) -> Factory | None:
     return _factories.get(settings.id)
 
 
-class _Lent(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Lent(gymnasium.Wrapper[Any, Any, Any, Any]):
     def close(self) -> None:
         """Its owner does that."""
 
@@ -91,7 +91,7 @@ def as_factory(env: Any, copies: bool) -> Factory:
         return env
     if copies or not isinstance(env, gymnasium.Env):
         return partial(_thawed, cloudpickle.dumps(env)) if copies else lambda: env
-    return lambda: _Lent(env)
+    return lambda: Lent(env)
 
 
 def _thawed(data: bytes) -> Any:

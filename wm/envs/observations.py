@@ -1,6 +1,7 @@
 """Turn an observation into one uint8 image, one float vector, or both."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -64,7 +65,10 @@ class Part:
 
     def checked(self, value: Any) -> np.ndarray:
         value = np.asarray(value)
-        if value.size != self.numbers:
+        turned = (
+            self.kind == "image" and value.ndim == len(self.shape) and value.shape != self.shape
+        )
+        if value.size != self.numbers or turned:
             raise BadInput(f"an observation has shape {value.shape}, not that of {self.shape}")
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise RunFailed("the environment gave an observation that holds NaN or infinity")
@@ -154,6 +158,15 @@ class ObservationCodec:
         if vectors:
             encoded["vector"] = np.concatenate(vectors).astype(np.float32)
         return encoded
+
+    def unflattened(self, numbers: np.ndarray) -> Any:
+        """The observation that has these numbers, part after part."""
+        root: dict[Any, Any] = {}
+        edges = np.cumsum([part.numbers for part in self.parts])[:-1]
+        for part, own in zip(self.parts, np.split(np.ravel(numbers), edges), strict=True):
+            *outer, name = ("", *part.path)
+            reduce(lambda inside, key: inside.setdefault(key, {}), outer, root)[name] = own
+        return root[""]
 
     def cropped(self, image: np.ndarray) -> np.ndarray:
         top, bottom, left, right = self.crop or (None,) * 4

@@ -1,7 +1,7 @@
 """Decide how each entry of an observation is read, from its space and from first observations.
 
 A vector loses nothing, and a picture has 256 levels. So an array is a picture only if it looks like
-one, or is too long for a vector.
+one, or is both wide and too long for a vector.
 """
 
 from collections.abc import Iterator, Sequence
@@ -126,12 +126,15 @@ def _array_part(space: Any, values: list[Any], path: Place, wish: Any, framed: b
     pixels = np.stack([image.upright(value) for value in values]).astype(float)
     space = spaces.Box(0, 1, shape, np.uint8) if binary else space
     bounds = image.upright(space.low).astype(float), image.upright(space.high).astype(float)
-    free = not (wish or framed) and vector.length <= _LONGEST_VECTOR
-    if free and not _looks_like_a_picture(image, pixels, *bounds, space.dtype.kind == "f"):
+    if not (wish or framed or _is_a_picture(image, pixels, *bounds, space.dtype.kind == "f")):
         return vector
     black, white = float(bounds[0].min()), float(bounds[1].max())
     spans = np.ptp(pixels, axis=(0, 1, 2))
-    faint = ((spans > 0) & (spans < _FEWEST_LEVELS / 255 * (white - black))).any()
+    # In a colour picture, a channel that hardly varies holds noise. Elsewhere it has its own unit.
+    judged = (
+        spans.max(keepdims=True) if len(spans) == 3 and (black, white) in _USUAL_BOUNDS else spans
+    )
+    faint = ((judged > 0) & (judged < _FEWEST_LEVELS / 255 * (white - black))).any()
     whole = space.dtype.kind != "f" and white - black <= 255
     if whole or (0 < white - black < 2**16 and not faint and _trusted(*bounds, spans)):
         return replace(image, black=black, white=white) if white > black else vector
@@ -146,22 +149,27 @@ def _trusted(low: np.ndarray, high: np.ndarray, spans: np.ndarray) -> bool:
     return bool(same and (spans.all() or (low.min(), high.max()) in _USUAL_BOUNDS))
 
 
-def _looks_like_a_picture(
+def _is_a_picture(
     image: Part, pixels: np.ndarray, low: np.ndarray, high: np.ndarray, floats: bool
 ) -> bool:
     """`pixels` are `[N, H, W, C]`, and the bounds `[H, W, C]`."""
     if (low != low[:1, :1]).any() or (high != high[:1, :1]).any():
         return False  # Rows or columns with bounds of their own are features.
-    if not floats and high.max() - low.min() <= 255:
-        symbols = high.max() > _LARGEST_SYMBOL and 0 < pixels.max() <= _LARGEST_SYMBOL
-        return not symbols
-    if len(image.shape) > 2 and image.shape[-3 if image.channels_first else -1] <= _MOST_CHANNELS:
+    reach, side, fits = (
+        high.max() - low.min(),
+        min(pixels.shape[1:3]),
+        image.length <= _LONGEST_VECTOR,
+    )
+    if not floats and reach <= 255:
+        symbols = high.max() > _LARGEST_SYMBOL and pixels.min() < pixels.max() <= _LARGEST_SYMBOL
+        return not (symbols and fits)
+    depth = image.shape[-3 if image.channels_first else -1] if len(image.shape) > 2 else np.inf
+    if depth <= _MOST_CHANNELS and (low.min(), high.max()) in _USUAL_BOUNDS:
         return True
-    reach = high.max() - low.min()
-    if min(pixels.shape[1:3]) < _SHORTEST_FLOAT_SIDE or reach >= 2**16:
+    if side < _SHORTEST_FLOAT_SIDE or not fits:
+        return side >= 2 * _SHORTEST_FLOAT_SIDE
+    faint = 0 < np.ptp(pixels, axis=0).max() < _FEWEST_LEVELS / 255 * reach
+    if depth > _MOST_CHANNELS and (faint or reach >= 2**16):
         return False
-    if 0 < np.ptp(pixels, axis=0).max() < _FEWEST_LEVELS / 255 * reach:
-        return False
-    edges = max(np.abs(np.diff(pixels, axis=axis)).mean() for axis in (1, 2))
-    smooth = edges <= np.abs(pixels - pixels.mean()).mean() / 2
-    return bool(smooth or (low.min(), high.max()) in _USUAL_BOUNDS)
+    edges = np.max([np.abs(np.diff(pixels, axis=axis)).mean((0, 1, 2)) for axis in (1, 2)], 0)
+    return bool((edges <= np.abs(pixels - pixels.mean((0, 1, 2))).mean((0, 1, 2)) / 2).all())

@@ -80,6 +80,8 @@ class Actors:
 
     def collect(self, round: Round, policy: Shared) -> Summary:
         job = round.job(pool=self._pool)
+        if job.config.offline:
+            return {"real_steps": 0, "findings": {}}
         task = (self._environments, policy, job.config)
         work = partial(collect_with, job, task=act_shard, players=task, batch=self._count)
         return run_once(round.piece("collect"), work)

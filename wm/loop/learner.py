@@ -31,6 +31,8 @@ _TRAINING = ("vae", "rnn", "controller")
 
 def stored_rounds(config: Config, newest: int) -> list[int]:
     """The rounds whose episodes the store holds, beside the prefill's, once `newest` is in."""
+    if config.offline:
+        return []
     cap = config.loop.store_steps
     fitting = max(1, (cap - config.collect.steps) // config.loop.round_steps) if cap else newest
     return list(range(max(1, newest - fitting + 1), newest + 1))
@@ -130,7 +132,7 @@ def _tidy(round: Round) -> None:
     """Delete what the snapshot has made needless: checkpoints, and episodes over the cap."""
     for name in _TRAINING:
         shutil.rmtree(round.folder / name, ignore_errors=True)
-    if number := stored_rounds(round.loop_job.config, round.number)[0] - 1:
+    if number := min(stored_rounds(round.loop_job.config, round.number), default=1) - 1:
         evicted = Round(round.loop_job, number).piece("collect")
         if record := evicted.finished():
             evicted.write(replace(record, outputs={}))

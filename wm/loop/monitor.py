@@ -35,7 +35,7 @@ def _values(learned: Summary, collected: Summary | None, scored: Summary) -> dic
     variants = enumerate(scored["variants"].values(), 1)
     values |= {f"variant_{n}_return": score["mean"] for n, score in variants}
     values |= {f"validation_{k}": learned["losses"][k] for k in ("latent", "reward", "termination")}
-    if collected:
+    if collected and collected["real_steps"]:
         values |= {
             "collected_return": collected["return"],
             "rescored_fitness": learned["rescored"]["mean"],
@@ -70,11 +70,15 @@ class Monitor:
             return
         values = _values(learned, acted, scored)
         values |= {"round": row["round"], "eta_seconds": self._seconds_left}
-        self._job.tracker.scalars("loop", row["real_steps"], values)
+        offline = self._job.config.offline
+        self._job.tracker.scalars("loop", row["round" if offline else "real_steps"], values)
         if callback := self._job.callback:
             figures = {"real_steps": row["real_steps"], "validation_return": None} | values
             answer = callback(figures)
             self.told_to_stop |= answer is not None and not answer
+        if offline:
+            self._bar.set_description_str(f"fitness {number(values.get('fitness'))}", refresh=False)
+            return
         real, dream = (number(values.get(key)) for key in ("validation_return", "dream_return"))
         line = f"round {row['round']}, {row['real_steps']:,} real steps: real {real}, dream {dream}"
         if self._job.config.loop.validation_share:  # Its rounds are many and short.

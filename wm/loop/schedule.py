@@ -81,6 +81,8 @@ class _Loop:
 
     def worth_validating(self, number: int, collected: Summary) -> bool:
         """The last snapshot is, and any other whose episodes would stay within the share."""
+        if self.job.config.offline:
+            return number >= self.limits.rounds
         if not (share := self.settings.validation_share):
             return True
         self.take_scores(number - 1)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.files import Arrays
+from wm.logs.log import Log
 from wm.method.play import Rules
 from wm.method.policy import Snapshot
 from wm.pool import Pool, Shared
@@ -44,6 +45,7 @@ class Job:
     """Called between pieces of work. It raises when work beside this job has failed."""
     callback: Callable[[dict[str, Any]], Any] | None = None
     """Is told the figures of each round of a loop, and stops it by returning False."""
+    logs: list[Log] = field(default_factory=list)
 
     @cached_property
     def env(self) -> Shared:

@@ -170,7 +170,10 @@ class Plan:
             again = ", ".join(stale) or "the results"
             log.info("Out of date: %s, because %s. Set aside in %s", again, why, target)
             if any(target.glob("loop/round-*/collect")) and not why.startswith("env."):
-                log.warning("To learn from its loop's episodes again, add --data %s", self.run.path)
+                taken = str(self.run.path) in self.settings["collect"]["data.sources"]
+                how = "start a run in another folder with" if taken else "add"
+                text = "To learn from its loop's episodes again, %s --data %s"
+                log.warning(text, how, self.run.path)
 
     def _keep_episodes(self, stage: StageFolder) -> None:
         """Go on from the largest collection that differs in its number of steps alone."""

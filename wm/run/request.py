@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, loa
 from wm.config.document import problem
 from wm.config.schema import Config
 from wm.errors import BadInput
+from wm.logs.log import Log
+from wm.logs.sources import is_path
 from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.lineage import STAGES, WORLD_MODEL, changes, settings_of, stage_of
 from wm.run.provenance import module_folders
@@ -35,6 +37,7 @@ class Request:
     debug: bool = False
     loop: bool = False
     callback: Callable[[dict[str, Any]], Any] | None = None
+    logs: list[Log] = field(default_factory=list)
 
     def run(self) -> Run:
         if not self.numbered:
@@ -128,7 +131,15 @@ def _implied(config: Config) -> Layer:
     layer: Layer = {}
     if config.env.single_instance:
         layer = layer_of_values({"workers": 1, "loop.environments": 1}, "env.single_instance")
-    if sources := [str(Path(source).expanduser().absolute()) for source in config.data.sources]:
+    if config.offline:
+        values: dict[str, Any] = {"collect.steps": 1, "evaluation.episodes": 0}
+        values |= {f"{section}.validation_episodes": 0 for section in ("controller", "loop")}
+        values |= {"controller.objective": "dream", "loop.clip_every": 0, "loop.max_steps": None}
+        layer |= layer_of_values(
+            values | {"evaluation.stop_mode": "episodes", "evaluation.amount": None}, "env.id"
+        )
+    paths = (Path(x).expanduser().absolute() if is_path(x) else x for x in config.data.sources)
+    if sources := list(map(str, paths)):
         layer |= layer_of_values({"data.sources": sources}, "--data")
     return layer
 

@@ -7,7 +7,7 @@ from wm.run.lineage import LOOP_STAGES
 
 Results = dict[str, Any]
 
-PLAYERS = ("dream", "real", "random", "suggested")
+PLAYERS = ("dream", "real", "random", "suggested", "logged")
 _ENDING = ("generations", "stop_reason")
 
 
@@ -66,7 +66,7 @@ def remarks(results: Results) -> list[str]:
             f"play, were cut after {results['cut_after']:,} steps: the environment declares no "
             "time limit. Raise evaluation.time_limit to play them to their end."
         )
-    if reused := results.get("reused_steps"):
+    if (reused := results.get("reused_steps")) and "logged" not in results:
         lines.append(f"It also learned from {reused:,} steps that it did not collect itself.")
     return lines
 
@@ -102,6 +102,11 @@ def verdict(results: Results) -> tuple[str, str]:
     real, random = results.get("real"), results.get("random")
     if not (real and random):
         return "open", "This run has not met its final test yet."
+    if "logged" in results:
+        return "open", (
+            "The dream's return is only an estimate, by a model of the logs, and may be too high. "
+            "The controller has never met the real system; `wm evaluate RUN --env ID` tests it."
+        )
     if not real["episodes"]:
         return "open", "The controller was not tested on the real environment."
     if measured(real, random):

@@ -56,6 +56,10 @@ def probe(config: Config, pool: Pool, stored: Interface | None = None) -> Interf
 
     Where episodes are `stored`, observations go on being read as they were.
     """
+    if config.offline:
+        raise BadInput(
+            "is none: this needs an environment, which `wm evaluate` takes as --env", "env.id"
+        )
     interface = pool.result(pool.submit(probe_env, for_workers(config.env), config.collect))
     interface = read_as(interface, stored) if stored else interface
     assembly.check(config, interface)

@@ -60,7 +60,7 @@ class Agent:
         rows, masks = [observation], [action_masks]
         if batched:
             rows = [_row(observation, row) for row in range(len(leaf))]
-            masks = [None] * len(rows) if action_masks is None else action_masks
+            masks = [_row(action_masks, row) for row in range(len(rows))]
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
         policy = self._steady if deterministic else self._policy
         actions, state = self._step(self._encoded(rows, masks), state, starts, policy)
@@ -72,6 +72,10 @@ class Agent:
         if self._interface.observation.mask and any(mask is None for mask in masks):
             ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
             raise BadInput(f"this agent needs its environment's action mask: call {ways}")
+        if names := self._interface.observation_columns:
+            observations = [
+                [x[name] for name in names] if hasattr(x, "keys") else x for x in observations
+            ]
         seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
         return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
 
@@ -97,6 +101,8 @@ class Agent:
 
 
 def _row(batch: Any, row: int) -> Any:
+    if batch is None:
+        return None
     if isinstance(batch, Mapping):
         return {name: _row(inner, row) for name, inner in batch.items()}
     return tuple(_row(inner, row) for inner in batch) if isinstance(batch, tuple) else batch[row]

@@ -1,4 +1,4 @@
-"""A run's dream as a Gymnasium environment."""
+"""A run's dream as a Gymnasium environment, single or batched."""
 
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,12 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, iterate
 
 from wm.data.latents import encode
 from wm.data.pictures import bars, rgb
+from wm.envs.actions import ActionCodec
 from wm.envs.masks import MASK
 from wm.errors import BadInput
 from wm.method.dream import RnnDynamics
@@ -19,9 +22,74 @@ from wm.run.folder import Run
 from wm.run.world import World
 
 _STARTS = 64
+_MOST_ENVS = 65_536
 
 
-class DreamEnv(gymnasium.Env[Any, Any]):
+def _normal(rng: np.random.Generator, *size: int) -> torch.Tensor:
+    return torch.tensor(rng.normal(size=size), dtype=torch.float32)
+
+
+class _Dreams:
+    """What both environments do, for a batch."""
+
+    def __init__(self, run: str | Path, temperature: float | None, count: int) -> None:
+        folder = Run.open(run)
+        world = World.latest(folder)
+        self._rnn, self._vae, store = frozen_rnn(world.rnn), frozen_vae(world.vae), world.store
+        self._interface, config = store.interface, folder.config()
+        self._decisions = store.episode_decisions(config.collect.patience)
+        episodes = (store.read(entry).observations for entry in store.entries[:_STARTS])
+        starts = [encode(self._vae, {k: x[:1] for k, x in e.items()}) for e in episodes]
+        self._starts = torch.tensor(np.concatenate(starts, 1))
+        self.temperature = config.controller.temperature if temperature is None else temperature
+        if not 0 < self.temperature < np.inf:
+            raise BadInput(f"the temperature should be above 0; got {temperature}")
+        z = torch.zeros(1, count, self._rnn.shape.latents)
+        self._state, self._steps = State(z, *self._rnn.blank(1, count)), np.zeros(count, int)
+
+    def _seen_space(self) -> spaces.Space[Any]:
+        shape, parts = self._vae.shape, dict[str, spaces.Space[Any]]()
+        if shape.image:
+            parts["image"] = spaces.Box(0, 255, shape.image, np.uint8)
+        if shape.vector:
+            largest = float(np.finfo(np.float32).max) / 4
+            parts["vector"] = spaces.Box(-largest, largest, (shape.vector,), np.float32)
+        return spaces.Dict(parts) if len(parts) > 1 else parts.popitem()[1]
+
+    def _observed(self, rows: Any = slice(None)) -> tuple[Any, dict[str, Any]]:
+        """The observations, and as `info` what a controller sees."""
+        z, action = self._state.z[0], self._rnn.shape.action
+        seen = {name: x.numpy()[rows] for name, x in self._vae.decode(z).items()}
+        info = {"z": z, "h": self._state.h[0]}
+        if action.masked:
+            info[MASK] = torch.cat(action.legal(z), -1).to(torch.int8)
+        copies = {name: x.numpy()[rows].copy() for name, x in info.items()}
+        return seen if len(seen) > 1 else seen.popitem()[1], copies
+
+    def _restart(self, rng: np.random.Generator, rows: np.ndarray) -> None:
+        mean, std = self._starts[:, rng.integers(self._starts.shape[1], size=len(rows))]
+        parts = [
+            x.clone() for x in (self._state.z, self._state.h, self._state.cell, self._state.extra)
+        ]
+        for part in parts:
+            part[0, rows] = 0
+        parts[0][0, rows] = mean + std * _normal(rng, *mean.shape)
+        self._state, self._steps[rows] = State(*parts), 0
+
+    def _advance(self, rng: np.random.Generator, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The rewards, terminations and truncations after our form of the actions."""
+        shape, count = self._rnn.shape, len(actions)
+        gumbel = torch.tensor(rng.gumbel(size=(shape.gaussians, shape.draws, count))).float()
+        noise = Noise(gumbel, _normal(rng, shape.latents, count), torch.empty(0))
+        dynamics = RnnDynamics(self._rnn, self.temperature)
+        self._state, predicted = dynamics.predict(self._state, torch.tensor(actions)[None], noise)
+        self._steps += 1
+        ended = rng.random(count) < predicted.end_logit.sigmoid()[:, 0].numpy()
+        rewards = predicted.rewards.numpy()[np.arange(count), 0, ended.astype(int)]
+        return rewards.astype(float), ended, self._steps >= self._decisions
+
+
+class DreamEnv(_Dreams, gymnasium.Env[Any, Any]):
     """Takes the real environment's actions, one for each decision, and starts where it starts.
 
     Observations are decoded latents: the cropped and resized image, the flat vector, or a Dict of
@@ -34,59 +102,23 @@ class DreamEnv(gymnasium.Env[Any, Any]):
     def __init__(
         self, run: str | Path, temperature: float | None = None, render_mode: str | None = None
     ) -> None:
-        folder = Run.open(run)
-        world = World.latest(folder)
-        self._rnn, self._vae, store = frozen_rnn(world.rnn), frozen_vae(world.vae), world.store
-        self._interface, config = store.interface, folder.config()
-        self._decisions = store.episode_decisions(config.collect.patience)
-        episodes = (store.read(entry).observations for entry in store.entries[:_STARTS])
-        self._starts = [encode(self._vae, {k: x[:1] for k, x in e.items()}) for e in episodes]
-        self.temperature = config.controller.temperature if temperature is None else temperature
-        if not 0 < self.temperature < np.inf:
-            raise BadInput(f"the temperature should be above 0; got {temperature}")
+        super().__init__(run, temperature, 1)
         self.render_mode = render_mode
-        self.action_space = self._interface.action.space()
-        shape, parts = self._vae.shape, dict[str, spaces.Space[Any]]()
-        if shape.image:
-            parts["image"] = spaces.Box(0, 255, shape.image, np.uint8)
-        if shape.vector:
-            largest = float(np.finfo(np.float32).max) / 4
-            parts["vector"] = spaces.Box(-largest, largest, (shape.vector,), np.float32)
-        self.observation_space = spaces.Dict(parts) if len(parts) > 1 else parts.popitem()[1]
-
-    def _noise(self, *size: int, gumbel: bool = False) -> torch.Tensor:
-        draw = self.np_random.gumbel if gumbel else self.np_random.normal
-        return torch.tensor(draw(size=size), dtype=torch.float32)
-
-    def _observation(self) -> Any:
-        seen = {name: x[0].numpy() for name, x in self._vae.decode(self._state.z[0]).items()}
-        return seen if len(seen) > 1 else seen.popitem()[1]
+        self.action_space, self.observation_space = (
+            self._interface.action.space(),
+            self._seen_space(),
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        mean, std = map(torch.tensor, self._starts[self.np_random.integers(len(self._starts))])
-        z = mean + std * self._noise(*mean.shape)
-        self._state, self._steps = State(z[None], *self._rnn.blank(1, 1)), 0
-        return self._observation(), self._info()
-
-    def _info(self) -> dict[str, Any]:
-        """What a controller sees."""
-        info = {"z": self._state.z[0, 0].numpy().copy(), "h": self._state.h[0, 0].numpy().copy()}
-        if (action := self._rnn.shape.action).masked:
-            info[MASK] = torch.cat(action.legal(self._state.z[0, 0])).numpy().astype(np.int8)
-        return info
+        self._restart(self.np_random, np.arange(1))
+        return self._observed(0)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        ours, shape = torch.tensor(self._interface.action.from_env(action)), self._rnn.shape
-        gumbel = self._noise(shape.gaussians, shape.draws, 1, gumbel=True)
-        noise = Noise(gumbel, self._noise(shape.latents, 1), torch.empty(0))
-        dynamics = RnnDynamics(self._rnn, self.temperature)
-        self._state, predicted = dynamics.predict(self._state, ours[None, None], noise)
-        self._steps += 1
-        terminated = bool(self.np_random.random() < float(predicted.end_logit.sigmoid()))
-        reward = float(predicted.rewards[0, 0, int(terminated)])
-        truncated = self._steps >= self._decisions
-        return self._observation(), reward, terminated, truncated, self._info()
+        ours = self._interface.action.from_env(action)[None]
+        reward, terminated, truncated = (x.item() for x in self._advance(self.np_random, ours))
+        observation, info = self._observed(0)
+        return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
         """The image, or a bar for each entry of the vector, in standard deviations of the data."""
@@ -97,3 +129,44 @@ class DreamEnv(gymnasium.Env[Any, Any]):
             return rgb(seen["image"][0].numpy())
         part = self._vae.vector
         return bars(((seen["vector"][0] - part.centre) / part.spread).numpy())
+
+
+class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):
+    """`num_envs` of `DreamEnv` as one batch. One that has ended resets at its next step."""
+
+    metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(self, run: str | Path, num_envs: int, temperature: float | None = None) -> None:
+        if not (isinstance(num_envs, int | np.integer) and 0 < num_envs <= _MOST_ENVS):
+            raise BadInput(f"num_envs should be from 1 to {_MOST_ENVS:,}; got {num_envs!r}")
+        super().__init__(run, temperature, num_envs)
+        self.num_envs, self._over = num_envs, np.ones(num_envs, bool)
+        self.single_action_space = self._interface.action.space()
+        self.single_observation_space = self._seen_space()
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def _batch(self) -> tuple[Any, dict[str, Any]]:
+        observations, info = self._observed()
+        return observations, info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self.np_random = np.random.default_rng(seed)
+        (rows,) = np.nonzero((options or {}).get("reset_mask", np.ones(self.num_envs)))
+        self._restart(self.np_random, rows)
+        self._over[rows] = False
+        return self._batch()
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        codec = self._interface.action
+        if isinstance(codec, ActionCodec):
+            ours = codec.from_flat(np.reshape(actions, (self.num_envs, codec.size)))
+        else:
+            ours = np.stack([codec.from_env(row) for row in iterate(self.action_space, actions)])
+        rewards, ended, cut = (x * ~self._over for x in self._advance(self.np_random, ours))
+        if self._over.any():
+            self._restart(self.np_random, np.flatnonzero(self._over))
+        self._over = ended | cut
+        observations, info = self._batch()
+        return observations, rewards, ended, cut, info

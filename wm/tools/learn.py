@@ -3,19 +3,23 @@
 import logging
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from wm import assembly
-from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack
+from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack, validate
 from wm.config.document import Node
 from wm.config.loading import PRESETS
 from wm.envs import Interface
 from wm.envs.objects import PREFIX
 from wm.errors import BadInput, DamagedFile
+from wm.logs.sources import IN_MEMORY, Reward
+from wm.pipeline import interface_for
 from wm.run.folder import CONFIG, Run, next_numbered
+from wm.run.imports import with_logs
 from wm.run.lineage import changes, settings_of
 from wm.run.request import Request, make_request
 from wm.run.stage import Record
@@ -24,6 +28,7 @@ from wm.run.workers import probe, worker_pool
 log = logging.getLogger(__name__)
 
 _ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
+_LOGS = ["data.sha256"]
 _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 20
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
@@ -64,25 +69,44 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
     return values
 
 
+def offline_recipe(rows: int) -> dict[str, Any]:
+    """Without new data to come, M is trained at the start, and rounds mostly improve the value."""
+    values: dict[str, Any] = {"rnn.batches": int(min(max(rows / 5, 1000), 6000))}
+    values |= {"rnn.pessimism": 0.5, "collect.validation_share": 0.1, "loop.max_rounds": 25}
+    return values | {"loop.updates_per_step": 0.01, "loop.learning_rate_factor": 0.02}
+
+
+def default_folder(env_id: str | None, sources: Sequence[str] = ()) -> Path:
+    named = str(env_id).rpartition(":")[2] if env_id else Path([*sources, "logs"][0]).stem
+    folder = Path("runs") / (re.sub(r"[^\w.-]+", "-", named).strip(".-") or "logs")
+    if str(env_id).startswith(PREFIX) or IN_MEMORY in sources:  # Two of one name may differ.
+        folder = next_numbered(folder, "version_{}")
+        log.warning("Writing to %s. To resume, pass it as output, with the objects again", folder)
+    return folder
+
+
 def learning_request(
-    env_id: str,
+    env_id: str | None,
     steps: Node,
     output: str | Path | None,
     own: Layer,
     config: ConfigSource | None = None,
     debug: bool = False,
+    objects: tuple[Sequence[Any], Reward | None] = ((), None),
 ) -> Request:
-    """`config` and then `own` are the user's settings, which replace the recipe's."""
+    """`config` and then `own` are the user's settings, which replace the recipe's.
+
+    `objects` are data and a reward function that a config cannot name.
+    """
     written = load(config or {})
-    given = layer_of_values({"env.id": env_id}, "ENV_ID")
-    if steps.value is None:
+    own = stack([written.layer, own, layer_of_values({"env.id": env_id or "none"}, "ENV_ID")])
+    sources = validate(own).data.sources
+    if env_id and steps.value is None:
         raise BadInput(f"{steps.origin}: should be a number of real steps")
-    own = stack([written.layer, own, given | {("loop", "max_steps"): steps}])
-    name = re.sub(r"[^\w.-]+", "-", str(env_id).rpartition(":")[2]).strip(".-")
-    if not output and str(env_id).startswith(PREFIX):  # Two objects of one class may differ.
-        output = next_numbered(Path("runs") / name, "version_{}")
-        log.warning("Writing to %s. To resume, pass it as output, with the object again", output)
-    output = output or Path("runs") / name
+    if not env_id and (steps.value is not None or not sources):
+        raise BadInput("name an environment and its steps, or data to learn from without either")
+    own = stack([own, {("loop", "max_steps"): steps}])
+    output = output or default_folder(env_id, sources)
 
     def request(recipe: dict[str, Any]) -> Request:
         if ("loop", "prefill_steps") in own:
@@ -91,17 +115,30 @@ def learning_request(
         made = make_request("auto", layer, output, "loop", debug=debug)
         return replace(made, folders=[*written.folders, *made.folders])
 
-    first = request({})
+    first = with_logs(request({}), *objects)
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
-        interface = probe(first.config, pool)
-    lengths = schedule(first.config, interface, first.config.loop.max_steps or 0)
-    run = Run(first.output)
-    if run.exists() and (begun := _collecting(run)):
-        # Whatever the budget is now, a run that keeps its episodes keeps its rounds.
-        kept = {key: run.config().flat()[key] for key in lengths}
-        if not changes(begun.settings, settings_of(request(kept).config, "collect")):
-            lengths = kept
-    return request(lengths | effort(request(lengths).config, interface))
+        interface = probe(first.config, pool) if env_id else interface_for(first, pool)
+    run, rows = Run(first.output), sum(len(e.rewards) for x in first.logs for e in x.episodes)
+    if not env_id:
+        recipe = effort(first.config, interface) | offline_recipe(rows or _reused(first))
+    else:
+        recipe = schedule(first.config, interface, first.config.loop.max_steps or 0)
+        if run.exists() and (begun := _collecting(run)):
+            # Whatever the budget is now, a run that keeps its episodes keeps its rounds.
+            kept = {key: run.config().flat()[key] for key in recipe}
+            if changes(begun.settings, settings_of(request(kept).config, "collect")) in ([], _LOGS):
+                recipe = kept
+        recipe |= effort(request(recipe).config, interface)
+    final = request(recipe)
+    if not first.logs:
+        return final
+    return replace(final, config=final.config.changed(data=first.config.data), logs=first.logs)
+
+
+def _reused(request: Request) -> int:
+    """The steps that a run has taken from logs which are gone."""
+    record = Run(request.output).stage("collect").finished()
+    return record.summary.get("reused_steps", 0) if record and request.config.data.sha256 else 0
 
 
 def _collecting(run: Run) -> Record | None:

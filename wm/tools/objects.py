@@ -1,20 +1,22 @@
-"""Lend a factory, a class or an instance to a command, under an id."""
+"""Lend Python objects, which no config can name, to a command."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from wm.config import EnvConfig
+from wm.config import EnvConfig, Layer, layer_of_values
 from wm.envs.making import explained_env
 from wm.envs.objects import PREFIX, as_factory, can_be_copied, id_of, is_instance, known_as
 from wm.errors import BadInput
+from wm.logs.sources import IN_MEMORY, Reward
 
 log = logging.getLogger(__name__)
 
 
 class Named(NamedTuple):
-    id: str
+    id: str | None
     here: bool = False
     """It cannot leave this process, and may be open only once."""
 
@@ -22,7 +24,7 @@ class Named(NamedTuple):
 @contextmanager
 def named(env: Any, settings: EnvConfig) -> Iterator[Named]:
     """An id is its own name. A factory is called once to learn that of its environment."""
-    if isinstance(env, str):
+    if env is None or isinstance(env, str):
         yield Named(env)
         return
     lent = is_instance(env) and settings.single_instance
@@ -39,3 +41,16 @@ def named(env: Any, settings: EnvConfig) -> Iterator[Named]:
             env_id = id_of(made)
     with known_as(env_id, factory):
         yield Named(env_id, lent)
+
+
+def data_layer(data: Any, columns: dict[str, Any]) -> tuple[Layer, tuple[list[Any], Reward | None]]:
+    """The config's section `data`, and the sources and the reward function that it cannot hold."""
+    values, reward = dict(columns), None
+    for key in ("reward", "reward_function"):
+        if callable(values.get(key)):
+            reward, values["reward_function"] = values.pop(key), IN_MEMORY
+    sources = [] if data is None else data if isinstance(data, list | tuple) else [data]
+    objects = [source for source in sources if not isinstance(source, str | Path)]
+    if sources:
+        values["sources"] = [str(x) if isinstance(x, str | Path) else IN_MEMORY for x in sources]
+    return layer_of_values({"data": values} if values else {}, "wm.learn"), (objects, reward)

@@ -1,13 +1,20 @@
 """Test a finished run again, without changing it."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 from wm import assembly, files
 from wm.config import layer_of_values, stack, validate
 from wm.config.schema import EvaluationConfig
+from wm.envs import Interface, Observation
+from wm.envs.menu import Actions, whole_of
+from wm.envs.observations import Part
 from wm.errors import BadInput
+from wm.method.policy import Snapshot
 from wm.pool import Shared
 from wm.run.clip import check_clip_name, film
 from wm.run.folder import Run
@@ -24,6 +31,40 @@ from wm.tracking.base import Trackers
 _CLIP_STEPS = 1000
 
 
+class Translated:
+    """An agent that learned from logs, whose actions had other bounds than the environment's."""
+
+    def __init__(self, snapshot: Snapshot, codec: Actions) -> None:
+        self._own, self._theirs, self._policy = (
+            snapshot.interface.action,
+            codec,
+            assembly.policy(snapshot),
+        )
+        self.start, self.restart = self._policy.start, self._policy.restart
+
+    def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
+        actions, state = self._policy.act(observations, state)
+        numbers = np.stack([whole_of(self._own).flat(self._own.to_env(row)) for row in actions])
+        return whole_of(self._theirs).from_flat(numbers), state
+
+
+def _checked(real: Interface, logged: Interface) -> Interface:
+    """A table's columns are the numbers of the environment's observation, in their order."""
+    own, theirs = (whole_of(each.action) for each in (logged, real))
+    seen = logged.observation
+    if own.size != theirs.size:
+        raise BadInput(
+            f"{real.env_id} takes {theirs.size} action number(s); the logs had {own.size}"
+        )
+    if real.observation.layout == seen.layout:
+        return replace(real, observation=seen, action=theirs)
+    counts = [sum(part.numbers for part in each.parts) for each in (real.observation, seen)]
+    if counts[0] != counts[1] or seen.size or real.observation.size:
+        raise BadInput(f"{real.env_id} shows {counts[0]} number(s); the logs had {counts[1]}")
+    parts = (Part(part.path, "vector", (part.numbers,)) for part in real.observation.parts)
+    return replace(real, observation=replace(seen, parts=tuple(parts)), action=theirs)
+
+
 def retest(
     run: Run,
     env_id: str,
@@ -35,6 +76,8 @@ def retest(
     if video:
         check_clip_name(video)
     snapshot, stored = read_snapshot(run.path), run.config()
+    if env_id == "none":
+        raise BadInput(f"{run.path} learned from logs; name an environment to test on with --env")
     count = stored.evaluation.count or EvaluationConfig().count
     values: dict[str, object] = {"evaluation.episodes": count if episodes is None else episodes}
     values["seed"] = stored.seed if root_seed is None else root_seed
@@ -45,13 +88,16 @@ def retest(
         layer.pop(("evaluation", "amount"), None)
     config = validate(layer)
     with worker_pool(config, [Path.cwd(), *module_folders(run)], debug) as pool:
-        interface = probe(config, pool, snapshot.interface)
+        interface = probe(config, pool, None if stored.offline else snapshot.interface)
+        policy = Shared("policy", assembly.policy, snapshot)
+        if stored.offline:
+            interface = _checked(interface, snapshot.interface)
+            policy = Shared("policy", Translated, snapshot, interface.action)
         job = Job(run, config, pool, torch.device("cpu"), Trackers(), World(run), interface)
         if video:
-            policy = Shared("policy", assembly.policy, snapshot)
             first = seed(config.seed, Purpose.TEST)
             if not (clip := film(job, policy, _CLIP_STEPS, first, video.suffix)):
                 raise BadInput(f"--video: {config.env.id} neither renders frames nor shows images")
             files.write_bytes(video, clip[0])
-        results: Results = files.finite(tested(final_test(job, snapshot, None, 0), job))
+        results: Results = files.finite(tested(final_test(job, policy, None, 0), job))
     return results

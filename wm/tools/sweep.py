@@ -4,49 +4,71 @@ import itertools
 import json
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import optuna
-import sqlalchemy
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 
 from wm import files
-from wm.config import Layer, layer_of_values, stack
+from wm.config import Layer, layer_of_values
 from wm.errors import BadInput, CannotWrite, RunFailed, WmError
-from wm.run.folder import Run, locked
-from wm.run.lineage import STAGES, changes, settings_of
+from wm.run.folder import Run
+from wm.run.lineage import LOOP_STAGES, changes, settings_of
 from wm.run.request import Request
 from wm.run.results import Results, gather
+from wm.tools.compare import seed_folder
 from wm.tools.space import Range, Space
+from wm.tools.study import opened
 
 log = logging.getLogger(__name__)
 
 MakeRequest = Callable[[Layer, Path], Request]
 Perform = Callable[[Request], object]
 
-STUDY = "study.db"
 SUMMARY = "sweep.json"
-_STUDY: Any = {"study_name": "wm", "direction": "maximize"}
 _DEFAULT_TRIALS = 20
 _LARGEST_GRID = 10_000
+_FINISHED = (TrialState.COMPLETE, TrialState.FAIL)
+
+
+def _name(trial: FrozenTrial | optuna.Trial) -> str:
+    """Its folder. One that tries a failed trial again goes on in that one's."""
+    return str(trial.user_attrs.get("folder", f"trial-{trial.number:03d}"))
+
+
+def _names(study: optuna.Study, *states: TrialState) -> set[str]:
+    return set(map(_name, study.get_trials(False, states or None)))
 
 
 class Sweep:
-    def __init__(self, folder: Path, space: Space, request: MakeRequest, perform: Perform) -> None:
+    def __init__(
+        self, folder: Path, space: Space, request: MakeRequest, perform: Perform, seeds: list[int]
+    ) -> None:
         """`request` puts a trial's values on top of the base config; `perform` runs the result."""
         self.folder, self.space, self._request, self._perform = folder, space, request, perform
+        self._seeds = seeds
         self._failure: WmError | None = None
+        if seeds and "seed" in space:
+            raise BadInput("give --seeds or --vary seed, not both")
 
-    def _trial_request(self, number: int, values: dict[str, Any]) -> Request:
-        folder = self.folder / f"trial-{number:03d}"
-        request = self._request(stack([layer_of_values(values, "--vary")]), folder)
-        if not request.config.controller.validation_episodes:
-            raise BadInput("a sweep ranks by real validation: controller.validation_episodes is 0")
-        others = (path for path in sorted(self.folder.glob("trial-*")) if path != folder)
-        return replace(request, donors=(*request.donors, *others))
+    def _requests(self, name: str, values: dict[str, Any]) -> Iterator[Request]:
+        """One for each seed."""
+        layer, top = layer_of_values(values, "--vary"), self.folder / name
+        seeded = [
+            (layer_of_values({"seed": n}, "--seeds"), seed_folder(top, n)) for n in self._seeds
+        ]
+        for seed, folder in seeded or [({}, top)]:
+            request = self._request(layer | seed, folder)
+            section = "loop" if request.loop else "controller"
+            if not getattr(request.config, section).validation_episodes:
+                raise BadInput(
+                    f"a sweep ranks by real validation: {section}.validation_episodes is 0"
+                )
+            others = sorted(self.folder.glob(f"trial-*/{folder.name}" if seed else "trial-*"))
+            yield replace(request, donors=(*request.donors, *(x for x in others if x != folder)))
 
     def _values(self, params: dict[str, Any]) -> dict[str, Any]:
         """Optuna holds each listed choice as JSON text, as it cannot hold lists."""
@@ -70,29 +92,19 @@ class Sweep:
         first = {key: values[0] for key, values in ends.items()}
         for key, values in ends.items():
             for value in values[1:]:
-                self._trial_request(0, first | {key: value})
-        return self._trial_request(0, first)
+                next(self._requests("trial-000", first | {key: value}))
+        return next(self._requests("trial-000", first))
 
-    def _check_folder(self) -> None:
-        if (self.folder / STUDY).exists() or not self.folder.exists():
-            return
-        if not self.folder.is_dir() or any(path.name != ".lock" for path in self.folder.iterdir()):
-            raise BadInput(f"{self.folder} exists and is not a sweep; choose another with -o")
-
-    def _study(self, base: Request) -> optuna.Study:
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        url = sqlalchemy.URL.create("sqlite", database=str(self.folder / STUDY)).render_as_string()
-        try:
-            study = optuna.create_study(storage=url, load_if_exists=True, **_STUDY)
-        except sqlalchemy.exc.DatabaseError as error:
-            raise files.damaged(self.folder / STUDY, error.orig) from None
-        settings = {k: v for s in STAGES[:-1] for k, v in settings_of(base.config, s).items()}
+    def _check_study(self, study: optuna.Study, base: Request) -> None:
+        stages = [name for name in LOOP_STAGES[:-1] if base.loop or name != "loop"]
+        settings = {k: v for name in stages for k, v in settings_of(base.config, name).items()}
         settings |= {f"--vary {key}": repr(values) for key, values in self.space.items()}
+        settings |= {"--seeds": self._seeds} if self._seeds else {}
+        settings |= {"command": "loop"} if base.loop else {}
         if "settings" not in study.user_attrs:
             study.set_user_attr("settings", settings)
         if keys := changes(study.user_attrs["settings"], settings):
             raise BadInput(f"{self.folder} holds a sweep with another {keys[0]}; choose another -o")
-        return study
 
     def run(self, trials: int | None) -> Results:
         base = self._check()
@@ -104,17 +116,25 @@ class Sweep:
                 raise BadInput(f"the grid has over {_LARGEST_GRID:,} points; {advice}")
             points = itertools.product(*lists)
             grid = [dict(zip(self.space, map(json.dumps, p), strict=True)) for p in points]
-        self._check_folder()
-        with locked(self.folder):
-            study = self._study(base)
+        with opened(self.folder) as study:
+            self._check_study(study, base)
             for point in grid:
                 study.enqueue_trial(point, skip_if_exists=True)
-            total = len(study.trials) if grid else trials or _DEFAULT_TRIALS
-            finished = (TrialState.COMPLETE, TrialState.FAIL)
-            while (done := len(study.get_trials(states=finished))) < total:
-                log.info("Trial %d of %d", done + 1, total)
+            total = len(_names(study)) if grid else trials or _DEFAULT_TRIALS
+            again = self._failed(study) - _names(study, TrialState.WAITING, TrialState.RUNNING)
+            for name, trial in {_name(t): t for t in study.trials if _name(t) in again}.items():
+                log.info("%s failed before, and is tried again", name)
+                study.enqueue_trial(trial.params, {"folder": name})
+            while (done := len(_names(study, *_FINISHED))) < total or self._pending(study):
+                log.info("Trial %d of %d", min(done + 1, total), total)
                 self._next_trial(study, (base.config.seed + done) % 2**32)
             return self._test_winner(study)
+
+    def _failed(self, study: optuna.Study) -> set[str]:
+        return _names(study, TrialState.FAIL) - _names(study, TrialState.COMPLETE)
+
+    def _pending(self, study: optuna.Study) -> set[str]:
+        return self._failed(study) & _names(study, TrialState.WAITING, TrialState.RUNNING)
 
     def _next_trial(self, study: optuna.Study, seed: int) -> None:
         """A trial that was interrupted comes first, and resumes like any run."""
@@ -123,40 +143,52 @@ class Sweep:
         trial = optuna.Trial(study, begun[0]._trial_id) if begun else study.ask()
         for key, distribution in self._distributions().items():
             trial._suggest(key, distribution)
-        score = None
+        scores: list[Any] = []
         try:
-            request = self._trial_request(trial.number, self._values(trial.params))
-            self._perform(replace(request, last="selection"))
-            score = gather(Run(request.output))["validation"]["mean"]
+            for request in self._requests(_name(trial), self._values(trial.params)):
+                self._perform(replace(request, last="selection"))
+                scores.append(gather(Run(request.output))["validation"]["mean"])
         except CannotWrite:
             raise
         except WmError as error:
-            self._failure = error
-            log.warning("trial-%03d failed: %s", trial.number, error)
+            self._failure, scores = error, [None]
+            log.warning("%s failed: %s", _name(trial), error)
+        self._count_steps(study)
+        score = None if None in scores else sum(scores) / len(scores)
         study.tell(trial, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
 
+    def _count_steps(self, study: optuna.Study) -> int:
+        """A stage counts once, however many trials share it, and also after they are deleted."""
+        runs = [*self.folder.glob("trial-*"), *self.folder.glob("trial-*/seed-*")]
+        records = (Run(path).stage(name).finished() for path in runs for name in LOOP_STAGES)
+        steps = {r.digest: r.summary.get("real_steps", 0) for r in records if r}
+        study.set_user_attr("steps", steps := study.user_attrs.get("steps", {}) | steps)
+        return sum(steps.values())
+
     def _test_winner(self, study: optuna.Study) -> Results:
-        """Only the winner meets the test seeds."""
+        """Only the winner meets the test seeds. If its folder was deleted, it is made again."""
         complete = study.get_trials(states=(TrialState.COMPLETE,))
         if not complete:
-            # The cause is likely none of the varied values, so the next command tries them again.
+            # The cause is likely none of the varied values, so the next command may have others.
             optuna.delete_study(study_name=study.study_name, storage=study._storage)
             kind = BadInput if isinstance(self._failure, BadInput) else RunFailed
             raise kind("every trial failed")
         complete.sort(key=lambda trial: -(trial.value or 0))
-        requests = [self._trial_request(t.number, self._values(t.params)) for t in complete]
-        self._perform(requests[0])
-        stages = (Run(path).stage(name) for path in self.folder.glob("trial-*") for name in STAGES)
-        records = {r.digest: r for stage in stages if (r := stage.finished())}
+        results = []
+        for request in self._requests(_name(complete[0]), self._values(complete[0].params)):
+            self._perform(request)
+            results.append(gather(Run(request.output)))
         summary = {
-            "winner": requests[0].output.name,
-            "results": gather(Run(requests[0].output)),
-            "real_steps": sum(record.summary.get("real_steps", 0) for record in records.values()),
-            "failed": len(study.get_trials(states=(TrialState.FAIL,))),
+            "winner": _name(complete[0]),
+            "results": results[0],
+            "real_steps": self._count_steps(study),
+            "failed": len(self._failed(study)),
             "ranking": [
-                {"run": r.output.name, "values": self._values(t.params), "validation": t.value}
-                for r, t in zip(requests, complete, strict=True)
+                {"run": _name(t), "values": self._values(t.params), "validation": t.value}
+                for t in complete
             ],
         }
+        if self._seeds:
+            summary["results_by_seed"] = dict(zip(map(str, self._seeds), results, strict=True))
         files.write_json(self.folder / SUMMARY, summary)
         return summary

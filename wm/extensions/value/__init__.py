@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from wm.compute.products import linear_silu
+from wm.extensions.value.doubt import Doubt
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import ControllerShape, Decision, MdnRnn, RnnShape
 
@@ -59,15 +60,22 @@ class ValueShape(RnnShape):
     """It adds the value to whichever model follows it among a class's bases."""
 
     has_value: bool = True  # It marks this kind in a stored file.
+    doubts: bool = False
 
     def build(self) -> MdnRnn:
         rnn = super().build()
         rnn.add_module("value", Value(self.latents + self.hidden))
+        if self.doubts:
+            rnn.add_module("doubt", Doubt(self))
         return rnn
 
 
 def value_of(rnn: MdnRnn) -> Value | None:
     return getattr(rnn, "value", None)
+
+
+def doubt_of(rnn: MdnRnn) -> Doubt | None:
+    return getattr(rnn, "doubt", None)
 
 
 @dataclass

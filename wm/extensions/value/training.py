@@ -12,7 +12,7 @@ from wm.compute.devices import full_precision
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.envs import Interface
-from wm.extensions.value import Value, ValueDynamics, value_of
+from wm.extensions.value import Value, ValueDynamics, doubt_of, value_of
 from wm.files import Arrays
 from wm.method.dream import dream
 from wm.method.fit import Training
@@ -138,7 +138,9 @@ def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> No
     final = rewards[last[latents.terminated]]
     running = np.delete(rewards, np.concatenate([last + 1, last[latents.terminated]]))
     returns = np.concatenate([running / (1 - float(value.discount)), final])
-    value.limits.copy_(torch.tensor([returns.min(), returns.max()]))
+    doubt = doubt_of(rnn)
+    cost = float(doubt.price) / (1 - float(value.discount)) if doubt else 0
+    value.limits.copy_(torch.tensor([returns.min() - cost, returns.max()]))
     if fresh:
         hazard = rnn.hazard_logit.sigmoid()
         reward = rnn.reward_mean[0].lerp(rnn.reward_mean[1], hazard)

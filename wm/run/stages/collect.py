@@ -14,20 +14,18 @@ from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
 from wm.errors import DamagedFile
 from wm.method.collect import Collected, Shard, collect_shard
+from wm.run import imports
 from wm.run.findings import keep_first
 from wm.run.folder import Run
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.lineage import collections, settings_of
 from wm.run.request import Request
-from wm.run.reuse import check_alike, episodes_of, stores_of
 from wm.run.stage import StageFolder
 
 log = logging.getLogger(__name__)
 
 _BEGUN = "begun"
 """A folder with the index of the imported episodes. It also fixes how observations are read."""
-_AFTER_IMPORTS = 1_000_000
-"""Added to a shard's number for its seeds, lest it repeat an imported episode."""
 _ENOUGH_TO_JUDGE = 2000
 
 
@@ -39,17 +37,6 @@ def stored_interface(request: Request) -> Interface | None:
         with suppress(DamagedFile):
             return EpisodeStore(folder).interface
     return None
-
-
-def check_sources(request: Request, interface: Interface) -> Interface:
-    """Ranges that came from first observations may differ by chance, so the first source's hold."""
-    for number, source in enumerate(request.config.data.sources):
-        theirs, own = stores_of(source)[0].interface, interface.observation
-        framed = (own.crop, own.size) == (theirs.observation.crop, theirs.observation.size)
-        if not (number or request.config.env.read) and framed and interface.fits(theirs):
-            interface = replace(interface, observation=theirs.observation)
-        check_alike(interface, theirs, source)
-    return interface
 
 
 def collect(job: Job, stage: StageFolder) -> Outcome:
@@ -71,10 +58,9 @@ def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]
         log.warning("collect: observations are read more faithfully now, so it starts again")
         stage.save(0, {}, {"shares": [], "findings": {}})
     entries = []
-    for source in job.config.data.sources:
-        for entry, data in episodes_of(source, interface):
-            entries.append(replace(entry, file=f"episodes/data{len(entries):07d}-0000.npz"))
-            files.write_bytes(stage / entries[-1].file, data, sync=False)
+    for entry, data in imports.imported(job.config, job.logs, interface):
+        entries.append(replace(entry, file=f"episodes/data{len(entries):07d}-0000.npz"))
+        files.write_bytes(stage / entries[-1].file, data, sync=False)
     EpisodeStore.write_index(stage / _BEGUN, interface, entries)
     return entries
 
@@ -107,7 +93,9 @@ def collect_with(
     assert interface
     rules = replace(job.rules(patience=settings.patience, record=True), observer=observer)
     size, reused = max(settings.task_steps, max(1, batch) * interface.time_limit), _steps(imported)
-    total, first = max(0, settings.steps - reused), _AFTER_IMPORTS * bool(imported)
+    total = max(0, settings.steps - reused)
+    # The seeds depend on what was imported, or they might be those that made it.
+    first = int(files.digest([entry.sha256 for entry in imported])[:8], 16) if imported else 0
     quotas = [min(size, total - start) for start in range(0, total, size)]
     tally: Tally
     tally, saved = stage.restore() or ({}, {"shares": [], "findings": {}})

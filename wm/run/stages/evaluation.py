@@ -6,7 +6,6 @@ from wm import assembly, files
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.method.evaluate import Score, describe, same_horizon, score_beside
-from wm.method.policy import Snapshot
 from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
@@ -24,9 +23,9 @@ _ENDLESS = 3
 Scores = dict[str, list[Score]]
 
 
-def final_test(job: Job, snapshot: Snapshot, stage: StageFolder | None, horizon: int) -> Scores:
+def final_test(job: Job, policy: Shared, stage: StageFolder | None, horizon: int) -> Scores:
     """Each episode's score for `real`, `random` and, where it explored the data, `suggested`."""
-    settings, policy = job.config.evaluation, Shared("policy", assembly.policy, snapshot)
+    settings = job.config.evaluation
     limit = {"iterations": "steps", "time": "seconds"}.get(settings.stop_mode)
     rules = job.rules(**{limit: settings.amount} if limit else {})
     rivals = {"random": CollectConfig(policy="uniform")}
@@ -58,7 +57,7 @@ def tested(scores: Scores, job: Job) -> dict[str, Any]:
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     snapshot = read_snapshot(job.run.path)
     decisions, repeat = compared_decisions(job), snapshot.interface.action_repeat
-    scores = final_test(job, snapshot, stage, decisions * repeat)
+    scores = final_test(job, Shared("policy", assembly.policy, snapshot), stage, decisions * repeat)
     every = [score for rows in scores.values() for score in rows]
     decisions = same_horizon(every, decisions, repeat)
     files.write_json(stage / EPISODES, scores)
@@ -66,6 +65,8 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
     fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
     (dreamt,) = dream_objective(job, decisions)(snapshot.parameters[None], fresh)
     summary = tested(scores, job) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
+    if job.config.offline:
+        summary["logged"] = describe(entry.reward for entry in job.store.entries)
     summary["same_horizon"] = described(scores, "early")
 
     values = {"dream_return": summary["dream"]["mean"]}

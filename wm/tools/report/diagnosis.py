@@ -33,6 +33,8 @@ def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
         problems += [*_of_the_dynamics(evidence), *_of_the_heads(evidence)]
     # With a value, evolution never relies on a long dream, and the value is what it can exploit.
     promised = evidence.value_against_truth() if evidence.has("rnn") else None
+    if evidence.config.offline:  # The logs are another policy's play, and nothing is validated.
+        return problems
     problems += _of_the_value(*promised) if promised else _of_the_controller(evidence, results)
     return [*problems, *_of_the_loop(evidence)]
 

@@ -12,7 +12,7 @@ from wm.run.folder import FINDINGS, REPORT, Run
 from wm.run.lineage import STAGES
 from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
 from wm.run.stages.evaluation import EPISODES
-from wm.tools.report import panels
+from wm.tools.report import logged, panels
 from wm.tools.report.diagnosis import Problem, diagnose
 from wm.tools.report.evidence import WARMUP, Evidence
 from wm.tracking.charts import COLOURS, Panel
@@ -28,7 +28,7 @@ def _sections(evidence: Evidence, results: Results) -> list[Section]:
     run = evidence.run
     text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
     sections = [Section("Learning curves", text, panels.learning_curves(run))]
-    if curves := panels.loop_curves(run):
+    if not evidence.config.offline and (curves := panels.loop_curves(run)):
         losses = Section("The models before the loop", text, sections[0].panels)
         text = "Each snapshot on the validation episodes. All real steps up to it are counted."
         sections = [Section("The loop", text, curves), losses]
@@ -56,7 +56,7 @@ def _bars(results: Results) -> list[dict[str, Any]]:
     width = max((span[1] for span in spans), default=0) - low or 1
     return [
         score
-        | {"name": name, "colour": COLOURS[name.partition(",")[0]]}
+        | {"name": name, "colour": COLOURS.get(name.partition(",")[0], COLOURS["random"])}
         | {"left": 100 * (span[0] - low) / width, "width": 100 * (span[1] - span[0]) / width}
         for (name, score), span in zip(rows, spans, strict=True)
     ]
@@ -69,6 +69,7 @@ def write_report(run: Run) -> list[Problem]:
     templates = Environment(loader=pages, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": number, "duration": duration}
     defaults = Config().flat()
+    tables = logged.tables(evidence) if evidence.config.data.sources and evidence.has("rnn") else []
     scores = files.read_json(run.stage("evaluation") / EPISODES) if "real" in results else {}
     page = templates.get_template("page.html").render(
         name=run.path.name,
@@ -78,6 +79,7 @@ def write_report(run: Run) -> list[Problem]:
         verdict=verdict(results),
         missing=[stage for stage in STAGES if not evidence.has(stage)],
         remarks=remarks(results),
+        tables=tables,
         bars=_bars(results),
         problems=problems,
         coverage=gui.coverage(run.path, scores, results, evidence.config.env.kwargs.get("cover")),

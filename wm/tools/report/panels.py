@@ -85,10 +85,10 @@ def loop_curves(run: Run) -> list[Panel]:
     return panels
 
 
-def _coordinates(real: np.ndarray, other: np.ndarray, label: str) -> list[Panel]:
+def _coordinates(real: np.ndarray, other: np.ndarray, label: str, names: list[str]) -> list[Panel]:
     panels: list[Panel] = []
     for index in range(min(real.shape[1], _COORDINATES)):
-        with chart(panels, f"Observation [{index}]", "decision") as axes:
+        with chart(panels, names[index], "decision") as axes:
             axes.plot(real[:, index], color=REAL, label="real")
             axes.plot(other[:, index], "--", color=DREAM, label=label)
     return panels
@@ -99,15 +99,17 @@ def reconstructions(evidence: Evidence) -> list[Panel]:
     real = {k: x[: entry.usable] for k, x in evidence.episode(entry).observations.items()}
     redrawn = evidence.decode(encode(evidence.vae, real)[0])
     shown = np.linspace(0, entry.usable - 1, _STRIP).astype(int)
-    return _beside(real, redrawn, shown, "reconstructed")
+    return _beside(evidence, real, redrawn, shown, "reconstructed")
 
 
 def open_loop(evidence: Evidence) -> list[Panel]:
     real, dreamt = evidence.real_beside_dream()
-    return _beside(real, dreamt, WARMUP + np.array([0, 1, 2, 4, 6, 9, 14, 20]), "dream")
+    return _beside(evidence, real, dreamt, WARMUP + np.array([0, 1, 2, 4, 6, 9, 14, 20]), "dream")
 
 
-def _beside(real: Observation, ours: Observation, shown: np.ndarray, name: str) -> list[Panel]:
+def _beside(
+    evidence: Evidence, real: Observation, ours: Observation, shown: np.ndarray, name: str
+) -> list[Panel]:
     panels = []
     if "image" in real:
         shown = np.unique(np.minimum(shown, len(real["image"]) - 1))
@@ -115,7 +117,9 @@ def _beside(real: Observation, ours: Observation, shown: np.ndarray, name: str) 
             pixels = grid([real["image"][frames], ours["image"][frames]])
             panels.append(picture(f"Decisions {', '.join(map(str, frames))}", pixels))
     if "vector" in real:
-        panels += _coordinates(real["vector"], ours["vector"], name)
+        panels += _coordinates(
+            real["vector"], ours["vector"], name, evidence.world.store.interface.observation_names
+        )
     return panels
 
 

@@ -1,0 +1,196 @@
+"""Reading logs."""
+
+import os
+
+import gymnasium
+import minari
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from minari.data_collector import EpisodeBuffer
+
+import wm
+from wm.config import Config
+from wm.config.schema import DataConfig
+from wm.logs import log
+from wm.logs.encoding import interface_of, stored_episodes
+from wm.logs.sources import digest_of, read_logs
+
+COLUMNS = {"observation": ["temp", "flow"], "action": "valve", "reward": "profit"}
+ROWS = [[f"b{n // 30}", n * 1.25, -n / 8, n % 5 / 4, n / 2] for n in range(90)]
+HEADER = ["batch", "temp", "flow", "valve", "profit"]
+
+
+def text(rows=ROWS, header=HEADER, separator=",", point="."):
+    lines = [header, *([str(cell).replace(".", point) for cell in row] for row in rows)]
+    return "".join(separator.join(line) + "\n" for line in lines)
+
+
+def read(tmp_path, content, name="log.csv", reward_by=None, **keys):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_logs([str(tmp_path / name)], DataConfig(**COLUMNS | keys), reward_by)
+
+
+def lengths(logs):
+    return [len(episode.rewards) for each in logs for episode in each.episodes]
+
+
+def test_a_row_holds_an_observation_its_action_and_the_reward_after(tmp_path):
+    (found,) = read(tmp_path, text(), episode="batch")
+    assert lengths([found]) == [29, 29, 29] and lengths(read(tmp_path, text())) == [89]
+    observations, actions, rewards, ended = found.episodes[1]
+    assert observations[:2].tolist() == [[37.5, -3.75], [38.75, -3.875]]
+    assert (actions[1].tolist(), rewards[1], ended) == ([0.25], 15.5, False)
+
+
+SAVED = {
+    "german": "\ufeff" + text(separator=";", point=",").replace("\n", "\r\n"),
+    "quoted_commas": text([[f'"{cell}"' for cell in row] for row in ROWS], point=","),
+    "title": "Plant log, March\n\n" + text(),
+    "padded_title": "Plant log;;;;\n;;;;\n" + text(separator=";", point=","),
+    "case_and_spaces": text(header=["BATCH", " Temp", "Flow ", "VALVE", "Profit"]),
+    "empty_rows": text()
+    .replace("\nb1,37.5", "\n\n,,,,\nb1,37.5")
+    .replace("\nb0,5.0", "\n,,,,\nb0,5.0")
+    + "\n\n",
+    "unused": text([[*row, "n/a", "1.234"] for row in ROWS], [*HEADER, "note", "note"]),
+    "tabs": text(separator="\t"),
+    "total": text() + "Total,,,,2002.5\n",
+    "interleaved": text([ROWS[n % 3 * 30 + n // 3] for n in range(90)]),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_steps(tmp_path, form):
+    saved, clean = (read(tmp_path, x, "a[1]*.csv", episode="batch") for x in (SAVED[form], text()))
+    assert digest_of(saved) == digest_of(clean)
+
+
+def test_parquet_folders_frames_and_arrays_give_the_same_steps(tmp_path):
+    keys, frame = DataConfig(**COLUMNS, episode="batch"), pd.DataFrame(ROWS, columns=HEADER)
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/1.csv").write_text(text(ROWS[:30]))
+    frame[30:].astype({"temp": "float32"}).to_parquet(tmp_path / "folder/2.parquet")
+    arrays = {"observations": frame[["temp", "flow"]].values, "actions": frame[["valve"]].values}
+    arrays |= {"rewards": frame.profit.values, "timeouts": np.arange(90) % 30 == 29}
+    np.savez(tmp_path / "log.npz", **arrays)
+    sources = [str(tmp_path / "folder"), frame, arrays, str(tmp_path / "log.npz")]
+    found = {digest_of(read_logs([source], keys, None)) for source in sources}
+    assert found == {digest_of(read(tmp_path, text(), episode="batch"))}
+
+
+def test_a_minari_dataset_by_its_id_or_folder(tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "MINARI_DATASETS_PATH", str(tmp_path))
+    seen = gymnasium.spaces.Dict(
+        x=gymnasium.spaces.Box(0, 99, (1,)), k=gymnasium.spaces.Discrete(2)
+    )
+    observations = {"x": np.arange(61, dtype="f")[:, None], "k": np.arange(61) % 2}
+    steps = {
+        "actions": np.arange(60) % 3,
+        "rewards": np.ones(60),
+        "truncations": np.zeros(60, bool),
+    }
+    buffer = EpisodeBuffer(observations=observations, terminations=np.arange(60) == 59, **steps)
+    spaces = {"observation_space": seen, "action_space": gymnasium.spaces.Discrete(3)}
+    with pytest.warns(UserWarning):
+        minari.create_dataset_from_buffers("mine/log-v0", [buffer], **spaces)
+    for source in ("mine/log-v0", str(tmp_path / "mine/log-v0")):
+        logs = read_logs([source], DataConfig(), None)
+        *_, last = stored_episodes(logs, interface_of(logs, Config()))
+        assert last.observations["vector"][-1].tolist() == [60, 1, 0] and last.terminated
+    with pytest.raises(wm.BadInput, match="neither a file nor a Minari dataset"):
+        read_logs(["mine/other-v0"], DataConfig(), None)
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(1, 87), st.integers(1, 4), st.sampled_from(["", "n/a", "#DIV/0!", "NaN", "1e99"])
+)
+def test_a_bad_cell_is_named_and_left_out_and_no_step_crosses_it(
+    tmp_path_factory, row, column, cell
+):
+    rows = [list(each) for each in ROWS]
+    rows[row][column] = cell
+    (found,) = read(tmp_path_factory.mktemp("log"), "Title\n\n" + text(rows))
+    assert f"row {row + 4}, column '{HEADER[column]}'" in found.left_out[0]
+    assert sum(lengths([found])) == 87
+    assert all((np.diff(each.observations[:, 0]) == 1.25).all() for each in found.episodes)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_gap_in_time_and_a_termination_split_an_episode(tmp_path, step):
+    times = [f"31.01.2025 {n // 60 + 3 * (n >= 50):02}:{n % 60:02}" for n in range(90)]
+    rows = [
+        [*row, time, "TRUE" if n == 19 else "false"]
+        for n, (row, time) in enumerate(zip(ROWS, times, strict=True))
+    ]
+    (found,) = read(
+        tmp_path, text(rows[::step], [*HEADER, "t", "end"]), time="t", termination="end"
+    )
+    assert [(len(e.rewards), e.terminated) for e in found.episodes] == [
+        (20, True),
+        (29, False),
+        (39, False),
+    ]
+
+
+def test_a_reward_function_and_names_that_look_like_sql(tmp_path):
+    header = ["batch", 'a"; drop table cells; --', "b') {0}", "valve", "unused"]
+    options = {"observation": header[1:3], "reward": None}
+    content = text(header=["batch", '"a""; drop table cells; --"', *header[2:]])
+    (found,) = read(
+        tmp_path, content, reward_by=lambda x, a, after: after[0] - x[0] + a[0], **options
+    )
+    assert found.episodes[0].rewards[:2].tolist() == [1.25, 1.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "message"),
+    [
+        (text(), {"reward": "proft"}, "no column 'proft'; did you mean 'profit'"),
+        (text(), {"reward": None}, "a table needs --reward"),
+        (text(), {"reward": "batch"}, "row 2, column 'batch' holds 'b0'; 90 of 90 rows"),
+        (text(header=[*HEADER[:4], "temp"]), {}, "2 columns named 'temp'"),
+        (text().replace("b0,5.0,", "b0,5,0,"), {}, "row 6: has more cells than the header"),
+        (text([["b", "1,250", 1, 1, 1]], separator=";"), {}, "1,250 is ambiguous"),
+        (text([["b", "1.250", "1,5", 1, 1]], separator=";"), {}, "1.250 is ambiguous"),
+        (text().replace("batch", "Höhe").encode("cp1252"), {}, "not UTF-8.*data.encoding"),
+        (text(), {"reward": None, "reward_function": "math:sqrt"}, "next_observation.*TypeError"),
+        (b"", {}, "has no column 'temp'"),
+    ],
+    ids=range(10),
+)
+def test_what_cannot_be_read_gets_one_message(tmp_path, content, keys, message):
+    with pytest.raises(wm.BadInput, match=message):
+        read(tmp_path, content, **keys)
+
+
+def test_limits_and_broken_arrays(tmp_path, monkeypatch):
+    arrays = {"observations": np.zeros((9, 2)), "actions": np.zeros(9), "rewards": np.zeros(9)}
+    for change, message in [
+        ({"rewards": [0] * 8}, "has shape"),
+        ({"actions": [np.nan] * 9}, r"actions\[0\] is NaN"),
+    ]:
+        with pytest.raises(wm.BadInput, match=message):
+            read_logs([arrays | change], DataConfig(), None)
+    for limit in ("MOST_ROWS", "MOST_NUMBERS", "MOST_BYTES"):
+        with monkeypatch.context() as patch, pytest.raises(wm.BadInput, match="is too large"):
+            patch.setattr(log, limit, 80)
+            read(tmp_path, text())
+
+
+@pytest.mark.parametrize(
+    ("actions", "bounds", "space"),
+    [
+        ([0.5, 2], [], "Box(0.5, 2.0, (1,), float64)"),
+        ([1, 2], [], "Discrete(2, start=1)"),
+        ([1, 2], [[0, 5]], "Box(0.0, 5.0, (1,), float64)"),
+        ([[0, 0.5], [1, 2]], [], "Tuple(Discrete(2), Box(0.5, 2.0, (), float64))"),
+    ],
+)
+def test_the_action_space_of_logs(actions, bounds, space):
+    arrays = {"observations": np.arange(60.0), "actions": actions * 30, "rewards": np.zeros(60)}
+    config = Config(data={"action_bounds": bounds})
+    assert str(interface_of(read_logs([arrays], config.data, None), config).action) == space

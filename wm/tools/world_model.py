@@ -1,0 +1,121 @@
+"""Ask a run's world model "what if"."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wm.data.latents import encode
+from wm.envs import Observation
+from wm.errors import BadInput
+from wm.logs.encoding import encode_actions, encode_observations
+from wm.method.dream import RnnDynamics, dream
+from wm.method.interfaces import State, Step
+from wm.method.starts import DreamNoise
+from wm.models import Decision, MdnRnn, frozen_rnn, frozen_vae
+from wm.run.folder import Run
+from wm.run.world import World
+
+_DREAMS = 256
+_MOST_STEPS = 10_000
+
+
+class Prediction(NamedTuple):
+    """A row for each future action. A spread is a standard deviation over dreams."""
+
+    observations: Any
+    spread: Any
+    rewards: np.ndarray
+    reward_spread: np.ndarray
+    survival: np.ndarray
+    """The chance that the episode has not ended."""
+
+
+def open_loop(rnn: MdnRnn, start: State, actions: Tensor, temperature: float) -> Iterator[Step]:
+    """Dream the actions `[R, T, A]` from the states `[1, R, ...]`."""
+    planned = (Decision(each[None], each[None]) for each in actions.unbind(1))
+    noise = DreamNoise(rnn.shape, range(len(actions)), actions.device)
+    noises = (each for _, each in zip(range(actions.shape[1]), noise, strict=False))
+    return dream(RnnDynamics(rnn, temperature), lambda *_: next(planned), start, noises)
+
+
+class WorldModel:
+    def __init__(self, run: str | Path) -> None:
+        world = World.latest(Run.open(run))
+        self._rnn, self._vae = frozen_rnn(world.rnn), frozen_vae(world.vae)
+        self._interface = world.store.interface
+
+    def _rows(self, values: Any, columns: tuple[str, ...], name: str) -> Any:
+        """Numbers as an array; nested values stay a list."""
+        if hasattr(values, "columns"):
+            if missing := [column for column in columns if column not in values.columns]:
+                raise BadInput(f"{name} has no column '{missing[0]}'")
+            values = values[list(columns)] if columns else values
+        try:
+            rows = np.asarray(values, float)
+        except (ValueError, TypeError):
+            rows = list(values)  # type: ignore[assignment]
+        if getattr(rows, "ndim", 1) == 0 or len(rows) > _MOST_STEPS:
+            raise BadInput(f"{name} should be a sequence of up to {_MOST_STEPS:,} steps")
+        return rows
+
+    def _actions(self, values: Any, name: str) -> Tensor:
+        codec = self._interface.action
+        if not len(rows := self._rows(values, self._interface.action_columns, name)):
+            return torch.zeros(0, codec.size)
+        ours, clipped = encode_actions(codec, rows, name)
+        if clipped:
+            raise BadInput(f"{name}: some lie outside {codec}, where the model knows nothing")
+        return torch.tensor(ours)
+
+    def _in_users_units(self, z: Tensor) -> Observation:
+        seen = {name: x.numpy().astype(float) for name, x in self._vae.decode(z).items()}
+        if "image" in seen:
+            parts = [part for part in self._interface.observation.parts if part.kind == "image"]
+            edges = np.cumsum([part.image_shape[2] for part in parts])[:-1]
+            pairs = zip(parts, np.split(seen["image"], edges, -1), strict=True)
+            seen["image"] = np.concatenate([part.values(levels) for part, levels in pairs], -1)
+        return seen
+
+    @torch.no_grad()
+    def predict(self, observations: Any, actions: Any, future_actions: Any) -> Prediction:
+        """What follows each of `future_actions`, after a history of one or more `observations`.
+
+        `actions` are those taken on the observations. They are one fewer, so that the first future
+        action is taken on the last observation; or as many, and the future begins a step later.
+        """
+        rows = self._rows(observations, self._interface.observation_columns, "observations")
+        past, future = (
+            self._actions(actions, "actions"),
+            self._actions(future_actions, "future_actions"),
+        )
+        if not (len(rows) and len(future) and len(rows) - len(past) in (0, 1)):
+            counts = (
+                f"got {len(rows)} observations, {len(past)} actions and {len(future)} future ones"
+            )
+            raise BadInput(f"predict needs T + 1 observations, T actions and a future; {counts}")
+        z = torch.tensor(
+            encode(self._vae, encode_observations(self._interface, rows, "observations"))[0]
+        )
+        memory, known = self._rnn.blank(1), len(rows) - 1
+        if known:
+            _, memory = self._rnn.remember(z[None, :-1], past[None, :known], memory)
+        start = State(*(x.expand(1, _DREAMS, -1) for x in (z[-1:], *memory)))
+        plan, alive = torch.cat([past[known:], future]).expand(_DREAMS, -1, -1), torch.ones(_DREAMS)
+        steps = []
+        for state, reward, survival in open_loop(self._rnn, start, plan, 1.0):
+            alive = alive * survival[0]
+            values = self._in_users_units(state.z[0]) | {"reward": reward[0].numpy()}
+            moments = {name: (x.mean(0), x.std(0)) for name, x in values.items()}
+            steps.append(moments | {"alive": (alive.mean().numpy(),) * 2})
+        mean, spread = (
+            {name: np.stack([step[name][n] for step in steps[-len(future) :]]) for name in steps[0]}
+            for n in range(2)
+        )
+        rest = (mean.pop("reward"), spread.pop("reward"), mean.pop("alive"))
+        del spread["alive"]
+        seen, unsure = (x if len(x) > 1 else x.popitem()[1] for x in (mean, spread))
+        return Prediction(seen, unsure, *rest)
