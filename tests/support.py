@@ -68,7 +68,9 @@ def config_file(folder, overrides=None):
 
 def start(*arguments, cwd, script=None, **options):
     program = [str(ROOT / script)] if script else ["-m", "wm"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | options.pop("env", {})
+    environment = (
+        os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"} | options.pop("env", {})
+    )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, *program, *map(str, arguments)]
     return subprocess.Popen(command, cwd=cwd, env=environment, **(pipes | options))

@@ -192,7 +192,7 @@ def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):
         (SLIDER, None, {}, "^steps: should be a number"),
         (SLIDER, "many", {}, "^steps: .*valid integer"),
         ("CartPol-v1", 5000, {}, "did you mean CartPole-v1"),
-        (gymnasium.Env(), 5000, {}, "env.id: should be a valid string"),
+        (gymnasium.Env(), 5000, {}, "env cannot be made: .* .observation_space."),
         (SLIDER, 5000, {"controller.population_size": 9}, "should be even"),
         (SLIDER, 5000, {"controller.foresight": [2], "controller.hidden_size": None}, "low_rank"),
         ("CartPole-v1", 5000, {"rnn.forecasts": [2]}, "rnn.forecasts: does not go with"),

@@ -68,8 +68,12 @@ def test_a_choice_with_an_amount_is_learned_by_both_recipes(tmp_path):
     """The best return is 10, and the middle amount gives 5."""
     settings = {"env.id": "odd_envs:Dosing", "collect.steps": 1000, "controller.time_limit": 2}
     assert train(tmp_path / "run", LEARNS_MATCH | settings)["real"]["mean"] > 7.5
-    options = {"output": tmp_path / "learn", "overrides": TINY_LEARN, "debug": True}
-    assert wm.learn("odd_envs:Dosing", 1100, **options)["real"]["mean"] > 7
+    options = {
+        "output": tmp_path / "learn",
+        "overrides": TINY_LEARN | {"rnn.batches": 600},
+        "debug": True,
+    }
+    assert wm.learn("odd_envs:Dosing", 900, **options)["real"]["mean"] > 7.5
 
 
 @given(st.lists(st.booleans(), min_size=5, max_size=5), st.integers(0, 99))

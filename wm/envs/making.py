@@ -154,7 +154,9 @@ def seeded_env(settings: EnvConfig, undeclared: int = DEFAULT_TIME_LIMIT) -> Env
 def explained_env(settings: EnvConfig) -> Limited:
     """For the first attempt, whose failure is the user's to mend."""
     try:
-        return make_env(settings)
+        env = make_env(settings)
+        env.observation_space, env.action_space  # noqa: B018
+        return env
     except BadInput as error:
         raise BadInput(str(error), error.key or "env.kwargs") from None
     except Exception as error:
