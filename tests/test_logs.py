@@ -68,6 +68,19 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_steps(tmp_path, form):
     assert digest_of(saved) == digest_of(clean)
 
 
+def test_numbers_with_separators_that_leave_no_doubt(tmp_path):
+    cells = ["1.234.567,5", "\u22121,234,567.5", "1\xa0234\xa0567", "1 234,5", "1e3", "0"]
+    (found,) = read(tmp_path, text([["b", cell, 0, 0, 0] for cell in cells], separator=";"))
+    assert found.episodes[0].observations[:, 0].tolist() == [
+        1234567.5,
+        -1234567.5,
+        1234567,
+        1234.5,
+        1000,
+        0,
+    ]
+
+
 def test_parquet_folders_frames_and_arrays_give_the_same_steps(tmp_path):
     keys, frame = DataConfig(**COLUMNS, episode="batch"), pd.DataFrame(ROWS, columns=HEADER)
     (tmp_path / "folder").mkdir()

@@ -22,8 +22,16 @@ _TITLE_ROWS = 50
 _OFFLINE: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _CSV = "all_varchar=true, header=false, null_padding=true, strict_mode=false, sample_size=-1"
 _CSV += """, parallel=false, quote='"', escape='"', comment=''"""
-_NUMBER = "coalesce(try_cast(replace({0}, ',', '.') as double), try_cast({0} as boolean)::int)"
-_DAYS = "['%d.%m.%Y %H:%M:%S', '%d.%m.%Y %H:%M', '%d.%m.%Y']"
+# Points or commas separate thousands where the other mark follows, and spaces always do.
+_GROUPED = r"'[-+]?\d\d?\d?((\.\d\d\d)+,\d+|(,\d\d\d)+\.\d+|(\pZ\d\d\d)+([.,]\d+)?)'"
+_PLAIN = "replace({0}, chr(8722), '-')"
+_UNGROUPED = rf"regexp_replace(regexp_replace({_PLAIN}, '[.,](\d+)$', '_\1'), '[.,\pZ]', '', 'g')"
+_UNGROUPED = f"replace({_UNGROUPED}, '_', '.')"
+_TEXT = f"case when regexp_full_match({_PLAIN}, {_GROUPED}) then {_UNGROUPED} else {_PLAIN} end"
+_NUMBER = (
+    f"coalesce(try_cast(replace({_TEXT}, ',', '.') as double), try_cast({{0}} as boolean)::int)"
+)
+_DAYS = "['%d.%m.%Y %H:%M:%S', '%d.%m.%Y %H:%M', '%d.%m.%Y', '%d %b %Y %H:%M:%S', '%d %b %Y']"
 _TIMES = ["try_cast({0} as timestamp)", f"try_strptime({{0}}, {_DAYS})", "try_cast({0} as time)"]
 _SQL = {
     "number": _NUMBER,

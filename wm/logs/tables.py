@@ -29,7 +29,8 @@ def _columns(settings: DataConfig, rewarded: bool) -> dict[str, list[tuple[str, 
 def read_table(table: Any, source: str, settings: DataConfig, rewarded: bool) -> Log:
     """`rewarded`: a function will give the rewards."""
     columns = _columns(settings, rewarded)
-    cells = read_cells(table, [pair for own in columns.values() for pair in own], settings.encoding)
+    named = [pair for own in columns.values() for pair in own]
+    cells = read_cells(table, named, settings.encoding)
     if not len(cells.values):
         return Log(source, [], left_out=[f"{source} has no rows, and is left out"])
     unusable = ~(np.abs(cells.values) < np.finfo(np.float32).max)
@@ -39,7 +40,7 @@ def read_table(table: Any, source: str, settings: DataConfig, rewarded: bool) ->
         row = int((bad if column is None else unusable[:, column]).argmax())
         first = cells.describe(row, int(unusable[row].argmax() if column is None else column))
         if column is not None:
-            advice = " Write times like 2025-01-31 13:45:00." * (settings.time is not None)
+            advice = " Write times like 2025-01-31 13:45:00." * (named[column][1] == "time")
             raise BadInput(f"{first}; {bad.sum():,} of {len(bad):,} rows lack a number.{advice}")
         notes = [f"{first}. {bad.sum():,} such row(s) are left out, and each splits its episode"]
     edges = np.cumsum([len(own) for own in columns.values()])[:-1]
