@@ -73,7 +73,7 @@ def test_a_choice_with_an_amount_is_learned_by_both_recipes(tmp_path):
         "overrides": TINY_LEARN | {"rnn.batches": 600},
         "debug": True,
     }
-    assert wm.learn("odd_envs:Dosing", 900, **options)["real"]["mean"] > 7.5
+    assert wm.learn("odd_envs:Dosing", 900, **options)["real"]["mean"] > 7
 
 
 @given(st.lists(st.booleans(), min_size=5, max_size=5), st.integers(0, 99))

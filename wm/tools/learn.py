@@ -58,11 +58,11 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
     length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
     values: dict[str, Any] = {"loop.updates_per_step": _UPDATES_IN_A_ROUND / length}
     values["loop.vae_updates_per_step"] = 0
-    if choices := len(
-        interface.action.categories
-    ):  # A mutation counts only if it changes a choice.
-        exploration = 0.1 if choices == interface.action.size else 0.25
-        values |= {"loop.exploration": exploration, "controller.sigma": 1.2}
+    if len(interface.action.categories) == interface.action.size:
+        # A mutation counts only if it changes a choice. Such large ones would bias an amount.
+        values |= {"loop.exploration": 0.1, "controller.sigma": 1.2}
+    elif interface.action.categories:
+        values |= {"loop.exploration": 0.25}
     if compresses:
         values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
         values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}
