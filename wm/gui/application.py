@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 from wm.errors import BadInput, RunFailed
 from wm.gui import crashes, wire
 from wm.gui.crashes import Crash
+from wm.gui.programs import binding_of, split
+from wm.gui.screen import Screen
+from wm.gui.steps import Step, locate
 from wm.gui.settings import Settings, require
 from wm.gui.sources import absolute, source_files
 
@@ -36,20 +39,30 @@ class Outcome:
     repainted: bool = False
     ended: bool = False
     crash: Crash | None = None
+    executed: dict[str, list[int]] = field(default_factory=dict)  # for the first time or not
 
 
 class Application:
-    """Starts the application any number of times, one instance at a time."""
+    """Starts the application any number of times, one instance at a time.
 
-    def __init__(self, settings: Settings) -> None:
+    A factory's window is fitted to `size`, and `frame` shows it after each click. A `program`
+    starts as it likes on a screen of that size, and `screen` lists its controls after each step.
+    """
+
+    def __init__(self, settings: Settings, program: bool = False) -> None:
         if sys.platform == "win32":
             raise BadInput("Testing a Qt application needs Linux. On Windows, run wm in WSL.")
-        require("PySide6", "coverage")
+        require("coverage")
         self.settings = settings
         self.size = settings.size
         self.frame: NDArray[np.uint8] = np.zeros((0, 0, 3), np.uint8)
-        factory = _absolute_factory(settings.factory)
+        self.screen = Screen()
+        self._title = f"{'application' if program else 'factory'} '{settings.factory}'"
+        factory = _absolute_factory(settings.factory, self._title)
         self.files = frozenset(source_files(settings.cover))
+        binding = binding_of(factory, self.files) if program else "PySide6"
+        require(binding)
+        self._executed: dict[str, set[int]] = {}
         self._link: socket.socket | None = None
 
         self._control, theirs = socket.socketpair()
@@ -68,7 +81,8 @@ class Application:
         self._shut_down = weakref.finalize(self, _shut_down, *ours)
         try:
             folders.append(self._ask_launcher(None)["folder"])
-            reply = self._ask_launcher({"factory": factory, "files": sorted(self.files)})
+            setup = {"factory": factory, "files": sorted(self.files), "binding": binding}
+            reply = self._ask_launcher(setup | {"program": program})
             if "error" in reply:
                 raise BadInput(reply["error"])
             if self.size is None:
@@ -93,28 +107,40 @@ class Application:
             except OSError:
                 link.close()
                 raise RunFailed(_LAUNCHER_GONE) from None
-        self._link = link
+        self._link, self._executed = link, {}
         outcome = self._exchange(None, max(_START_TIMEOUT, self.settings.timeout))
         if outcome.ended:
             reason = outcome.crash.summary if outcome.crash else "It quit or showed no window."
-            raise BadInput(f"factory '{self.settings.factory}' failed to start: {reason}")
-        self.size = self.frame.shape[0], self.frame.shape[1]
+            raise BadInput(f"{self._title} failed to start: {reason}")
+        self.size = self.size or (self.frame.shape[0], self.frame.shape[1])
         return outcome
 
     def click(self, x: int, y: int) -> Outcome:
-        return self._exchange({"click": [x, y]}, self.settings.timeout)
+        return self.perform({"gesture": "click", "position": [x, y]})
+
+    def perform(self, step: Step) -> Outcome:
+        """Make a step's gesture on the control that it names, or else at its position."""
+        request = step | {"position": locate(step, self.screen) or step["position"]}
+        return self._exchange(request, self.settings.timeout)
+
+    def screenshot(self) -> bytes:
+        """The windows as a PNG file, or nothing if the application does not answer."""
+        return bytes(self._ask("screenshot")[1])
 
     def targets(self) -> list[list[int]]:
         """[x, y, width, height] of each control that takes clicks now."""
+        return self._ask("targets")[0].get("targets", [])
+
+    def _ask(self, question: str) -> tuple[wire.Message, bytearray]:
         assert self._link is not None
         try:
-            wire.send(self._link, {})
-            return wire.receive(self._link)[0].get("targets", [])
+            wire.send(self._link, {"question": question})
+            return wire.receive(self._link)
         except OSError:
             # Whatever happened, the next click finds the link closed and reports it.
             with contextlib.suppress(OSError):
                 self._link.shutdown(socket.SHUT_WR)
-            return []
+            return {}, bytearray()
 
     def stop(self, how: str = "kill") -> wire.Message:
         """End the running instance, if any. Returns its exit status and its stderr."""
@@ -153,7 +179,20 @@ class Application:
         ended = crash is not None or "quit" in reply
         if ended:
             self.stop()
-        return Outcome(reply["lines"], bool(pixels), ended, crash)
+        before = self.screen
+        if "screen" in reply:
+            self.screen = Screen.of(reply["screen"])
+        changed = bool(pixels) or self.screen != before
+        return Outcome(self._first_time(reply["lines"]), changed, ended, crash, reply["lines"])
+
+    def _first_time(self, executed: dict[str, list[int]]) -> dict[str, list[int]]:
+        new = {}
+        for file, lines in executed.items():
+            known = self._executed.setdefault(file, set())
+            if fresh := set(lines) - known:
+                new[file] = sorted(fresh)
+                known |= fresh
+        return new
 
     def _lost(self, how: str, timeout: float) -> Outcome:
         end = self.stop(how)
@@ -173,14 +212,14 @@ class Application:
             raise RunFailed(_LAUNCHER_GONE) from None
 
 
-def _absolute_factory(factory: str) -> str:
-    source, _, name = factory.rpartition(":")
+def _absolute_factory(factory: str, title: str) -> str:
+    source, name = split(factory)
     if not source.endswith(".py"):
         return factory
     path = absolute(source)
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-        raise BadInput(f"factory '{factory}' cannot be imported: there is no file {path}")
-    return f"{path}:{name}"
+        raise BadInput(f"{title} cannot be imported: there is no file {path}")
+    return f"{path}:{name}" if name else str(path)
 
 
 def _shut_down(owner: int, launcher: Any, control: socket.socket, folders: list[str]) -> None:

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from PySide6.QtCore import QPoint, QRect, QSize, Qt
-from PySide6.QtGui import QColor, QImage, QPainter
-from PySide6.QtWidgets import QApplication, QWidget
-from shiboken6 import isValid, ownedByPython
+from wm.gui.qt import QApplication, QPoint, QRect, Qt, QtCore, QtGui, QWidget, is_valid, owned_by_python
 
-_BACKGROUND = QColor(96, 96, 96)
-_BORDER = QColor(64, 64, 64)
+_BACKGROUND = QtGui.QColor(96, 96, 96)
+_BORDER = QtGui.QColor(64, 64, 64)
 
 
 @dataclass(frozen=True)
@@ -33,16 +30,17 @@ class Layer:
 
 
 class Desktop:
-    def __init__(self, main: QWidget, size: QSize) -> None:
+    def __init__(self, main: QWidget | None, size: QtCore.QSize) -> None:
         self._main = main
         self._size = size
-        self._order = [main.winId()]  # ids, since a reference would keep a dropped window alive
+        # Ids, since a reference would keep a dropped window alive.
+        self._order = [] if main is None else [int(main.winId())]
         self._wrappers: dict[int, QWidget] = {}
 
     def layers(self) -> list[Layer]:
         """The visible windows, bottom first: by age, then the modal one, then popups."""
         visible = {
-            window.winId(): window
+            int(window.winId()): window
             for window in QApplication.topLevelWidgets()
             if window.isVisible()
             and window.windowType() != Qt.WindowType.ToolTip
@@ -52,7 +50,7 @@ class Desktop:
         # When the Python wrapper of a window that Qt made is collected, PySide6 invalidates the
         # wrappers obtained through it, which the mouse or the application may still hold.
         known = (self._wrappers | visible).items()
-        self._wrappers = {n: each for n, each in known if isValid(each) and not ownedByPython(each)}
+        self._wrappers = {n: each for n, each in known if is_valid(each) and not owned_by_python(each)}
         # Qt lists windows in no fixed order, but numbers them as it creates them.
         new = sorted(visible.keys() - self._order)
         self._order = [number for number in self._order if number in visible] + new
@@ -71,14 +69,26 @@ class Desktop:
         modal = QApplication.activeModalWidget()
         return [layer for layer in layers if modal is None or _belongs(layer.window, modal)]
 
-    def screenshot(self) -> QImage:
+    def layer_at(self, point: QPoint) -> Layer | None:
+        """The window that takes input at this point."""
+        layers = reversed(self.clickable_layers())
+        return next((layer for layer in layers if layer.area.contains(point)), None)
+
+    def extent(self) -> QRect:
+        """The part of the picture that holds windows."""
+        extent = QRect()
+        for layer in self.layers():
+            extent |= layer.area
+        return extent
+
+    def screenshot(self) -> QtGui.QImage:
         layers = self.layers()
         if len(layers) == 1 and layers[0].window.size() == self._size:
             return _pixels(layers[0].window)
-        image = QImage(self._size, QImage.Format.Format_RGB32)
+        image = QtGui.QImage(self._size, QtGui.QImage.Format.Format_RGB32)
         image.fill(_BACKGROUND)
-        with QPainter(image) as painter:
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+        with QtGui.QPainter(image) as painter:
+            painter.setRenderHint(QtGui.QPainter.RenderHint.SmoothPixmapTransform)
             painter.setPen(_BORDER)
             for layer in layers:
                 painter.drawImage(layer.area, _pixels(layer.window))
@@ -102,7 +112,7 @@ def _belongs(window: QWidget, modal: QWidget | None) -> bool:
     return window is modal or any(child is window for child in modal.findChildren(type(window)))
 
 
-def _pixels(window: QWidget) -> QImage:
+def _pixels(window: QWidget) -> QtGui.QImage:
     """What Qt has already painted, which is several times cheaper than painting it again."""
     painted = QApplication.primaryScreen().grabWindow(window.winId())
     return (painted if painted.size() == window.size() else window.grab()).toImage()

@@ -1,4 +1,4 @@
-"""Runs inside the application's process: builds the window, then clicks and reports.
+"""Runs inside the application's process: starts it, then makes gestures and reports.
 
 A slot that opens a blocking dialog does not return until a later click closes the dialog. So
 nothing here waits for a click to return: each stage is an event-loop callback of its own,
@@ -7,113 +7,67 @@ which runs once whichever loop is innermost has gone idle.
 
 import atexit
 import faulthandler
-import importlib
-import importlib.util
-import operator
 import os
 import random
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
-from PySide6 import QtCore, QtGui, QtWidgets
-from PySide6.QtCore import QAbstractAnimation, QAbstractEventDispatcher, QPoint, QSize, Qt, QTimer
-from PySide6.QtGui import QFontMetrics, QImage
-from PySide6.QtWidgets import QApplication, QWidget
-from shiboken6 import isValid
 
 from wm.errors import BadInput
-from wm.gui import wire
+from wm.gui import startup, wire
+from wm.gui.controls import read_screen
 from wm.gui.desktop import Desktop
-from wm.gui.file_dialogs import FileDialogFence
-from wm.gui.mouse import DOUBLE_CLICK_MS, Mouse
+from wm.gui.file_dialogs import FileDialogFence, leave_sample_files
+from wm.gui.gestures import Motion, motions
+from wm.gui.qt import QApplication, Qt, QtCore, QtGui, QWidget, is_valid
 from wm.gui.targets import click_targets
 from wm.gui.tracing import LineTracer
+
+QAbstractAnimation = QtCore.QAbstractAnimation
+QAbstractEventDispatcher = QtCore.QAbstractEventDispatcher
 
 # Turns of the event loop before a screenshot: deferred layouts and paints follow each other.
 _SETTLE_TURNS = 3
 # One animation's end can start the next, possibly for ever.
 _ANIMATION_ROUNDS = 5
+_FIRST_WINDOW_SECONDS = 20
 
 
-def preload() -> None:
-    """Build the Qt classes that PySide6 would otherwise build on first use, in every episode."""
-    for namespace in (QtCore, QtGui, QtWidgets, Qt):
-        for name in dir(namespace):
-            getattr(namespace, name, None)
-
-
-def run(link: socket.socket, tracer: LineTracer, factory: str, size: list[int] | None) -> NoReturn:
+def run(
+    link: socket.socket, tracer: LineTracer, entry: str, size: list[int] | None, program: bool
+) -> NoReturn:
     faulthandler.enable(2)
     random.seed(0)
     np.random.seed(0)
     fence = FileDialogFence()
+    if program and size:
+        desktop = Desktop(None, QtCore.QSize(size[1], size[0]))
+        leave_sample_files()
+        driver = _Driver(link, tracer, desktop, fence, reads_controls=True)
+        driver.run(lambda: startup.run_program(entry, driver.attach))
     try:
-        window = _build_window(factory)
+        window = startup.build_window(entry)
     except BadInput as error:
-        wire.send(link, {"error": str(error)})
-        os._exit(0)
+        _refuse(link, error)
     if size:
         window.resize(size[1], size[0])
     window.move(0, 0)
     window.show()
-    desktop = Desktop(window, QSize(size[1], size[0]) if size else window.size())
-    _Driver(link, tracer, desktop, fence).run()
+    desktop = Desktop(window, QtCore.QSize(size[1], size[0]) if size else window.size())
+    driver = _Driver(link, tracer, desktop, fence, reads_controls=False)
+    driver.attach()
+    driver.run(QApplication.exec)
 
 
-def _build_window(factory: str) -> QWidget:
-    source, _, name = factory.rpartition(":")
-    sys.argv = [source]
-    try:
-        create = operator.attrgetter(name)(_import(source))
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"factory '{factory}' cannot be imported: {_summary(error)}") from None
-
-    if QApplication.instance() is None:
-        QApplication(sys.argv)
-    if not QFontMetrics(QApplication.font()).inFontUcs4(ord("A")):
-        advice = "On Debian or Ubuntu, run: apt-get install fonts-dejavu-core"
-        raise BadInput(f"Qt finds no fonts, so text would show as boxes. {advice}")
-    QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
-    QApplication.setCursorFlashTime(0)
-    QApplication.setEffectEnabled(Qt.UIEffect.UI_General, False)
-    QApplication.setDoubleClickInterval(DOUBLE_CLICK_MS)
-
-    try:
-        window = create()
-    except (Exception, SystemExit) as error:
-        raise BadInput(f"factory '{factory}' raised {_summary(error)}") from None
-    if not isinstance(window, QWidget):
-        raise BadInput(f"factory '{factory}' returned {type(window).__name__}, not a QWidget")
-    return window.window()
-
-
-def _import(source: str) -> Any:
-    if not source.endswith(".py"):
-        return importlib.import_module(source)
-    path = Path(source)
-    sys.path.insert(0, str(path.parent))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _summary(error: BaseException) -> str:
-    text = f"{type(error).__name__}: {error}"
-    frames = [frame for frame in _application_frames(error) if "importlib" not in frame.filename]
-    return f"{text} ({frames[-1].filename}, line {frames[-1].lineno})" if frames else text
-
-
-def _application_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    frames = traceback.extract_tb(error.__traceback__)
-    return [frame for frame in frames if Path(frame.filename).parent != Path(__file__).parent]
+def _refuse(link: socket.socket, error: BadInput) -> NoReturn:
+    wire.send(link, {"error": str(error)})
+    os._exit(0)
 
 
 def _running_animations(windows: list[QWidget]) -> list[QAbstractAnimation]:
@@ -123,31 +77,55 @@ def _running_animations(windows: list[QWidget]) -> list[QAbstractAnimation]:
 
 def _skip(animations: list[QAbstractAnimation]) -> None:
     """Jump to the end of each animation. Endless ones are held at their start."""
-    for animation in filter(isValid, animations):
+    for animation in filter(is_valid, animations):
         duration = animation.totalDuration()
         if duration < 0:
             animation.pause()
         animation.setCurrentTime(max(0, duration))
 
 
+def _png(image: QtGui.QImage) -> bytes:
+    buffer = QtCore.QBuffer()
+    image.save(buffer, "PNG")  # type: ignore[call-overload]
+    return bytes(buffer.data().data())
+
+
 class _Driver:
     def __init__(
-        self, link: socket.socket, tracer: LineTracer, desktop: Desktop, fence: FileDialogFence
+        self,
+        link: socket.socket,
+        tracer: LineTracer,
+        desktop: Desktop,
+        fence: FileDialogFence,
+        reads_controls: bool,
     ) -> None:
         self._link, self._tracer, self._desktop, self._fence = link, tracer, desktop, fence
-        self._mouse = Mouse(desktop)
-        self._shown = QImage()
+        self._reads_controls = reads_controls
+        self._shown = QtGui.QImage()
         self._exception: wire.Message | None = None
         self._next_stage: Callable[[], None] | None = None
         self._turns_left = 0
+        self._began = time.monotonic()
 
-    def run(self) -> NoReturn:
-        atexit.register(self._quit)  # PySide6 answers sys.exit() in a slot by exiting Python
-        self._catch_exceptions()
+    def attach(self) -> None:
+        """Take over as soon as an event loop of the present QApplication goes idle."""
         QAbstractEventDispatcher.instance().aboutToBlock.connect(self._idle)
-        self._when_idle(self._settle, _SETTLE_TURNS)
-        self._guarded(QApplication.exec)
+        self._when_idle(self._await_window if self._reads_controls else self._settle, _SETTLE_TURNS)
+
+    def run(self, main: Callable[[], object]) -> NoReturn:
+        atexit.register(self._quit)  # The bindings answer sys.exit() in a slot by exiting Python.
+        self._catch_exceptions()
+        self._guarded(main)
         self._quit()
+
+    def _await_window(self) -> None:
+        """A program may open its window from a timer, or after a splash screen."""
+        shown = (each.windowType() != Qt.WindowType.SplashScreen for each in self._desktop.windows())
+        if any(shown) or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS:
+            self._settle()
+        else:
+            time.sleep(0.01)
+            self._when_idle(self._await_window, _SETTLE_TURNS)
 
     def _when_idle(self, stage: Callable[[], None], turns: int) -> None:
         self._next_stage, self._turns_left = stage, turns
@@ -160,7 +138,7 @@ class _Driver:
             QAbstractEventDispatcher.instance().wakeUp()
         else:
             stage, self._next_stage = self._next_stage, None
-            QTimer.singleShot(0, stage)
+            QtCore.QTimer.singleShot(0, stage)
 
     def _settle(self, rounds: int = _ANIMATION_ROUNDS) -> None:
         if not self._desktop.layers():
@@ -174,30 +152,53 @@ class _Driver:
             self._report_and_serve()
 
     def _report_and_serve(self) -> None:
-        """Answer the last click, then hold the application still until the next."""
+        """Answer the last step, then hold the application still until the next."""
+        if self._reads_controls:
+            self._report_controls()
+        else:
+            self._report_pixels()
+        try:
+            while "question" in (request := wire.receive(self._link)[0]):
+                self._answer(request["question"])
+        except ConnectionError:
+            os._exit(0)
+        self._catch_exceptions()
+        self._perform(motions(request, self._desktop))
+
+    def _report_controls(self) -> None:
+        lines = self._tracer.take()
+        screen = self._guarded(lambda: read_screen(self._desktop))
+        self._tracer.take()  # Reading calls the application's item models, which earns nothing.
+        found = {} if screen is None else {"screen": screen}
+        wire.send(self._link, found | {"lines": lines, "exception": self._exception})
+
+    def _report_pixels(self) -> None:
         image = self._guarded(self._desktop.screenshot)
         if image is None or image == self._shown:
             self._report({})
         else:
             self._shown = image
-            rgb = image.convertToFormat(QImage.Format.Format_RGB888)
+            rgb = image.convertToFormat(QtGui.QImage.Format.Format_RGB888)
             self._report({"size": [rgb.height(), rgb.width()]}, memoryview(rgb.constBits()))
-        try:
-            while "click" not in (request := wire.receive(self._link)[0]):
-                targets = self._guarded(lambda: click_targets(self._desktop))
-                wire.send(self._link, {"targets": targets or []})
-        except ConnectionError:
-            os._exit(0)
-        self._catch_exceptions()
-        self._when_idle(self._release, 1)
-        self._guarded(lambda: self._mouse.press(QPoint(*request["click"])))
 
-    def _release(self) -> None:
-        self._when_idle(self._settle, _SETTLE_TURNS)
-        self._guarded(self._mouse.release)
+    def _answer(self, question: str) -> None:
+        desktop = self._desktop
+        if question == "screenshot":
+            png = self._guarded(lambda: _png(desktop.screenshot().copy(desktop.extent())))
+            wire.send(self._link, {}, png or b"")
+        else:
+            wire.send(self._link, {"targets": self._guarded(lambda: click_targets(desktop)) or []})
+
+    def _perform(self, remaining: list[Motion]) -> None:
+        """Any motion may block in a dialog, so the next is booked before it is made."""
+        if len(remaining) > 1:
+            self._when_idle(lambda: self._perform(remaining[1:]), 1)
+        else:
+            self._when_idle(self._settle, _SETTLE_TURNS)
+        self._guarded(remaining[0])
 
     def _report(self, message: wire.Message, pixels: bytes | memoryview = b"") -> None:
-        message |= {"lines": self._tracer.new_lines(), "exception": self._exception}
+        message |= {"lines": self._tracer.take(), "exception": self._exception}
         wire.send(self._link, message, pixels)
 
     def _quit(self) -> NoReturn:
@@ -212,6 +213,8 @@ class _Driver:
             return call()
         except SystemExit:
             self._quit()
+        except BadInput as error:
+            _refuse(self._link, error)
         except BaseException as error:
             self._record(type(error), error, None)
             return None
@@ -224,7 +227,7 @@ class _Driver:
     def _record(self, kind: type[BaseException], error: BaseException | None, _: object) -> None:
         if self._exception is not None or error is None or kind is SystemExit:
             return
-        frames = _application_frames(error)
+        frames = startup.application_frames(error)
         report = traceback.TracebackException.from_exception(error)
         report.stack = traceback.StackSummary.from_list(frames)
         self._exception = {

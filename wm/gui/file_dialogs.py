@@ -6,7 +6,18 @@ A few random clicks in one are enough to reach the real file system and overwrit
 from collections.abc import Iterable
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QWidget
+from wm.gui.qt import QtGui, QtWidgets, QWidget
+
+QFileDialog = QtWidgets.QFileDialog
+
+
+def leave_sample_files() -> None:
+    """Give a dialog that opens files something to open."""
+    picture = QtGui.QImage(32, 32, QtGui.QImage.Format.Format_RGB32)
+    picture.fill(0x3D8B5F)
+    for folder in (Path.home(), Path.cwd()):
+        (folder / "notes.txt").write_text("Two lines\nof text\n")
+        picture.save(str(folder / "picture.png"))
 
 
 class FileDialogFence:

@@ -66,13 +66,14 @@ def main(descriptor: int, owner: int) -> None:
 
 def _serve(control: socket.socket, owner: int, root: Path) -> None:
     setup, _ = wire.receive(control)
+    os.environ["WM_QT_BINDING"] = setup["binding"]
     try:
-        from wm.gui import driver, tracing
+        from wm.gui import driver, qt, tracing
     except ImportError as error:
         problem = f"Qt cannot be loaded ({error}). On Debian or Ubuntu, run: {APT_GET}"
         wire.send(control, {"error": problem})
         return
-    driver.preload()
+    qt.preload()
     tracer = tracing.LineTracer(setup["files"])
     gc.freeze()  # or a collection in the application would copy the inherited memory
     wire.send(control, {})
@@ -89,7 +90,7 @@ def _serve(control: socket.socket, owner: int, root: Path) -> None:
             def run(size: list[int] | None = request["size"]) -> None:
                 control.close()
                 _isolate(folder, size)
-                driver.run(link, tracer, setup["factory"], size)
+                driver.run(link, tracer, setup["factory"], size, setup["program"])
 
             pid = _fork(run)
         wire.send(control, _stop(pid, _next_request(control, owner)["how"], folder))
@@ -132,6 +133,8 @@ def _isolate(folder: Path, size: list[int] | None) -> None:
     config = folder / "screen.json"
     config.write_text(json.dumps({"windowFrameMargins": False, "screens": [screen]}))
     os.environ["QT_QPA_PLATFORM"] = f"offscreen:configfile={config}"
+    # A link opens no browser, and the print dialog finds no printer.
+    os.environ |= {"BROWSER": "true", "CUPS_SERVER": str(folder / "no-printers")}
     for variable in _DESKTOP_SETTINGS:
         os.environ.pop(variable, None)
 

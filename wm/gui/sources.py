@@ -14,7 +14,7 @@ def source_files(cover: Iterable[str]) -> list[str]:
     files: set[str] = set()
     for entry in cover:
         path = absolute(entry)
-        roots = [path] if os.path.exists(path) else _module_paths(entry)  # noqa: PTH110
+        roots = [path] if os.path.exists(path) else module_paths(entry)  # noqa: PTH110
         found = {str(file.resolve()) for root in roots for file in _python_files(root)}
         if not found:
             advice = "give a file, a folder or the name of an importable module"
@@ -47,6 +47,9 @@ class Statements:
         if not self.total:
             raise BadInput("the files under cover hold no statements to measure")
 
+    def of(self, file: str) -> list[int]:
+        return sorted(self._lines[file])
+
     def at(self, file: str, executed: Iterable[int]) -> set[int]:
         """The first lines of the statements that these executed lines belong to."""
         if file not in self._lines:
@@ -54,7 +57,7 @@ class Statements:
         return self._reporters[file].translate_lines(executed) & self._lines[file]
 
 
-def _module_paths(name: str) -> list[Path]:
+def module_paths(name: str) -> list[Path]:
     """Where a module or package lies, found without running any of the application's code."""
     top, *rest = parts = name.split(".")
     if not all(part.isidentifier() for part in parts):

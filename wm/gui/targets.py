@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from PySide6 import QtWidgets as qt
-from PySide6.QtCore import QPoint, QRect, Qt
-from PySide6.QtWidgets import QApplication, QStyle, QWidget
-
 from wm.gui.desktop import Desktop
+from wm.gui.qt import QApplication, QPoint, QRect, Qt, QWidget, own_methods
+from wm.gui.qt import QtWidgets as qt
+
+QStyle = qt.QStyle
 
 _WHOLE = qt.QAbstractButton | qt.QAbstractSlider | qt.QComboBox | qt.QLineEdit
 _MOUSE_HANDLERS = {"mousePressEvent", "mouseReleaseEvent"}
@@ -23,7 +23,7 @@ def click_targets(desktop: Desktop) -> list[list[int]]:
             if not (widget.isVisible() and widget.isEnabled() and window.isAncestorOf(widget)):
                 continue
             for part in _parts(widget):
-                shown = _in_window(part, widget)
+                shown = in_window(part, widget)
                 area = layer.to_picture(shown)
                 hidden = any(above.area.contains(area.center()) for above in layers[depth + 1 :])
                 front = window.childAt(shown.center())
@@ -32,7 +32,7 @@ def click_targets(desktop: Desktop) -> list[list[int]]:
     return sorted(targets)
 
 
-def _in_window(part: QRect, widget: QWidget) -> QRect:
+def in_window(part: QRect, widget: QWidget) -> QRect:
     """A part of a widget in its window's coordinates, clipped by each ancestor."""
     while not widget.isWindow() and (parent := widget.parentWidget()) is not None:
         part = (part & widget.rect()).translated(widget.pos())
@@ -49,41 +49,44 @@ def _parts(widget: QWidget) -> Iterator[QRect]:
     elif isinstance(widget, qt.QTabBar):
         yield from (widget.tabRect(i) for i in range(widget.count()) if widget.isTabEnabled(i))
     elif isinstance(widget, qt.QHeaderView):
-        yield from _sections(widget)
+        yield from header_sections(widget).values()
     elif isinstance(widget, qt.QAbstractItemView):
         yield from _cells(widget)
     elif isinstance(widget, qt.QCheckBox | qt.QRadioButton):
-        yield _toggle(widget)
+        yield toggle_area(widget)
     elif isinstance(widget, qt.QAbstractSpinBox):
         yield from _arrows(widget)
     elif isinstance(widget, qt.QGroupBox) and widget.isCheckable():
-        option = qt.QStyleOptionGroupBox()
-        widget.initStyleOption(option)
-        box, tick = QStyle.ComplexControl.CC_GroupBox, QStyle.SubControl.SC_GroupBoxCheckBox
-        yield QApplication.style().subControlRect(box, option, tick, widget)
+        yield group_tick(widget)
     elif isinstance(widget, qt.QTextEdit | qt.QPlainTextEdit | qt.QGraphicsView):
         yield widget.viewport().geometry()
-    elif isinstance(widget, _WHOLE) or _handles_mouse(widget) or _is_link(widget):
+    elif isinstance(widget, _WHOLE) or _handles_mouse(widget) or is_link(widget):
         yield widget.rect()
 
 
 def _handles_mouse(widget: QWidget) -> bool:
     """Whether one of the application's own classes defines a mouse handler for this widget."""
-    own = (cls for cls in type(widget).__mro__ if not cls.__module__.startswith("PySide6"))
-    return any(_MOUSE_HANDLERS & vars(cls).keys() for cls in own)
+    return bool(_MOUSE_HANDLERS & own_methods(widget))
 
 
-def _is_link(widget: QWidget) -> bool:
+def is_link(widget: QWidget) -> bool:
     return isinstance(widget, qt.QLabel) and "href" in widget.text()
 
 
-def _toggle(button: qt.QCheckBox | qt.QRadioButton) -> QRect:
+def toggle_area(button: qt.QCheckBox | qt.QRadioButton) -> QRect:
     """The indicator and its label, without the dead space that a layout adds beside them."""
     option = qt.QStyleOptionButton()
     button.initStyleOption(option)
     parts, ticks = QStyle.SubElement, isinstance(button, qt.QCheckBox)
     element = parts.SE_CheckBoxClickRect if ticks else parts.SE_RadioButtonClickRect
     return QApplication.style().subElementRect(element, option, button)
+
+
+def group_tick(group: qt.QGroupBox) -> QRect:
+    option = qt.QStyleOptionGroupBox()
+    group.initStyleOption(option)
+    box, tick = QStyle.ComplexControl.CC_GroupBox, QStyle.SubControl.SC_GroupBoxCheckBox
+    return QApplication.style().subControlRect(box, option, tick, group)
 
 
 def _arrows(box: qt.QAbstractSpinBox) -> Iterator[QRect]:
@@ -94,17 +97,19 @@ def _arrows(box: qt.QAbstractSpinBox) -> Iterator[QRect]:
         yield style.subControlRect(QStyle.ComplexControl.CC_SpinBox, option, arrow, box)
 
 
-def _sections(header: qt.QHeaderView) -> Iterator[QRect]:
+def header_sections(header: qt.QHeaderView) -> dict[int, QRect]:
     if not header.sectionsClickable():
-        return
+        return {}
     across = header.orientation() == Qt.Orientation.Horizontal
     length = header.width() if across else header.height()
+    areas = {}
     for section in {header.logicalIndexAt(at) for at in range(0, length, _CELL_PROBE.y())} - {-1}:
         start, size = header.sectionViewportPosition(section), header.sectionSize(section)
         if across:
-            yield QRect(start, 0, size, header.height())
+            areas[section] = QRect(start, 0, size, header.height())
         else:
-            yield QRect(0, start, header.width(), size)
+            areas[section] = QRect(0, start, header.width(), size)
+    return areas
 
 
 def _cells(view: qt.QAbstractItemView) -> Iterator[QRect]:

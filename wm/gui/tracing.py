@@ -14,15 +14,14 @@ class LineTracer:
         patterns = [re.sub(r"[][*]", "?", file) for file in files]
         self._coverage: Any = Coverage(data_file=None, config_file=False, include=patterns)
         self._coverage.start()
-        self._reported: dict[str, set[int]] = {}
 
-    def new_lines(self) -> dict[str, list[int]]:
+    def take(self) -> dict[str, list[int]]:
+        """The lines that ran since the last call."""
         # The public get_data() passes every measured file through SQLite, which on a large
         # application costs more than the click. The collector holds the same lines as sets.
-        new = {}
+        taken = {}
         for file, lines in self._coverage._collector.data.copy().items():
-            reported = self._reported.setdefault(file, set())
-            if len(lines) > len(reported):
-                new[file] = list(lines - reported)
-                reported.update(new[file])
-        return new
+            if lines:
+                taken[file] = list(lines)
+                lines.difference_update(taken[file])  # Another thread may have added one.
+        return taken

@@ -1,0 +1,132 @@
+"""Reads the widget tree into a `screen.Screen`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from wm.gui.desktop import Desktop, Layer
+from wm.gui.names import caption, given_names, shown_text, window_name
+from wm.gui.parts import Part, parts, state
+from wm.gui.qt import QRect, QtGui, QtWidgets, QWidget, created_by_python
+from wm.gui.screen import ANYWHERE, Area, Control
+from wm.gui.targets import in_window
+
+
+def read_screen(desktop: Desktop) -> dict[str, Any]:
+    """The controls that take input now, and the facts of all visible windows."""
+    controls, facts = [], []
+    layers, takers = desktop.layers(), desktop.clickable_layers()
+    for layer in layers:
+        title = window_name(layer.window)
+        widgets = list(_named_widgets(layer.window, title))
+        for widget, name, _ in widgets:
+            if created_by_python(widget) and (value := state(widget)) is not None:
+                facts.append(f"{name}: {value}")
+        if layer in takers:
+            above = [each.area for each in takers[takers.index(layer) + 1 :]]
+            found = [*_widget_controls(layer, title, widgets), *_window_controls(layer, title)]
+            controls += [each for each in found if not _hidden(each, above)]
+    area = _area(desktop.extent())
+    anywhere = Control(ANYWHERE, "", ANYWHERE, ANYWHERE, "", False, "", area, ("click",))
+    return {"controls": [*_numbered(controls), anywhere], "facts": facts}
+
+
+def _named_widgets(window: QWidget, title: str) -> Iterator[tuple[QWidget, str, str]]:
+    """Each visible widget, its name, and what to call it. Hidden namesakes keep their numbers."""
+    widgets = [window, *filter(window.isAncestorOf, window.findChildren(QWidget))]
+    given, seen = given_names(widgets), Counter[str]()
+    for widget in widgets:
+        text, known = shown_text(widget), given.get(id(widget)) or widget.objectName()
+        name = f"{type(widget).__name__} {known or text}".strip()
+        seen[name] += 1
+        if widget.isVisible():
+            name += f" #{seen[name]}" if seen[name] > 1 else ""
+            if widget is window:
+                yield widget, title, title
+            else:
+                label = f"{type(widget).__name__} {text}" if text else name
+                yield widget, f"{name} in {title}", f"{label} in {title}"
+
+
+def _widget_controls(
+    layer: Layer, title: str, widgets: list[tuple[QWidget, str, str]]
+) -> Iterator[Control]:
+    window = layer.window
+    for widget, name, label in widgets:
+        offered: list[Part] = []
+        with suppress(RuntimeError):  # The binding has lost track of one of Qt's objects.
+            offered = parts(widget) if widget.isEnabled() else []
+        if not offered:
+            continue
+        own, shown = _own(widget), in_window(widget.rect(), widget)
+        corner = widget.mapTo(window, widget.rect().topLeft())
+        for part in offered:
+            area = part.area.translated(corner) & shown
+            front = window.childAt(area.center())
+            placed = layer.to_picture(area)
+            if placed.isEmpty() or not (front is None or widget.isAncestorOf(front)):
+                continue
+            names = (f"{part.name} of {name}", f"{part.label} of {label}")
+            yield Control(
+                *(names if part.name else (name, label)),
+                *(part.kind, name, title, own, _command(part.action), _area(placed)),
+                part.gestures,
+            )
+
+
+def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
+    """Closing the window, and its shortcuts."""
+    window, area = layer.window, _area(QRect(layer.area.center(), layer.area.center()))
+    gestures = ("shortcut Esc",) if layer.is_popup else ("close",)
+    name = f"the window {title}" if not layer.is_popup else f"closing {title}"
+    yield Control(name, name, "window", name, title, _own(window), "", area, gestures)
+    if layer.is_popup:
+        return
+    shortcuts = {}
+    for holder in [window, *window.findChildren(QWidget)]:
+        for action in holder.actions():
+            if action.isEnabled() and (keys := action.shortcut().toString()):
+                shortcuts[keys] = f'"{caption(action.text())}"', _command(action), action
+    for shortcut in window.findChildren(QtGui.QShortcut):
+        if shortcut.isEnabled() and (keys := shortcut.key().toString()):
+            shortcuts[keys] = "its shortcut", "", shortcut
+    for keys, (text, command, source) in shortcuts.items():
+        names = f"{keys} in {title}", f"{text} in {title}"
+        own = created_by_python(source) or _own(window)
+        yield Control(*names, "shortcut", name, title, own, command, area, (f"shortcut {keys}",))
+
+
+def _own(widget: QWidget) -> bool:
+    """Qt makes the inner widgets of the application's own, and all in its standard dialogs."""
+    window = widget.window()
+    if isinstance(window, QtWidgets.QFileDialog | QtWidgets.QColorDialog | QtWidgets.QFontDialog):
+        return False
+    if created_by_python(window):
+        return True
+    parent = window.parentWidget()
+    return not isinstance(window, QtWidgets.QDialog) and parent is not None and _own(parent)
+
+
+def _command(action: QtGui.QAction | None) -> str:
+    if action is None:
+        return ""
+    keys = action.shortcut().toString()
+    # A tool bar and its button make two.
+    return f"{action.text()} {keys}" if keys or len(action.associatedObjects()) > 2 else ""
+
+
+def _hidden(control: Control, above: list[QRect]) -> bool:
+    return any(area.contains(QRect(*control.area).center()) for area in above)
+
+
+def _numbered(controls: list[Control]) -> Iterator[Control]:
+    seen = Counter[str]()
+    for control in controls:
+        seen[control.name] += 1
+        count = seen[control.name]
+        yield control if count == 1 else control._replace(name=f"{control.name} #{count}")
+
+
+def _area(rect: QRect) -> Area:
+    return rect.x(), rect.y(), rect.width(), rect.height()

@@ -1,0 +1,57 @@
+"""Names for widgets that do not depend on where they are placed."""
+
+import re
+
+from wm.gui.qt import QtWidgets as qt
+from wm.gui.qt import QWidget, created_by_python
+
+_LONGEST = 60
+
+
+def caption(text: object) -> str:
+    """Text as it is shown: without the mark of its mnemonic, and short."""
+    return " ".join(re.sub("&(.)", r"\1", str(text)[: 4 * _LONGEST]).split())[:_LONGEST]
+
+
+def window_name(window: QWidget) -> str:
+    """An application's own class says enough, and its title may follow the document."""
+    kind, parent = type(window).__name__, window.parentWidget()
+    if isinstance(window, qt.QMenu):
+        if window.title() or parent is None:
+            return f'menu "{caption(window.title())}"'
+        return f"the menu of {type(parent).__name__} {shown_text(parent)}".strip()
+    if isinstance(parent, qt.QComboBox):
+        owner = parent.window()
+        boxes = owner.findChildren(qt.QComboBox)
+        number = next((n for n, box in enumerate(boxes, 1) if box is parent), 0)
+        known = given_names([owner, *owner.findChildren(QWidget)]).get(id(parent))
+        return f"the list of {known or parent.objectName() or f'combo box {number}'}"
+    if isinstance(window, qt.QDialog) and type(window).__module__.startswith(("PySide6", "PyQt6")):
+        return f'{kind} "{caption(window.windowTitle())}"'
+    return kind
+
+
+def given_names(widgets: list[QWidget]) -> dict[int, str]:
+    """By `id`: the attributes under which the application keeps widgets, or else their labels."""
+    names = {}
+    for widget in widgets:
+        if isinstance(widget, qt.QLabel) and (buddy := widget.buddy()) is not None:
+            names[id(buddy)] = f'"{caption(widget.text())}"'
+    for owner in filter(created_by_python, widgets):
+        for attribute, value in vars(owner).items():
+            if isinstance(value, QWidget) and not value.isWindow():
+                names[id(value)] = f"{type(owner).__name__}.{attribute}"
+    return names
+
+
+def shown_text(widget: QWidget) -> str:
+    """What is written on a widget, in quotes, or ''."""
+    text = ""
+    if isinstance(widget, qt.QAbstractButton):
+        text = widget.text() or widget.toolTip()
+    elif isinstance(widget, qt.QGroupBox):
+        text = widget.title()
+    elif isinstance(widget, qt.QLineEdit):
+        text = widget.placeholderText()
+    text = text or widget.accessibleName()
+    return f'"{caption(text)}"' if text else ""
