@@ -1,21 +1,91 @@
 """The commands that test a GUI."""
 
+import math
+import re
 from pathlib import Path
 
 import click
+
+from wm.errors import BadInput
+from wm.gui.sources import absolute
+from wm.gui.steps import printable
+from wm.run.folder import locked
+
+_DEFAULT_STEPS = 1500
+_WARNING = (
+    "Warning: the clicks and keys are real. The application gets a temporary home and working "
+    "directory, but that is no sandbox: whatever it can delete, send or buy, it will."
+)
+
+
+@click.command("test-gui")
+@click.argument("app")
+@click.option("--cover", multiple=True, metavar="PATH", help="Default: APP's own code.")
+@click.option("--steps", type=click.IntRange(1), help=f"In all. Default: {_DEFAULT_STEPS}.")
+@click.option("--minutes", type=float, help="In all, instead of --steps.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Default: 0.")
+@click.option(
+    "--strategy",
+    type=click.Choice(["learner", "monkey"]),
+    default="learner",
+    help="Default: learner.",
+)
+@click.option("-o", "--output", metavar="RUN", help="Default: runs/APP-gui.")
+def test_gui(
+    app: str,
+    cover: tuple[str, ...],
+    steps: int | None,
+    minutes: float | None,
+    seed: int,
+    strategy: str,
+    output: str | None,
+) -> None:
+    """Explore a PySide6 or PyQt6 application for coverage and crashes.
+
+    APP is a script, a module or file.py:callable. Exit status 1: it found a crash; 0: none.
+    """
+    from wm.gui.tester import folder, run, session
+
+    if steps is not None and minutes is not None:
+        raise BadInput("Give --steps or --minutes, not both.")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise BadInput(f"--minutes must be a number above 0, not {minutes}")
+    limits = (steps or _DEFAULT_STEPS, math.inf) if minutes is None else (math.inf, 60 * minutes)
+    path = absolute(output) if output else Path("runs", f"{_name(app)}-gui")
+    options = {"app": app, "cover": list(cover), "seed": seed, "strategy": strategy}
+    folder.check(path, options)
+    with run.application(app, cover) as application:
+        tester = session.Session(application, run.STRATEGIES[strategy], seed)
+        click.echo(_WARNING, err=True)
+        application.start()  # One that cannot start leaves no folder behind.
+        with locked(path):
+            results = run.Run(path, tester, options).test(*limits)
+    click.echo("coverage: {covered} of {statements} statements".format_map(results["coverage"]))
+    click.echo(f"steps: {results['steps']} in {results['seconds']:.1f} s")
+    for name in results["findings"]:
+        click.echo(f"finding: {path / folder.FINDINGS / name}.json")
+    click.echo(f"report: {path / folder.REPORT}")
+    raise click.exceptions.Exit(1 if results["findings"] else 0)
+
+
+def _name(app: str) -> str:
+    """Many a script is called main.py, and its folder says more."""
+    script = Path(app.partition(":")[0].removesuffix(".py"))
+    name = script.absolute().parent.name if script.name.strip("_") == "main" else script.name
+    return re.sub(r"[^\w.-]", "_", name)[:60]
 
 
 @click.command()
 @click.argument("file")
 def replay(file: str) -> None:
-    """Repeat the clicks of a finding. Exit status 1: it still crashes; 0: it does not."""
-    from wm.gui.findings import replay as repeat_clicks
+    """Repeat the steps of a finding. Exit status 1: it still crashes; 0: it does not."""
+    from wm.gui.findings import replay as repeat_steps
 
-    finding = repeat_clicks(Path(file).expanduser())
+    finding = repeat_steps(Path(file).expanduser())
     if finding:
-        click.echo(f"{finding['traceback'].rstrip()}\nReproduced: {finding['name']}")
+        click.echo(printable(f"{finding['traceback'].rstrip()}\nReproduced: {finding['name']}"))
         raise click.exceptions.Exit(1)
     click.echo("No crash.")
 
 
-COMMANDS = [replay]
+COMMANDS = [test_gui, replay]

@@ -19,9 +19,9 @@ from wm.gui import crashes, wire
 from wm.gui.crashes import Crash
 from wm.gui.programs import binding_of, split
 from wm.gui.screen import Screen
-from wm.gui.steps import Step, locate
 from wm.gui.settings import Settings, require
 from wm.gui.sources import absolute, source_files
+from wm.gui.steps import Step, locate
 
 _START_TIMEOUT = 60.0
 _LAUNCHER_GONE = "The process that starts the Qt application has ended."

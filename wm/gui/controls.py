@@ -85,16 +85,22 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
         return
     shortcuts = {}
     for holder in [window, *window.findChildren(QWidget)]:
-        for action in holder.actions():
+        in_reach = isinstance(holder, QtWidgets.QMenu) or _shown_in(window, holder)
+        for action in holder.actions() if in_reach else []:
             if action.isEnabled() and (keys := action.shortcut().toString()):
                 shortcuts[keys] = f'"{caption(action.text())}"', _command(action), action
     for shortcut in window.findChildren(QtGui.QShortcut):
-        if shortcut.isEnabled() and (keys := shortcut.key().toString()):
+        in_reach = shortcut.isEnabled() and _shown_in(window, shortcut.parent())
+        if in_reach and (keys := shortcut.key().toString()):
             shortcuts[keys] = "its shortcut", "", shortcut
     for keys, (text, command, source) in shortcuts.items():
         names = f"{keys} in {title}", f"{text} in {title}"
         own = created_by_python(source) or _own(window)
         yield Control(*names, "shortcut", name, title, own, command, area, (f"shortcut {keys}",))
+
+
+def _shown_in(window: QWidget, widget: object) -> bool:
+    return isinstance(widget, QWidget) and widget.isVisible() and window.isAncestorOf(widget)
 
 
 def _own(widget: QWidget) -> bool:

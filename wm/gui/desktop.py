@@ -2,7 +2,17 @@
 
 from dataclasses import dataclass
 
-from wm.gui.qt import QApplication, QPoint, QRect, Qt, QtCore, QtGui, QWidget, is_valid, owned_by_python
+from wm.gui.qt import (
+    QApplication,
+    QPoint,
+    QRect,
+    Qt,
+    QtCore,
+    QtGui,
+    QWidget,
+    is_valid,
+    owned_by_python,
+)
 
 _BACKGROUND = QtGui.QColor(96, 96, 96)
 _BORDER = QtGui.QColor(64, 64, 64)
@@ -50,7 +60,9 @@ class Desktop:
         # When the Python wrapper of a window that Qt made is collected, PySide6 invalidates the
         # wrappers obtained through it, which the mouse or the application may still hold.
         known = (self._wrappers | visible).items()
-        self._wrappers = {n: each for n, each in known if is_valid(each) and not owned_by_python(each)}
+        self._wrappers = {
+            n: each for n, each in known if is_valid(each) and not owned_by_python(each)
+        }
         # Qt lists windows in no fixed order, but numbers them as it creates them.
         new = sorted(visible.keys() - self._order)
         self._order = [number for number in self._order if number in visible] + new

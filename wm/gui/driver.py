@@ -120,7 +120,9 @@ class _Driver:
 
     def _await_window(self) -> None:
         """A program may open its window from a timer, or after a splash screen."""
-        shown = (each.windowType() != Qt.WindowType.SplashScreen for each in self._desktop.windows())
+        shown = (
+            each.windowType() != Qt.WindowType.SplashScreen for each in self._desktop.windows()
+        )
         if any(shown) or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS:
             self._settle()
         else:

@@ -3,7 +3,6 @@
 A few random clicks in one are enough to reach the real file system and overwrite a file.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from wm.gui.qt import QtGui, QtWidgets, QWidget
@@ -27,8 +26,12 @@ class FileDialogFence:
         self._home = Path.home().resolve()
         self._allowed = (self._home, Path.cwd().resolve())
 
-    def enforce(self, windows: Iterable[QWidget]) -> bool:
+    def enforce(self, windows: list[QWidget]) -> bool:
         """Send each dialog that has strayed back home. Returns whether any had."""
+        for window in windows:
+            if window.inherits("QPrintDialog"):  # It completes its file's name from the real disk.
+                for field in window.findChildren(QtWidgets.QLineEdit, "filename"):
+                    field.setCompleter(None)  # type: ignore[arg-type]
         dialogs = (window for window in windows if isinstance(window, QFileDialog))
         strayed = [dialog for dialog in dialogs if not self._inside(dialog)]
         for dialog in strayed:

@@ -1,5 +1,6 @@
 """The record of a crash: what it holds, how it is read back, and how it is replayed."""
 
+import copy
 import json
 import os
 import sys
@@ -9,22 +10,30 @@ from pathlib import Path
 from typing import Any
 
 from wm.errors import BadInput
+from wm.gui import steps
 from wm.gui.application import Application
 from wm.gui.crashes import Crash
+from wm.gui.programs import split
 from wm.gui.settings import Settings
 from wm.gui.sources import absolute
 
 FORMAT = "wm-finding"
-VERSION = 1
+VERSION = 2
+"""Version 1 has the `clicks` on a factory's window, and version 2 the `steps` in a program."""
 
 Finding = dict[str, Any]
 
 
-def describe(crash: Crash, clicks: list[list[int]], settings: Settings) -> Finding:
-    """A crash and everything that replaying it takes, ready for JSON."""
-    what = {"format": FORMAT, "version": VERSION, **vars(crash), "clicks": list(map(list, clicks))}
+def describe(crash: Crash, route: list[Any], settings: Settings) -> Finding:
+    """A crash and everything that replaying it takes, ready for JSON. A route is clicks or steps."""
+    what = {"format": FORMAT, "version": 2 if isinstance(route[0], dict) else 1, **vars(crash)}
+    what[route_key(what)] = copy.deepcopy(route)
     how = json.loads(json.dumps(vars(settings)))  # Tuples become lists, as in a file.
     return what | how | {"directory": str(Path.cwd())}
+
+
+def route_key(finding: Finding) -> str:
+    return "steps" if finding["version"] > 1 else "clicks"
 
 
 def read(path: Path) -> Finding:
@@ -49,33 +58,35 @@ def read(path: Path) -> Finding:
 
 
 def replay(path: Path) -> Finding | None:
-    """Play a finding's clicks on a fresh application; return the finding that occurs, if any."""
+    """Play a finding on a fresh application; return the finding that occurs, if any."""
     finding = read(path)
     settings = _relocated(_settings(finding), Path(finding["directory"]))
     search_path = sys.path[:]
     sys.path += [str(Path.cwd()), finding["directory"], *finding.get("module_folders", [])]
     try:
-        app = Application(settings)
+        app = Application(settings, program=finding["version"] > 1)
     finally:
         sys.path[:] = search_path
     with closing(app):
         app.start()
-        for count, click in enumerate(finding["clicks"], 1):
-            outcome = app.click(*click)
+        route = finding[route_key(finding)]
+        for count, move in enumerate(route, 1):
+            outcome = app.perform(move) if isinstance(move, dict) else app.click(*move)
             if outcome.crash is not None:
-                return describe(outcome.crash, finding["clicks"][:count], settings)
+                return describe(outcome.crash, route[:count], settings)
             if outcome.ended:
                 break
     return None
 
 
 def _settings(finding: Finding) -> Settings:
-    return Settings.checked(*(finding.get(key) for key in ("factory", "cover", "size", "timeout")))
+    values = (finding.get(key) for key in ("factory", "cover", "size", "timeout"))
+    return Settings.checked(*values, program=finding["version"] > 1)  # type: ignore[misc]
 
 
 def _check(finding: Finding) -> None:
-    if finding.get("version") != VERSION:
-        raise BadInput(f"version must be {VERSION}")
+    if finding.get("version") not in (1, VERSION):
+        raise BadInput(f"version must be 1 or {VERSION}")
     for key in ("name", "kind", "traceback", "directory"):
         if not isinstance(finding.get(key), str):
             raise BadInput(f"{key} must be a string")
@@ -85,6 +96,12 @@ def _check(finding: Finding) -> None:
     size = _settings(finding).size
     if size is None:
         raise BadInput("size is missing")
+    if finding["version"] > 1:
+        if not (isinstance(finding.get("steps"), list) and finding["steps"]):
+            raise BadInput("steps must list one or more steps")
+        for step in finding["steps"]:
+            steps.check(step)
+        return
     clicks = finding.get("clicks")
     if not (isinstance(clicks, list) and clicks and all(_inside(click, size) for click in clicks)):
         raise BadInput("clicks must list one or more [x, y] pixels inside the window")
@@ -102,6 +119,7 @@ def _relocated(settings: Settings, directory: Path) -> Settings:
         here, there = map(os.path.exists, (absolute(entry), directory / entry))
         return str(directory / entry) if there and not here else entry
 
-    source, _, name = settings.factory.rpartition(":")
-    factory = f"{locate(source)}:{name}" if source.endswith(".py") else settings.factory
+    source, _ = split(settings.factory)
+    located = locate(source) if source.endswith(".py") else source
+    factory = located + settings.factory.removeprefix(source)
     return replace(settings, factory=factory, cover=tuple(map(locate, settings.cover)))

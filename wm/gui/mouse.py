@@ -15,7 +15,9 @@ _NOTCH = 120
 class Mouse:
     """One gesture with one button. It stays with the window where it began."""
 
-    def __init__(self, desktop: Desktop, button: Qt.MouseButton = Qt.MouseButton.LeftButton) -> None:
+    def __init__(
+        self, desktop: Desktop, button: Qt.MouseButton = Qt.MouseButton.LeftButton
+    ) -> None:
         self._desktop, self._button = desktop, button
         self._window: QtGui.QWindow | None = None
         self._position = QPoint()
@@ -29,7 +31,9 @@ class Mouse:
     def press_again(self) -> None:
         """The second half of a double click, unless the first has closed or blocked the window."""
         window = self._held()
-        if window and any(w.window.windowHandle() is window for w in self._desktop.clickable_layers()):
+        if window and any(
+            w.window.windowHandle() is window for w in self._desktop.clickable_layers()
+        ):
             QTest.mousePress(window, self._button, _NO_KEYS, self._position, 1)
         else:
             self._window = None

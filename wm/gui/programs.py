@@ -73,7 +73,9 @@ def _project_path(name: str, beside: list[Path]) -> Path | None:
     if spec is not None and (spec.origin or not find_spec(name)):
         paths = [Path(each) for each in spec.submodule_search_locations or [spec.origin or ""]]
     else:
-        paths = [p for p in module_paths(name) if p.is_relative_to(Path.cwd()) and not _installed(p)]
+        paths = [
+            p for p in module_paths(name) if p.is_relative_to(Path.cwd()) and not _installed(p)
+        ]
     sources = (p for p in paths if p.suffix == ".py" or (p.is_dir() and any(p.rglob("*.py"))))
     return next((path.resolve() for path in sources), None)
 

@@ -23,10 +23,12 @@ class Settings:
     timeout: float
 
     @classmethod
-    def checked(cls, factory: Any, cover: Any, size: Any, timeout: Any) -> "Settings":
-        """Settings from values that a user wrote. Raises BadInput."""
+    def checked(
+        cls, factory: Any, cover: Any, size: Any, timeout: Any, program: bool = False
+    ) -> "Settings":
+        """Settings from values that a user wrote. A program needs no callable. Raises BadInput."""
         source, _, name = factory.rpartition(":") if isinstance(factory, str) else ("", "", "")
-        if not source or not name:
+        if not (source and name) and not (program and isinstance(factory, str) and factory):
             forms = "'module:callable' or 'path/to/file.py:callable'"
             raise BadInput(f"factory must be {forms}, not {factory!r}")
         is_pair = isinstance(size, list | tuple) and len(size) == 2

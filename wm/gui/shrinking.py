@@ -1,11 +1,16 @@
-"""Cuts the clicks of a finding down to a short reproduction, by delta debugging."""
+"""Cuts the clicks or steps of a finding down to a short reproduction, by delta debugging."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from wm.gui.application import Application
+from wm.gui.application import Application, Outcome
+from wm.gui.findings import route_key
+from wm.gui.steps import locate
 
-Clicks = list[list[int]]
+Clicks = list[Any]
+"""Pixels `[x, y]`, or steps."""
 
 # The budget counts work, not time, so the result does not depend on the machine.
 MAX_TRIALS = 400
@@ -13,9 +18,11 @@ MAX_CLICKS = 10_000
 MAX_HANGS = 8  # each costs a whole timeout
 
 
-def shrink(app: Application, finding: Any, on_click: Callable[[], None]) -> tuple[Any, int]:
-    """The shrunk finding and the number of clicks spent."""
-    search = _Search(app, finding, on_click)
+def shrink(
+    app: Application, finding: Any, on_click: Callable[[], None], deadline: float = math.inf
+) -> tuple[Any, int]:
+    """The shrunk finding and the number of clicks spent. `deadline` is of `time.monotonic`."""
+    search = _Search(app, finding, on_click, deadline)
     reproduced = search.attempt(search.best)
     if reproduced:
         search.attempt(search.effective)
@@ -24,7 +31,11 @@ def shrink(app: Application, finding: Any, on_click: Callable[[], None]) -> tupl
             previous = search.best
             for length in _cut_lengths(len(search.best)):
                 search.cut(length)
-    shrunk = {"clicks": search.best, "traceback": search.traceback, "reproduced": reproduced}
+    shrunk = {
+        route_key(finding): search.best,
+        "traceback": search.traceback,
+        "reproduced": reproduced,
+    }
     return finding | shrunk, search.clicks_spent
 
 
@@ -37,20 +48,22 @@ def _cut_lengths(count: int) -> Iterator[int]:
 
 
 class _Search:
-    def __init__(self, app: Application, finding: Any, on_click: Callable[[], None]) -> None:
-        self._app, self._on_click = app, on_click
+    def __init__(
+        self, app: Application, finding: Any, on_click: Callable[[], None], deadline: float
+    ) -> None:
+        self._app, self._on_click, self._deadline = app, on_click, deadline
         self._name = finding["name"]
         self._tried: set[str] = set()
         self._hangs = 0
         self.clicks_spent = 0
         self.traceback: str = finding["traceback"]
-        self.best: Clicks = [list(click) for click in finding["clicks"]]
+        self.best: Clicks = list(finding[route_key(finding)])
         self.effective: Clicks = []  # the clicks of `best` that had a visible effect
 
     @property
     def exhausted(self) -> bool:
         enough = len(self._tried) >= MAX_TRIALS or self.clicks_spent >= MAX_CLICKS
-        return enough or self._hangs >= MAX_HANGS
+        return enough or self._hangs >= MAX_HANGS or time.monotonic() > self._deadline
 
     def cut(self, length: int) -> None:
         """Try leaving out runs of this length, keeping the last click, which sets off the crash."""
@@ -65,9 +78,11 @@ class _Search:
             return False
         self._tried.add(str(clicks))
         self._app.start()
-        effective = []
-        for count, click in enumerate(clicks, 1):
-            outcome = self._app.click(*click)
+        played, effective = [], []
+        for click in clicks:
+            if (outcome := self._play(click)) is None:
+                continue
+            played.append(click)
             self.clicks_spent += 1
             self._on_click()
             if outcome.repainted or outcome.lines or outcome.ended:
@@ -75,9 +90,17 @@ class _Search:
             if crash := outcome.crash:
                 self._hangs += crash.kind == "hang"
                 if crash.name == self._name:
-                    self.best, self.effective = clicks[:count], effective
+                    self.best, self.effective = played, effective
                     self.traceback = crash.traceback
                     return True
             if outcome.ended:
                 break
         return False
+
+    def _play(self, click: Any) -> Outcome | None:
+        """A step whose control is gone is left out: at its position it would mean something else."""
+        if not isinstance(click, dict):
+            return self._app.click(*click)
+        if "widget" in click and locate(click, self._app.screen) is None:
+            return None
+        return self._app.perform(click)

@@ -53,6 +53,11 @@ def in_words(step: Step) -> str:
     return f"{step['gesture'].replace('_', '-').capitalize()} {where}"
 
 
+def printable(text: str) -> str:
+    """An application's text for a terminal, a page or XML: control characters become escapes."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
 def check(step: Any) -> None:
     """Raise BadInput unless this can be performed."""
     gesture = step.get("gesture") if isinstance(step, dict) else None

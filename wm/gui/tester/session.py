@@ -99,6 +99,12 @@ class Session:
                 return count
         return len(self.episode)
 
+    def covered_lines(self) -> dict[str, list[int]]:
+        lines: dict[str, list[int]] = {}
+        for file, line in (self.statements[number] for number in sorted(self.covered)):
+            lines.setdefault(file, []).append(line)
+        return lines
+
     def _note_way_out(self, action: Action, event: Event) -> None:
         """An action that mostly works gets a second chance; one that hangs gets none."""
         key = action.key

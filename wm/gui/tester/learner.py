@@ -1,0 +1,43 @@
+"""The tester that learns: it evolves its policy in the model's dreams as it goes."""
+
+import numpy as np
+
+from wm.gui.screen import Action
+from wm.gui.tester.dream import act, dream
+from wm.gui.tester.model import WorldModel
+from wm.gui.tester.session import Event
+from wm.seeds import Purpose, generator
+
+MONKEY = np.array([0.0, 0.0, -4.0])
+"""The weights that evolution starts from: they prefer what was tried least, and nothing else."""
+
+_EVERY = 8
+_PAIRS, _DREAMS, _DREAM_STEPS = 4, 4, 12
+_SIGMA, _RATE, _DECAY = 1.0, 1.0, 0.05
+
+
+class Learner:
+    def __init__(self, seed: int, statements: int) -> None:
+        self.model, self.weights = WorldModel(statements), MONKEY.copy()
+        self._seed, self._events = seed, 0
+
+    def choose(self, actions: list[Action], rng: np.random.Generator) -> Action:
+        numbers = np.array([self.model.number(action) for action in actions])
+        chosen = act(self.model.world(np.unique(numbers)), self.weights, rng)
+        return actions[rng.choice(np.flatnonzero(numbers == chosen))]
+
+    def learn(self, event: Event) -> None:
+        self.model.learn(event)
+        self._events += 1
+        if event.screen is not None and (self._events < 20 or self._events % _EVERY == 0):
+            self._evolve(event)
+
+    def _evolve(self, event) -> None:
+        """One generation of an evolution strategy with mirrored mutations."""
+        rng = generator(self._seed, Purpose.DREAM, self._events)
+        world = self.model.world(np.unique([self.model.number(a) for a in event.screen.actions]))
+        mutations = _SIGMA * rng.standard_normal((_PAIRS, len(self.weights)))
+        candidates = self.weights + np.concatenate([mutations, -mutations])
+        fitness = dream(world, candidates, _DREAMS, _DREAM_STEPS, rng)
+        better = np.sign(fitness[:_PAIRS] - fitness[_PAIRS:])
+        self.weights = (1 - _DECAY) * self.weights + _RATE * better @ mutations / _PAIRS

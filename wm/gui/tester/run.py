@@ -1,0 +1,158 @@
+"""A session made durable: it is journaled, its crashes are saved and shrunk, and it is reported."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from wm import files
+from wm.gui import findings, shrinking
+from wm.gui.application import Application
+from wm.gui.findings import Finding
+from wm.gui.programs import own_code, split
+from wm.gui.settings import Settings
+from wm.gui.sources import module_paths
+from wm.gui.steps import printable
+from wm.gui.tester import exports, folder, report
+from wm.gui.tester.journal import Entry, Journal
+from wm.gui.tester.learner import Learner
+from wm.gui.tester.monkey import Monkey
+from wm.gui.tester.session import MakeStrategy, Session
+
+log = logging.getLogger(__name__)
+
+STRATEGIES: dict[str, MakeStrategy] = {"learner": Learner, "monkey": Monkey}
+SCREEN = (800, 1280)
+HANG_SECONDS = 5.0
+
+_SHRINKING_SHARE = 1 / 4
+"""What shrinking may add to a time limit."""
+_LOG_SECONDS = 10
+
+
+@contextmanager
+def application(entry: str, cover: tuple[str, ...] = ()) -> Iterator[Application]:
+    """A program, found as `python` would find it. By default its own code is measured."""
+    search_path = sys.path[:]
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        settings = Settings.checked(entry, cover or own_code(entry), SCREEN, HANG_SECONDS, True)
+        with closing(Application(settings, program=True)) as app:
+            yield app
+    finally:
+        sys.path[:] = search_path
+
+
+class Run:
+    """The caller holds the folder's lock."""
+
+    def __init__(self, path: Path, session: Session, options: dict[str, Any]) -> None:
+        folder.claim(path, options, sorted(session.app.files))
+        self._path, self._session, self._options = path, session, options
+        self._journal = Journal(path / folder.JOURNAL)
+        self._seconds, self._replayed = 0.0, 0
+        self._curve: list[tuple[int, float, int]] = []
+        """Steps, seconds and covered statements, whenever those grew."""
+        for entry in self._journal.read():
+            session.absorb(entry.event)
+            self._note(entry)
+
+    def test(self, steps: float, seconds: float) -> dict[str, Any]:
+        """Go on until either total is reached. The outputs are written however it ends."""
+        try:
+            self._explore(steps, seconds)
+            deadline = time.monotonic() + _SHRINKING_SHARE * seconds
+            for name in self._session.crashes:
+                self._shrink(name, deadline)
+        finally:
+            results = self._write() if self._curve else {}
+        return results
+
+    def _explore(self, steps: float, seconds: float) -> None:
+        session, began = self._session, time.monotonic() - self._seconds
+
+        def unfinished() -> bool:
+            return session.steps < steps and self._seconds < seconds
+
+        if session.steps and unfinished():
+            log.info("Going on from step %d", session.steps)
+        replayed = session.return_to_episode() if unfinished() else 0
+        total, logged = None if steps == math.inf else steps, -math.inf
+        with tqdm(total=total, initial=session.steps, unit=" steps", disable=None) as bar:
+            while unfinished():
+                covered = len(session.covered)
+                entry = Entry(session.advance(), round(time.monotonic() - began, 3), replayed)
+                self._journal.add(entry)
+                self._note(entry)
+                replayed, state = 0, self._state()
+                bar.set_postfix_str(state, refresh=False)
+                bar.update(entry.event.step is not None)
+                grew = len(session.covered) > covered
+                if bar.disable and self._seconds > logged + (1 if grew else _LOG_SECONDS):
+                    logged = self._seconds
+                    log.info("step %d: %s", session.steps, state)
+
+    def _state(self) -> str:
+        session = self._session
+        covered, total = len(session.covered), len(session.statements)
+        return f"{covered} of {total} statements, {len(session.crashes)} finding(s)"
+
+    def _note(self, entry: Entry) -> None:
+        session, crash = self._session, entry.event.crash
+        self._seconds, self._replayed = entry.seconds, self._replayed + entry.replayed
+        if not self._curve or len(session.covered) > self._curve[-1][2]:
+            self._curve.append((session.steps, entry.seconds, len(session.covered)))
+        if crash is not None and not (path := self._file(crash.name)).exists():
+            finding = findings.describe(*session.crashes[crash.name], session.app.settings)
+            files.write_json(path, finding | self._module_folders() | {"found_at": session.steps})
+            log.info("Found at step %d: %s (%s)", session.steps, printable(crash.summary), path)
+
+    def _module_folders(self) -> dict[str, list[str]]:
+        """Where a module was found, for a replay that has another search path."""
+        source = split(self._session.app.settings.factory)[0]
+        roots = [] if source.endswith(".py") else module_paths(source.partition(".")[0])
+        return {"module_folders": [str(root.parent) for root in roots]}
+
+    def _shrink(self, name: str, deadline: float) -> None:
+        app, finding = self._session.app, findings.read(path := self._file(name))
+        if "reproduced" in finding:
+            return
+        log.info("Shrinking %s from %d step(s)", name, len(finding["steps"]))
+        finding, spent = shrinking.shrink(app, finding, lambda: None, deadline)
+        app.start()
+        for step in finding["steps"][:-1]:
+            if app.running:
+                spent, _ = spent + 1, app.perform(step)
+        if app.running and (png := app.screenshot()):
+            files.write_bytes(path.with_suffix(".png"), png)
+        files.write_json(path, finding | {"steps_to_shrink": spent})
+
+    def _file(self, name: str) -> Path:
+        return self._path / folder.FINDINGS / f"{name}.json"
+
+    def _write(self) -> dict[str, Any]:
+        session, path = self._session, self._path
+        saved = filter(Path.exists, map(self._file, session.crashes))
+        found: list[Finding] = [findings.read(file) for file in saved]
+        results = self._options | {
+            "steps": session.steps,
+            "replayed_steps": self._replayed + sum(f.get("steps_to_shrink", 0) for f in found),
+            "starts": session.starts,
+            "seconds": self._seconds,
+            "coverage": {
+                "covered": len(session.covered),
+                "statements": len(session.statements),
+                "curve": self._curve,
+            },
+            "findings": [finding["name"] for finding in found],
+        }
+        files.write_json(path / folder.RESULTS, results)
+        exports.write(path, session, found, results)
+        report.write(path, session, found, results)
+        return results
