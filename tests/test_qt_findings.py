@@ -98,7 +98,7 @@ def test_the_sample_has_two_bugs_a_few_clicks_deep():
         (b"\xff{", "damaged or not JSON"),
         (b"[" * 100_000, "damaged or not JSON"),
         (b'{"name": "wm"}', "not a finding"),
-        (VALID | {"version": 2}, "newer wm"),
+        (VALID | {"version": 3}, "newer wm"),
         (VALID | {"clicks": [[20, 2]]}, "damaged: clicks"),
         (VALID | {"size": None}, "damaged: size"),
     ],

@@ -21,14 +21,16 @@ def read_screen(desktop: Desktop) -> dict[str, Any]:
         title = window_name(layer.window)
         widgets = list(_named_widgets(layer.window, title))
         for widget, name, _ in widgets:
-            if created_by_python(widget) and (value := state(widget)) is not None:
+            if _tells(widget) and (value := state(widget)) is not None:
                 facts.append(f"{name}: {value}")
         if layer in takers:
             above = [each.area for each in takers[takers.index(layer) + 1 :]]
             found = [*_widget_controls(layer, title, widgets), *_window_controls(layer, title)]
             controls += [each for each in found if not _hidden(each, above)]
     area = _area(desktop.extent())
-    anywhere = Control(ANYWHERE, "", ANYWHERE, ANYWHERE, "", False, "", area, ("click",))
+    top = (window_name(takers[-1].window), _own(takers[-1].window)) if takers else ("", False)
+    name = f"anywhere over {top[0]}"
+    anywhere = Control(name, "", ANYWHERE, name, *top, "", area, ("click",))
     return {"controls": [*_numbered(controls), anywhere], "facts": facts}
 
 
@@ -97,6 +99,12 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
         names = f"{keys} in {title}", f"{text} in {title}"
         own = created_by_python(source) or _own(window)
         yield Control(*names, "shortcut", name, title, own, command, area, (f"shortcut {keys}",))
+
+
+def _tells(widget: QWidget) -> bool:
+    """Whether the application can read its state: its own widgets, and a dialog's one field."""
+    asked = isinstance(widget.parentWidget(), QtWidgets.QFileDialog | QtWidgets.QInputDialog)
+    return created_by_python(widget) or (asked and isinstance(widget, QtWidgets.QLineEdit))
 
 
 def _shown_in(window: QWidget, widget: object) -> bool:

@@ -7,7 +7,7 @@ from wm.gui import targets
 from wm.gui.names import caption
 from wm.gui.qt import QPoint, QRect, Qt, QtCore, QtGui, QWidget, created_by_python, own_methods
 from wm.gui.qt import QtWidgets as qt
-from wm.gui.screen import ITEM
+from wm.gui.screen import ACCEPT, ITEM, REJECT
 
 MAX_ITEMS = 64
 """Of one view at a time. The wheel and clicks anywhere reach the others."""
@@ -68,7 +68,7 @@ def _whole(widget: QWidget) -> Part:
         case qt.QToolButton():
             return Part("button", area, _CLICK, action=widget.defaultAction())
         case qt.QAbstractButton():
-            return Part("button", area, _CLICK)
+            return Part(_button_kind(widget), area, _CLICK)
         case qt.QGroupBox() if widget.isCheckable() and created_by_python(widget):
             return Part("check box", targets.group_tick(widget), _CLICK)
         case qt.QComboBox() if widget.isEditable():
@@ -98,6 +98,17 @@ def _whole(widget: QWidget) -> Part:
         case qt.QSplitterHandle():
             return Part("splitter", area, ("drag",))
     return Part("widget", area, _CLICK if targets.is_link(widget) else ())
+
+
+def _button_kind(button: qt.QAbstractButton) -> str:
+    box = button.parentWidget()
+    if isinstance(box, qt.QDialogButtonBox):
+        role = box.buttonRole(button)
+        if role == box.ButtonRole.RejectRole:
+            return REJECT
+        if role.name in ("AcceptRole", "YesRole", "NoRole", "DestructiveRole"):
+            return ACCEPT
+    return "button"
 
 
 def _pieces(widget: QWidget) -> Iterator[Part]:
@@ -138,7 +149,8 @@ def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
         gestures = _CLICK if in_popup else ("click", "double_click")
         if edits and not in_popup and index.flags() & Qt.ItemFlag.ItemIsEditable:
             gestures = (*gestures, "edit")
-        yield Part(ITEM, area.translated(port.topLeft()) & port, gestures, name, label)
+        kind = "choice" if in_popup else ITEM
+        yield Part(kind, area.translated(port.topLeft()) & port, gestures, name, label)
 
 
 def _visible_cells(view: qt.QAbstractItemView) -> list[tuple[QtCore.QModelIndex, QRect]]:

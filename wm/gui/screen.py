@@ -46,7 +46,9 @@ class Action(NamedTuple):
 
 
 ANYWHERE = "anywhere"
-"""The name and kind of the control that spans all windows."""
+"""The kind of the control that spans all windows."""
+ACCEPT, REJECT = "accept", "reject"
+"""The kinds of the buttons that answer a dialog."""
 ITEM = "item"
 """The kind of the parts that come and go with the data: cells, headers, shapes on a canvas."""
 

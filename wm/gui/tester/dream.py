@@ -33,7 +33,10 @@ class World:
     tries: np.ndarray
 
     @classmethod
-    def padded(cls, offers: np.ndarray, leads: np.ndarray, *by_action: np.ndarray) -> "World":
+    def of(cls, screens: list[np.ndarray], leads: np.ndarray, *by_action: np.ndarray) -> "World":
+        offers = np.full((len(screens), max(map(len, screens))), len(leads))
+        for row, actions in zip(offers, screens, strict=True):
+            row[: len(actions)] = actions
         leads = np.concatenate([leads, np.full((1, OUTCOMES), STAY)])
         return cls(offers, leads, *(np.append(values, 0) for values in by_action))
 

@@ -19,17 +19,16 @@ class Frontier:
         self._visitors: dict[int, set[int]] = defaultdict(set)
         """The actions that have executed each gate."""
 
-    def add(self, action: int | None, executed: list[int]) -> int:
-        """Take in what an action, or a start, has executed. Returns how much of it is new."""
+    def add(self, actions: list[int], executed: list[int]) -> int:
+        """Take in what was executed, and the actions to credit. Returns how much of it is new."""
         statements = np.array(executed, int)
         new = int((~self._covered[statements]).sum())
         self._covered[statements] = True
         if new:
             for passed in [gate for gate in self._visitors if self._covered[gate + 1]]:
                 del self._visitors[passed]
-        if action is not None:
-            for gate in statements[~self._covered[statements + 1]].tolist():
-                self._visitors[gate].add(action)
+        for gate in statements[~self._covered[statements + 1]].tolist() if actions else []:
+            self._visitors[gate].update(actions)
         return new
 
     def sizes(self, actions: int) -> np.ndarray:
