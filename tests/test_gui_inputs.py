@@ -19,7 +19,7 @@ from wm.gui.tester.journal import Entry, Journal
 from wm.gui.tester.session import Event
 
 BUTTON = Control("name", "label", "button", "name", "window", True, "", (1, 2, 30, 9), ("click",))
-SCREEN = Screen((BUTTON,), ("a fact",))
+SCREEN = Screen((BUTTON,), (("name", "ticked"),))
 STEP = {"gesture": "click", "widget": "name", "label": "label", "within": [0.5, 0.5]}
 STEP |= {"position": [3, 4], "by": [1, 1], "notches": 1, "text": "a", "keys": "Left"}
 CRASH = Crash("exception-f-0", "exception", "Traceback")

@@ -9,7 +9,7 @@ from wm.gui.desktop import Desktop, Layer
 from wm.gui.names import caption, given_names, shown_text, window_name
 from wm.gui.parts import Part, parts, state
 from wm.gui.qt import QRect, QtGui, QtWidgets, QWidget, created_by_python
-from wm.gui.screen import ANYWHERE, Area, Control
+from wm.gui.screen import ACCEPT, ANYWHERE, REJECT, Area, Control
 from wm.gui.targets import in_window
 
 
@@ -22,7 +22,7 @@ def read_screen(desktop: Desktop) -> dict[str, Any]:
         widgets = list(_named_widgets(layer.window, title))
         for widget, name, _ in widgets:
             if _tells(widget) and (value := state(widget)) is not None:
-                facts.append(f"{name}: {value}")
+                facts.append((name, str(value)))
         if layer in takers:
             above = [each.area for each in takers[takers.index(layer) + 1 :]]
             found = [*_widget_controls(layer, title, widgets), *_window_controls(layer, title)]
@@ -61,7 +61,7 @@ def _widget_controls(
             offered = parts(widget) if widget.isEnabled() else []
         if not offered:
             continue
-        own, shown = _own(widget), in_window(widget.rect(), widget)
+        own, shown = _own(widget) or _tells(widget), in_window(widget.rect(), widget)
         corner = widget.mapTo(window, widget.rect().topLeft())
         for part in offered:
             area = part.area.translated(corner) & shown
@@ -72,7 +72,7 @@ def _widget_controls(
             names = (f"{part.name} of {name}", f"{part.label} of {label}")
             yield Control(
                 *(names if part.name else (name, label)),
-                *(part.kind, name, title, own, _command(part.action), _area(placed)),
+                *(part.kind, name, title, own or part.kind in (ACCEPT, REJECT), _command(part.action), _area(placed)),
                 part.gestures,
             )
 

@@ -138,6 +138,7 @@ def _pieces(widget: QWidget) -> Iterator[Part]:
 def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
     port, cells = view.viewport().geometry(), _visible_cells(view)
     in_popup = view.window().windowType() == Qt.WindowType.Popup
+    lists_files = isinstance(view.window(), qt.QFileDialog) and view.objectName() != "sidebar"
     edits = view.editTriggers() != view.EditTrigger.NoEditTriggers
     for index, area in cells[:: 1 + max(0, len(cells) - 1) // MAX_ITEMS]:
         rows, above = [index.row() + 1], index.parent()
@@ -150,6 +151,10 @@ def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
         if edits and not in_popup and index.flags() & Qt.ItemFlag.ItemIsEditable:
             gestures = (*gestures, "edit")
         kind = "choice" if in_popup else ITEM
+        if lists_files:
+            if index.column():
+                continue
+            kind, name, gestures = ACCEPT, label, ("double_click",)
         yield Part(kind, area.translated(port.topLeft()) & port, gestures, name, label)
 
 
@@ -199,7 +204,8 @@ def state(widget: QWidget) -> object:
         case qt.QAbstractItemView() if not isinstance(widget, qt.QHeaderView):
             selection = widget.selectionModel()
             chosen = selection is not None and selection.hasSelection()
-            return chosen, min(widget.currentIndex().column(), 3)
+            current = widget.currentIndex()
+            return chosen, min(current.row(), 5), min(current.column(), 2), current.parent().isValid()
         case qt.QGraphicsView():
             return sorted({(type(shape).__name__, shape.isSelected()) for shape in widget.items()})
     return None

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 Area = tuple[int, int, int, int]
 """x, y, width and height on the screen."""
+Fact = tuple[str, str]
+"""A widget's name and its rough state: this one is ticked, that one is empty."""
 
 
 class Control(NamedTuple):
@@ -20,7 +22,7 @@ class Control(NamedTuple):
     """The name of the widget that it is, or is part of."""
     window: str
     own: bool
-    """The application made it. Qt made the controls of its standard dialogs."""
+    """The application can notice it. Of a standard dialog it learns only the answer."""
     command: str
     """Shared by a menu entry, a tool button and a shortcut that do the same; else empty."""
     area: Area
@@ -48,7 +50,7 @@ class Action(NamedTuple):
 ANYWHERE = "anywhere"
 """The kind of the control that spans all windows."""
 ACCEPT, REJECT = "accept", "reject"
-"""The kinds of the buttons that answer a dialog."""
+"""The kinds of the controls that answer a dialog."""
 ITEM = "item"
 """The kind of the parts that come and go with the data: cells, headers, shapes on a canvas."""
 
@@ -56,12 +58,11 @@ ITEM = "item"
 @dataclass(frozen=True)
 class Screen:
     controls: tuple[Control, ...] = ()
-    facts: tuple[str, ...] = ()
-    """The rough state of the application's widgets: this one is ticked, that one is empty."""
+    facts: tuple[Fact, ...] = ()
 
     @classmethod
     def of(cls, message: dict[str, Any]) -> "Screen":
-        return cls(tuple(map(Control.of, message["controls"])), tuple(message["facts"]))
+        return cls(tuple(map(Control.of, message["controls"])), tuple(map(tuple, message["facts"])))
 
     @cached_property
     def identity(self) -> frozenset[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 OUTCOMES = 4
 STAY = -1
-DISCOUNT = 0.85
+DISCOUNT = 0.7
 """What a find is worth if it takes one step more."""
 
 FEATURES = ("gain", "prospect", "better of both", "tries", "tries in this dream")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from wm import files
 from wm.errors import BadInput
 from wm.gui.crashes import Crash
-from wm.gui.screen import Action, Control, Screen
+from wm.gui.screen import Action, Control, Fact, Screen
 from wm.gui.tester.session import Event
 
 
@@ -27,7 +27,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._numbers: dict[Control | str, int] = {}
+        self._numbers: dict[Control | Fact, int] = {}
         self._checksum = 0
         """Of all lines so far. Each line begins with it."""
 
@@ -53,9 +53,9 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         (action, step, executed, screen, crash) = vars(entry.event).values()
-        new: list[Control | str] = []
+        new: list[Control | Fact] = []
 
-        def number(value: Control | str) -> int:
+        def number(value: Control | Fact) -> int:
             if value not in self._numbers:
                 self._numbers[value] = len(self._numbers)
                 new.append(value)
@@ -79,7 +79,7 @@ class Journal:
 
 
 def _entry(row: dict[str, Any], known: list[Any]) -> Entry:
-    known += [each if isinstance(each, str) else Control.of(each) for each in row["new"]]
+    known += [tuple(each) if len(each) == 2 else Control.of(each) for each in row["new"]]
     action = row["action"] and Action(known[row["action"][0]], row["action"][1])
     screen = row["screen"] and Screen(*(tuple(known[n] for n in part) for part in row["screen"]))
     crash = row["crash"] and Crash(**row["crash"])

@@ -8,12 +8,12 @@ from wm.gui.tester.model import WorldModel
 from wm.gui.tester.session import Event
 from wm.seeds import Purpose, generator
 
-MONKEY = np.array([0.0, 0.0, -4.0])
+MONKEY = np.array([0.0, 0.0, -2.0])
 """The weights that evolution starts from: they prefer what was tried least, and nothing else."""
 
 _EVERY = 8
 _PAIRS, _DREAMS, _DREAM_STEPS = 4, 4, 12
-_SIGMA, _RATE, _DECAY = 1.0, 1.0, 0.05
+_SIGMA, _RATE, _DECAY = 1.0, 5.0, 0.03
 
 
 class Learner:
@@ -23,7 +23,7 @@ class Learner:
 
     def choose(self, actions: list[Action], rng: np.random.Generator) -> Action:
         numbers = np.array([self.model.number(action) for action in actions])
-        chosen = act(self.model.world(np.unique(numbers)), self.weights, rng)
+        chosen = act(self.model.world(numbers.tolist()), self.weights, rng)
         return actions[rng.choice(np.flatnonzero(numbers == chosen))]
 
     def learn(self, event: Event) -> None:
@@ -35,9 +35,10 @@ class Learner:
     def _evolve(self, event) -> None:
         """One generation of an evolution strategy with mirrored mutations."""
         rng = generator(self._seed, Purpose.DREAM, self._events)
-        world = self.model.world(np.unique([self.model.number(a) for a in event.screen.actions]))
+        world = self.model.world([self.model.number(a) for a in event.screen.actions])
         mutations = _SIGMA * rng.standard_normal((_PAIRS, len(self.weights)))
         candidates = self.weights + np.concatenate([mutations, -mutations])
         fitness = dream(world, candidates, _DREAMS, _DREAM_STEPS, rng)
-        better = np.sign(fitness[:_PAIRS] - fitness[_PAIRS:])
-        self.weights = (1 - _DECAY) * self.weights + _RATE * better @ mutations / _PAIRS
+        better = np.log((fitness[:_PAIRS] + 1e-9) / (fitness[_PAIRS:] + 1e-9)).clip(-1, 1) / 2
+        self.weights = self.weights + _RATE * better @ mutations / _PAIRS
+        self.weights += _DECAY * (MONKEY - self.weights)

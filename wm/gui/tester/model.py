@@ -1,195 +1,154 @@
 """The world model: screens, their actions, where each leads and what it may newly cover."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Hashable
 
 import numpy as np
 
 from wm.gui.screen import ACCEPT, ANYWHERE, ITEM, REJECT, Action, Screen
-from wm.gui.tester.dream import OUTCOMES, STAY, World
+from wm.gui.tester.dream import World
+from wm.gui.tester.facts import Facts
 from wm.gui.tester.frontier import Frontier
 from wm.gui.tester.gains import Gains
 from wm.gui.tester.session import Event
+from wm.gui.tester.transitions import Transitions
 
 PRIORS = {
-    "always": (-4.0, 1.5),
-    "own": (1.5, 0.5),
-    "own and untried": (1.5, 0.5),
-    "item": (-0.7, 0.5),
-    "accepts": (1.0, 0.5),
-    "failures": (-1.2, 0.2),
-    "failures, if it varies": (0.4, 0.2),
-    "runs no code": (-1.0, 0.5),
-    "frontier": (0.5, 0.3),
-    "its siblings' frontier": (0.5, 0.3),
-    "new facts at its frontier": (0.5, 0.3),
-    "prepares a frontier": (0.7, 0.3),
-    "new screen": (0.3, 0.3),
+    "always": (-6.0, 0.7),
+    "own": (3.0, 0.3),
+    "own and untried": (2.0, 0.4),
+    "item": (-0.7, 0.3),
+    "accepts": (0.7, 0.3),
+    "failures": (-1.5, 0.1),
+    "failures, if it varies": (0.5, 0.1),
+    "spent": (-1.0, 0.3),
+    "frontier": (0.8, 0.2),
+    "its siblings' frontier": (1.0, 0.2),
+    "new screen": (0.3, 0.2),
+    "new facts": (1.2, 0.3),
 }
 """What is measured of an action, and the prior mean and deviation of its weight in `Gains`."""
 
-_NEW_CONTROLS, _NEW_FACT, _PREPARED = 0.5, 0.2, 0.4
+_NEW_CONTROLS, _NEW_FACT = 0.5, 0.1
 """What else counts as a find, where new coverage counts 1."""
-_PREPARING_STEPS = 3
+_TRIGGERS = 16
+_PREPARES = 0.7
+"""The share of a trigger's gain that goes to an action which brings it new facts."""
+_SOME_FRONTIER = 0.05
 
-_END = 0
-"""The screen of an application that has ended."""
-_BACK = -2
-"""An outcome: the screen from which the action's window was opened."""
 _CLOSES = (ACCEPT, REJECT, "window", "choice", "entry")
 _VARIES = ("type", "edit", "key", "drag")
-
-_ACTION = np.dtype(
-    [
-        *((flag, bool) for flag in ("own", "item", "accepts", "varies", "sets", "runs_code")),
-        *((number, int) for number in ("window", "tries", "failures", "visit")),
-        ("groups", int, 4),
-        ("outcomes", int, OUTCOMES),
-    ]
-)
-"""`sets` a widget's state; `failures` count since it last covered; `visit` is of its last try."""
+_FLAGS = [(flag, bool) for flag in ("own", "item", "accepts", "varies", "runs_code")]
+_ACTION = np.dtype([*_FLAGS, ("window", int), ("tries", int), ("failures", int), ("groups", int, 4)])
+"""One `varies` if its text, key or place is drawn anew. `failures` count since it last covered."""
 
 
 class WorldModel:
     def __init__(self, statements: int) -> None:
         self._gains, self._frontier = Gains(list(PRIORS.values())), Frontier(statements)
+        self._transitions, self._facts = Transitions(), Facts()
         self._actions = np.zeros(0, _ACTION)
-        self._action_numbers: dict[Hashable, int] = {}
-        self._screen_numbers: dict[frozenset[str], int] = {frozenset(): _END}
-        self._window_numbers: dict[str, int] = {}
-        self._offers = {_END: np.zeros(0, int)}
-        """The actions of each screen, when it was last seen."""
-        self._origins: dict[int, int] = {}
-        """The screen from which each window was last opened."""
-        self._tried_with: dict[int, set[str]] = defaultdict(set)
-        """The facts that held at any try of each action."""
+        self._numbers: dict[Hashable, int] = {}
+        self._windows: dict[str, int] = {}
         self._tried_on: dict[int, set[int]] = defaultdict(set)
         """The actions that were tried on each screen."""
-        self._known_facts: set[str] = set()
-        self._screen, self._facts, self._visit = _END, set[str](), 1
-        self._recent: deque[tuple[np.ndarray, np.ndarray] | None] = deque(maxlen=_PREPARING_STEPS)
-        self._measures = np.zeros((0, len(PRIORS)))
+        self._measures: dict[str, np.ndarray] = {}
 
     def number(self, action: Action) -> int:
-        return self._action_numbers[_key(action)]
+        return self._numbers[_key(action)]
 
     def learn(self, event: Event) -> None:
-        before, facts, known, visit = self._screen, self._facts, len(self._actions), self._visit
-        opened = self._see(event.screen)
-        if event.action is None:
-            self._frontier.add([], event.executed)
-        else:
-            number, offered = self.number(event.action), self._offers[self._screen]
-            # The code that has opened a dialog goes on when that is answered.
-            fresh = self._actions[offered]
-            answers = offered[fresh["accepts"] & np.isin(fresh["window"], opened)]
-            covered = self._frontier.add([number, *answers.tolist()], event.executed)
-            self._learn_gain(number, covered > 0, self._actions[known:])
-            self._learn_outcome(number, before)
-            action = self._actions[number]
+        screen, known = event.screen or Screen(), len(self._actions)
+        self._add(screen.actions)
+        number = None if event.action is None else self.number(event.action)
+        if number is not None:
+            self._tried_on[self._transitions.screen].add(number)
+        offered = np.unique(np.array([self.number(action) for action in screen.actions], int))
+        windows = {self._window(control.window) for control in screen.controls}
+        opened = self._transitions.move(number, screen.identity or None, offered, windows)
+        new_fact = self._facts.move(number, set(screen.facts))
+        # The code that has opened a dialog goes on when that is answered.
+        here = self._actions[offered]
+        answers = offered[here["accepts"] & np.isin(here["window"], opened)].tolist()
+        covered = self._frontier.add([] if number is None else [number, *answers], event.executed)
+        if number is not None:
+            action, new = self._actions[number], self._actions[known:]
+            new_controls = (new["own"] & ~new["item"]).any()
+            found = max(covered > 0, _NEW_CONTROLS * new_controls, _NEW_FACT * new_fact)
+            measures = np.array([self._measures[name][number] for name in PRIORS], float)
+            self._gains.update(measures, action["groups"], found)
             action["tries"] += 1
             action["failures"] = 0 if covered else action["failures"] + 1
             action["runs_code"] |= bool(event.executed)
-            action["visit"] = visit
-            self._tried_with[number] |= facts
-            self._tried_on[before].add(number)
-        self._known_facts |= self._facts
         self._measures = self._measure()
 
-    def world(self, allowed: np.ndarray) -> World:
+    def world(self, allowed: list[int]) -> World:
         """The model as arrays, where the present screen offers these actions."""
-        actions = self._actions
-        origins = np.array([self._origins[window] for window in range(len(self._origins))])
-        outcomes = actions["outcomes"]
-        outcomes = np.where(outcomes == _BACK, origins[actions["window"], None], outcomes)
-        others = np.setdiff1d(outcomes, [STAY, self._screen])
-        leads = np.where(outcomes == self._screen, 0, 1 + np.searchsorted(others, outcomes))
-        offers = [allowed, *(self._offers[screen] for screen in others.tolist())]
-        gain = self._gains.predict(self._measures, actions["groups"])
-        second = self._gains.predict(self._after_a_failure(), actions["groups"])
-        return World.of(offers, np.where(outcomes == STAY, STAY, leads), gain, second, actions["tries"])
+        offers, leads = self._transitions.graph()
+        failures = np.log(2 + self._actions["failures"])
+        after_a_failure = {
+            "failures": failures,
+            "failures, if it varies": failures * self._actions["varies"],
+            **dict.fromkeys(["own and untried", "its siblings' frontier"], 0 * failures),
+            **dict.fromkeys(["new screen", "new facts"], 0 * failures),
+        }
+        gain = np.maximum(self._gain({}), self._preparations())
+        by_action = gain, self._gain(after_a_failure), self._actions["tries"]
+        return World.of([np.unique(allowed), *offers[1:]], leads, *by_action)
 
-    def _see(self, screen: Screen | None) -> list[int]:
-        """Move to a screen. Returns the windows that it has and the last one had not."""
-        before = self._screen
-        if screen is None:
-            self._screen, self._facts = _END, set()
-            return []
-        self._add([action for action in screen.actions if _key(action) not in self._action_numbers])
-        windows_before = self._actions["window"][self._offers[before]]
-        self._screen = self._screen_numbers.setdefault(screen.identity, len(self._screen_numbers))
-        self._offers[self._screen] = np.unique([self.number(action) for action in screen.actions])
-        self._facts = set(screen.facts)
-        windows = {self._window_numbers[control.window] for control in screen.controls}
-        opened = sorted(windows - set(windows_before.tolist()))
-        self._visit += bool(opened)
-        for window in opened:
-            if window not in self._origins or not self._is_below(window, before):
-                self._origins[window] = before
-        return opened
+    def _window(self, name: str) -> int:
+        return self._windows.setdefault(name, len(self._windows))
 
-    def _is_below(self, window: int, screen: int) -> bool:
-        """Whether this screen was opened from that window, so that going there is going back."""
-        origins = (self._origins[w] for w in set(self._actions["window"][self._offers[screen]]))
-        return any(window in self._actions["window"][self._offers[each]] for each in origins)
+    def _gain(self, supposed: dict[str, np.ndarray]) -> np.ndarray:
+        """`[A]`, if some measures were different."""
+        measures = self._measures | supposed
+        table = np.stack([measures[name] for name in PRIORS], -1)
+        return self._gains.predict(table, self._actions["groups"])
 
-    def _add(self, actions: list[Action]) -> None:
-        rows = np.zeros(len(actions), _ACTION)
-        count = 0
-        for action in actions:
-            control, gesture, key = action.control, action.gesture.partition(" ")[0], _key(action)
-            window = self._window_numbers.setdefault(control.window, len(self._window_numbers))
-            if key in self._action_numbers:
-                continue
-            self._action_numbers[key] = len(self._action_numbers)
-            row, count = rows[count], count + 1
-            row["own"], row["window"] = control.own, window
-            row["item"], row["accepts"] = control.kind == ITEM, control.kind == ACCEPT
-            row["varies"] = action.gesture in _VARIES or control.kind in ("canvas", ANYWHERE)
-            row["sets"] = gesture == "type" or control.kind in ("check box", ITEM)
-            row["outcomes"] = _BACK if control.kind in _CLOSES else STAY
+    def _preparations(self) -> np.ndarray:
+        """`[A]`: ticking a box covers nothing, but then the OK button may."""
+        actions, worth = self._actions, np.zeros(len(self._actions))
+        promise = self._gain({"new facts": np.ones(len(actions))}) * self._measures["triggers"]
+        best = np.argsort(-promise, kind="stable")[:_TRIGGERS]
+        for action, trigger in self._facts.preparations(best[promise[best] > 0].tolist()):
+            worth[action] = _PREPARES * promise[trigger]
+        return worth * actions["own"] / np.sqrt(1 + actions["failures"])
+
+    def _add(self, offered: list[Action]) -> None:
+        new = {_key(action): action for action in offered if _key(action) not in self._numbers}
+        if not new:
+            return
+        rows = np.zeros(len(new), _ACTION)
+        for row, (key, (control, gesture)) in zip(rows, new.items(), strict=True):
+            self._numbers[key] = len(self._numbers)
+            row["window"] = self._window(control.window)
+            row["own"], row["item"] = control.own, control.kind == ITEM
+            row["accepts"] = control.kind == ACCEPT
+            row["varies"] = gesture in _VARIES or control.kind in ("canvas", ANYWHERE)
+            manner = gesture.partition(" ")[0]
             row["groups"] = [
-                self._gains.group(("widget", control.widget, gesture), 1.0),
-                self._gains.group(("kind", control.kind, gesture, control.own), 0.8),
-                self._gains.group(("window", control.window), 0.7),
-                self._gains.group(("action", key), 0.5),
+                self._gains.group(("widget", control.widget, manner), 0.8),
+                self._gains.group(("kind", control.kind, manner, control.own), 0.7),
+                self._gains.group(("window", control.window), 0.5),
+                self._gains.group(("action", key), 0.3),
             ]
-        self._actions = np.concatenate([self._actions, rows[:count]])
+        self._actions = np.concatenate([self._actions, rows])
+        close = [action.control.kind in _CLOSES for action in new.values()]
+        self._transitions.add_actions(rows["window"].tolist(), close)
 
-    def _learn_gain(self, number: int, covered: bool, new_actions: np.ndarray) -> None:
-        opened = (new_actions["own"] & ~new_actions["item"]).any()
-        changed = not self._facts <= self._known_facts
-        inputs = self._measures[number], self._actions["groups"][number]
-        self._gains.update(*inputs, max(covered, _NEW_CONTROLS * opened, _NEW_FACT * changed))
-        if covered:
-            for earlier in filter(None, self._recent):
-                self._gains.update(*earlier, _PREPARED)
-            self._recent.clear()
-        else:
-            self._recent.append(inputs if self._actions["sets"][number] else None)
-
-    def _learn_outcome(self, number: int, before: int) -> None:
-        action, outcome = self._actions[number], self._screen
-        if outcome == before:
-            outcome = STAY
-        elif outcome == self._origins[action["window"]]:
-            outcome = _BACK
-        action["outcomes"] = [outcome, *action["outcomes"][:-1]] if action["tries"] else outcome
-
-    def _measure(self) -> np.ndarray:
-        """`[A, F]`, in the order of PRIORS."""
-        actions, here = self._actions, self._offers[self._screen]
+    def _measure(self) -> dict[str, np.ndarray]:
+        """Those of PRIORS; and which actions are triggers, whose effect depends on the facts."""
+        actions, screen = self._actions, self._transitions.screen
         untried, failures = actions["tries"] == 0, np.log1p(actions["failures"])
         frontier, widgets = self._frontier.sizes(len(actions)), actions["groups"][:, 0]
-        new_facts, new_screen, prepares = np.zeros((3, len(actions)))
-        for number in np.flatnonzero((frontier > 0.1) & ~untried).tolist():
-            new_facts[number] = len(self._facts - self._tried_with[number])
+        triggers = (frontier > _SOME_FRONTIER) | actions["accepts"]
+        new_facts, new_screen = np.zeros((2, len(actions)))
+        for number in np.flatnonzero(triggers & ~untried).tolist():
+            new_facts[number] = self._facts.are_new(self._facts.now, number)
+        here = self._transitions.offers[screen]
         new_screen[here] = actions["runs_code"][here]
-        new_screen[list(self._tried_on[self._screen])] = 0
-        waiting = frontier[here][~actions["sets"][here]].max(initial=0)
-        ready = actions["sets"] & (actions["visit"] < self._visit) & (actions["own"] | actions["varies"])
-        prepares[here] = waiting * (ready & ~actions["item"])[here]
-        measures = {
+        new_screen[list(self._tried_on[screen])] = 0
+        return {
             "always": np.ones(len(actions)),
             "own": actions["own"],
             "own and untried": actions["own"] & untried,
@@ -197,23 +156,13 @@ class WorldModel:
             "accepts": actions["accepts"],
             "failures": failures,
             "failures, if it varies": failures * actions["varies"],
-            "runs no code": ~untried & ~actions["runs_code"],
+            "spent": ~(untried | triggers | actions["varies"]),
             "frontier": np.log1p(frontier),
             "its siblings' frontier": untried * np.log1p(np.bincount(widgets, frontier)[widgets]),
-            "new facts at its frontier": np.log1p(new_facts),
-            "prepares a frontier": np.log1p(prepares),
             "new screen": new_screen,
+            "new facts": new_facts,
+            "triggers": triggers,
         }
-        return np.stack([measures[name] for name in PRIORS], -1)
-
-    def _after_a_failure(self) -> np.ndarray:
-        measures, column = self._measures.copy(), list(PRIORS).index
-        failures = np.log(2 + self._actions["failures"])
-        measures[:, column("failures")] = failures
-        measures[:, column("failures, if it varies")] = failures * self._actions["varies"]
-        measures[:, column("own and untried")] = 0
-        measures[:, column("its siblings' frontier") :] = 0
-        return measures
 
 
 def _key(action: Action) -> Hashable:
