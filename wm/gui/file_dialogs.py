@@ -16,7 +16,8 @@ def leave_sample_files() -> None:
     picture.fill(0x3D8B5F)
     for folder in (Path.home(), Path.cwd()):
         (folder / "notes.txt").write_text("Two lines\nof text\n")
-        picture.save(str(folder / "picture.png"))
+        for name in ("picture.png", "picture.jpg"):
+            picture.save(str(folder / name))
 
 
 class FileDialogFence:

@@ -14,23 +14,21 @@ from wm.gui.steps import Step
 T = TypeVar("T")
 
 # None is a path outside the working directory, an address or a command.
-TEXTS = (
-    ("apple", "Ada Lovelace", "notes.txt", "a", "red, green & <blue>", "it's (not"),
-    ("apple", "Bob", "Kim", "Zoe", "main", "Paris"),
-    ("0", "1", "7", "42", "-1", "3.5", "99999999999"),
-    ("", "", " "),
-    ("long " * 200, "Grüße, 世界 🙂", "مرحبا"),
-)
-KEYS = ("Left", "Right", "Up", "Down", "Home", "End", "PgDown", "Tab", "Space", "Return", "Del")
+TEXTS: tuple[str, ...] = ("apple", "Ada Lovelace", "Bob", "a", "notes.txt", "red, green & <blue>", "it's (not")
+TEXTS += ("0", "7", "-1", "3.5", "99999999999", "", " ", "long " * 200, "Grüße, 世界 🙂")
+KEYS: tuple[str, ...] = ("Left", "Right", "Up", "Down", "Home", "End", "PgDown", "Tab", "Space", "Return", "Del")
 KEYS += ("Backspace", "F2", "Ctrl+A", "Shift+Left", "Shift+Down", *"ADPWS1")
 
+_STRIDE = 5
+"""It shares no factor with the lengths of those."""
 _ATTEMPTS = 10
 _ON_AN_ITEM = 0.6
 
 
 def draw_step(
-    action: Action, screen: Screen, avoided: Container[tuple[str, str]], rng: np.random.Generator
+    action: Action, screen: Screen, avoided: Container[tuple[str, str]], turn: int, rng: np.random.Generator
 ) -> Step:
+    """Texts and keys come in turns, so that an action meets them all before any comes again."""
     control, (gesture, _, keys) = action.control, action.gesture.partition(" ")
     items = [c for c in screen.controls if c.kind == ITEM and c.widget == control.widget]
     if control.kind == ANYWHERE:
@@ -43,9 +41,9 @@ def draw_step(
     step = _step(gesture, control, x, y)
     match gesture:
         case "type" | "edit":
-            step["text"] = _pick(_pick(TEXTS, rng), rng)
+            step["text"] = TEXTS[turn * _STRIDE % len(TEXTS)]
         case "key" | "shortcut":
-            step["keys"] = keys or _pick(KEYS, rng)
+            step["keys"] = keys or KEYS[turn * _STRIDE % len(KEYS)]
         case "wheel":
             step["notches"] = _pick((-3, -1, 1, 3), rng)
         case "drag":

@@ -20,8 +20,9 @@ PRIORS = {
     "item": (-0.7, 0.3),
     "accepts": (0.7, 0.3),
     "failures": (-1.5, 0.1),
-    "failures, if it varies": (0.5, 0.1),
+    "failures, if it varies": (0.7, 0.1),
     "spent": (-1.0, 0.3),
+    "ends": (-3.0, 0.1),
     "frontier": (0.8, 0.2),
     "its siblings' frontier": (1.0, 0.2),
     "new screen": (0.3, 0.2),
@@ -39,7 +40,7 @@ _SOME_FRONTIER = 0.05
 _CLOSES = (ACCEPT, REJECT, "window", "choice", "entry")
 _VARIES = ("type", "edit", "key", "drag")
 _FLAGS = [(flag, bool) for flag in ("own", "item", "accepts", "varies", "runs_code")]
-_ACTION = np.dtype([*_FLAGS, ("window", int), ("tries", int), ("failures", int), ("groups", int, 4)])
+_ACTION = np.dtype([*_FLAGS, ("window", int), ("tries", int), ("failures", int), ("ends", int), ("groups", int, 4)])
 """One `varies` if its text, key or place is drawn anew. `failures` count since it last covered."""
 
 
@@ -79,6 +80,7 @@ class WorldModel:
             self._gains.update(measures, action["groups"], found)
             action["tries"] += 1
             action["failures"] = 0 if covered else action["failures"] + 1
+            action["ends"] += event.screen is None
             action["runs_code"] |= bool(event.executed)
         self._measures = self._measure()
 
@@ -112,7 +114,7 @@ class WorldModel:
         best = np.argsort(-promise, kind="stable")[:_TRIGGERS]
         for action, trigger in self._facts.preparations(best[promise[best] > 0].tolist()):
             worth[action] = _PREPARES * promise[trigger]
-        return worth * actions["own"] / np.sqrt(1 + actions["failures"])
+        return worth * actions["own"] / (1 + actions["failures"]) ** 1.5
 
     def _add(self, offered: list[Action]) -> None:
         new = {_key(action): action for action in offered if _key(action) not in self._numbers}
@@ -157,6 +159,7 @@ class WorldModel:
             "failures": failures,
             "failures, if it varies": failures * actions["varies"],
             "spent": ~(untried | triggers | actions["varies"]),
+            "ends": np.log2(1 + actions["ends"]),
             "frontier": np.log1p(frontier),
             "its siblings' frontier": untried * np.log1p(np.bincount(widgets, frontier)[widgets]),
             "new screen": new_screen,

@@ -1,5 +1,6 @@
 """The loop over real steps: choose, perform, learn; and start again when the application ends."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,7 +71,8 @@ class Session:
             rng = generator(self.seed, Purpose.COLLECT, self.steps)
             actions = [each for each in self.screen.actions if each.key not in self._avoided]
             action = self.strategy.choose(actions, rng)
-            step = draw_step(action, self.screen, self._avoided, rng)
+            turn = zlib.crc32(ascii((self.seed, action.key)).encode()) + self._tries[action.key]
+            step = draw_step(action, self.screen, self._avoided, turn, rng)
             event = self._event(action, step, self.app.perform(step))
         self.absorb(event)
         return event
