@@ -3,10 +3,21 @@
 A few random clicks in one are enough to reach the real file system and overwrite a file.
 """
 
-from collections.abc import Iterable
 from pathlib import Path
 
-from PySide6.QtWidgets import QFileDialog, QWidget
+from wm.gui.qt import QtGui, QtWidgets, QWidget
+
+QFileDialog = QtWidgets.QFileDialog
+
+
+def leave_sample_files() -> None:
+    """Give a dialog that opens files something to open."""
+    picture = QtGui.QImage(32, 32, QtGui.QImage.Format.Format_RGB32)
+    picture.fill(0x3D8B5F)
+    for folder in (Path.home(), Path.cwd()):
+        (folder / "notes.txt").write_text("Two lines\nof text\n")
+        for name in ("picture.png", "picture.jpg"):
+            picture.save(str(folder / name))
 
 
 class FileDialogFence:
@@ -16,8 +27,12 @@ class FileDialogFence:
         self._home = Path.home().resolve()
         self._allowed = (self._home, Path.cwd().resolve())
 
-    def enforce(self, windows: Iterable[QWidget]) -> bool:
+    def enforce(self, windows: list[QWidget]) -> bool:
         """Send each dialog that has strayed back home. Returns whether any had."""
+        for window in windows:
+            if window.inherits("QPrintDialog"):  # It completes its file's name from the real disk.
+                for field in window.findChildren(QtWidgets.QLineEdit, "filename"):
+                    field.setCompleter(None)  # type: ignore[arg-type]
         dialogs = (window for window in windows if isinstance(window, QFileDialog))
         strayed = [dialog for dialog in dialogs if not self._inside(dialog)]
         for dialog in strayed:
