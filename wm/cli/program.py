@@ -1,0 +1,55 @@
+"""Run a command, and turn its failure into one message."""
+
+import logging
+import sys
+
+import click
+from tqdm import tqdm
+
+from wm.cli import signals
+from wm.cli.commands import group
+from wm.errors import BadInput, WmError
+
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
+"""In the `RuntimeError`s of torch's allocators."""
+
+
+class _BetweenBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+def _failure(status: int, message: str) -> int:
+    if not signals.received:
+        click.echo(f"Error: {message}", err=True)
+    return status
+
+
+def show_log() -> None:
+    logger = logging.getLogger("wm")
+    logger.addHandler(_BetweenBars())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
+def exit_status(command: str | None) -> int:
+    program = group.commands[command] if command else group
+    name = f"{command.replace('-', '_')}.py" if command else "wm"
+    try:
+        with program.make_context(name, sys.argv[1:]) as context:
+            program.invoke(context)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except WmError as error:
+        return _failure(2 if isinstance(error, BadInput) else 1, str(error))
+    except (MemoryError, RuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        if not (isinstance(error, MemoryError) or any(x in cause for x in _OUT_OF_MEMORY)):
+            raise
+        advice = "Free some, or lower the sizes of the models and their batches"
+        return _failure(1, f"memory ran out{cause and f' ({cause})'}. {advice}")
+    return 0
