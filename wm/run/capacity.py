@@ -1,0 +1,166 @@
+"""Refuse a run that cannot fit in memory or on disk, before any work.
+
+Every estimate is a lower bound, so that no run which fits is refused. `wm check` measures instead.
+"""
+
+import math
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from wm import assembly
+from wm.compute.devices import resolve_device, spread
+from wm.config.schema import FIELDS, Config
+from wm.envs import Interface
+from wm.errors import BadInput
+from wm.models import RnnShape, VaeShape
+from wm.pool.spawn import worker_count
+from wm.run.objectives import candidates_per_task
+
+Need = Callable[[Config], int]
+"""In bytes."""
+
+_FLOAT = 4
+_COPIES_TO_TRAIN, _COPIES_TO_SAVE = 4, 10
+"""Of a model's weights: with gradients and Adam's moments, and while a checkpoint is written."""
+_WORKER_BYTES = 10**8
+_BEST_COMPRESSION = 200
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def _vae_numbers(shape: VaeShape) -> tuple[int, int]:
+    """Its weights, and the activations that one observation leaves for the backward pass."""
+    weights = shape.hidden * (2 * shape.vector + 3 * shape.latents)
+    activations = shape.vector + 4 * shape.hidden
+    if shape.image and shape.channels:
+        channels, (height, width, depth) = shape.channels, shape.image
+        cells = math.ceil(height / shape.patch) * math.ceil(width / shape.patch)
+        sizes = [count * math.ceil(cells / 4**layer) for layer, count in enumerate(channels)]
+        weights += 2 * (depth * shape.patch**2 * channels[0] + shape.hidden * sizes[-1])
+        weights += sum(2 * 16 * fine * coarse for fine, coarse in pairwise(channels))
+        activations += 4 * (height * width * depth + sum(sizes))
+    return weights, activations
+
+
+def _rnn_numbers(shape: RnnShape, config: Config) -> tuple[int, int]:
+    """Its weights, and the activations of one step."""
+    width, head = shape.hidden or 2 * config.rnn.hidden_size, sum(shape.heads)
+    core = 4 * (width + shape.inputs) if shape.hidden else width + shape.latents
+    cells = math.prod(config.rnn.pointer_grid or [0])
+    return width * (core + head) + 500 * cells, 4 * width + 2 * head + cells
+
+
+def _shapes(config: Config, interface: Interface) -> tuple[VaeShape, RnnShape]:
+    """Where the data will choose M's form, the smaller one."""
+    vae, settings = assembly.vae_shape(config.vae, interface), config.rnn
+    if settings.form == "auto" and not assembly.compresses(config, interface):
+        settings = settings.changed(form="feed_forward")
+    return vae, assembly.rnn_shape(settings, assembly.core_shape(settings, interface, vae.latents))
+
+
+def _evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, int]:
+    """Those that the optimiser holds, and those of one task's dreams."""
+    settings, shape = config.controller, assembly.controller_shape(config.controller, rnn)
+    population, low_rank = settings.population_size, settings.optimiser == "low_rank"
+    candidate = sum(shape.widths) // 2 if low_rank else shape.size
+    held = population * candidate + 4 * shape.size
+    if settings.optimiser == "cma" and not settings.foresight:  # In float64, and several times.
+        held += 4 * population * shape.size
+        held += 4 * shape.size**2 if shape.size <= settings.diagonal_above else 0
+    chunk = min(population, candidates_per_task(settings, device))
+    dreams = chunk * (1 if low_rank else settings.number_of_samples)
+    weights, activations = _rnn_numbers(rnn, config)
+    task = weights + chunk * candidate + dreams * (activations // 2 + sum(shape.widths))
+    return held, task if settings.objective == "dream" else 0
+
+
+def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[int, int]:
+    """The peaks in the machine's memory and on the device. For the CPU, the first holds both."""
+    vae, rnn = _shapes(config, interface)
+    steps = config.rnn.sequence_length
+    steps = min(steps, interface.decisions, config.collect.steps) if rnn.hidden else steps
+    models = [(*_vae_numbers(vae), config.vae.batch_size)]
+    models += [(*_rnn_numbers(rnn, config), config.rnn.batch_size * steps)]
+    training = max(_COPIES_TO_TRAIN * weights + each * batch for weights, each, batch in models)
+    saving = _COPIES_TO_SAVE * max(weights for weights, _, _ in models)
+    held, task = _evolution_numbers(config, rnn, "cpu" if config.ray else device)
+    workers = 0 if config.ray else worker_count(config.workers)
+    if device == "cpu":
+        tasks = config.controller.population_size / candidates_per_task(config.controller, device)
+        host, beside = max(saving, training, held + task * min(workers, math.ceil(tasks))), 0
+    else:
+        host, beside = max(saving // 2, held), max(training, task * bool(workers))
+    return _FLOAT * host + _WORKER_BYTES * workers, _FLOAT * beside
+
+
+def _stored_bytes(config: Config, interface: Interface, loop: bool) -> int:
+    """Episodes, their latents in the cache and in a table, and checkpoints or snapshots."""
+    (vae, rnn), steps, rounds = _shapes(config, interface), config.collect.steps, int(loop)
+    limits, length = config.loop.limits, config.loop.round_steps
+    if loop and limits.seconds == limits.target == math.inf:  # Those may end it at any round.
+        rounds = int(max(1, min(limits.rounds, (limits.steps - steps) / length)))
+    if loop:
+        steps = min(steps + rounds * length, max(steps, config.loop.store_steps or 2**63))
+    frame = math.prod(vae.image or [0]) + _FLOAT * vae.vector
+    row = _FLOAT * (2 * vae.latents + rnn.action.size + 1) * (2 if config.collect.mirror else 1)
+    weights = _vae_numbers(vae)[0] + _rnn_numbers(rnn, config)[0]
+    data = steps // interface.action_repeat * (2 * row + frame // _BEST_COMPRESSION)
+    return data + _FLOAT * weights * (_COPIES_TO_TRAIN + 1 + rounds)
+
+
+def _memory() -> int:
+    """The machine's with its swap, or a container's share."""
+    limits = [psutil.virtual_memory().total]
+    for name in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits) + psutil.swap_memory().total
+
+
+def _with_default(config: Config, key: tuple[str, ...]) -> Config:
+    *section, name = key
+    value: Any = getattr(getattr(Config(), section[0]) if section else Config(), name)
+    return config.changed(**{section[0]: {name: value}} if section else {name: value})
+
+
+def _culprit(config: Config, need: Need) -> str:
+    """The key whose default would save the most. The size of pictures is settled before this."""
+    needs = {"env.resize" if config.env.resize else "env.id": need(config) * 0.75}
+    for key in FIELDS:
+        with suppress(BadInput):
+            needs[".".join(key)] = need(_with_default(config, key))
+    return min(needs, key=needs.__getitem__)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e12:,.1f} TB" if count >= 1e12 else f"{count / 1e9:.1f} GB"
+
+
+def _require(config: Config, need: Need, room: int, where: str) -> None:
+    if need(config) > room:
+        message = f"makes the run need at least {_size(need(config))} {where} {_size(room)}"
+        raise BadInput(message, _culprit(config, need))
+
+
+def check_capacity(config: Config, interface: Interface, output: Path, loop: bool) -> None:
+    """`output` is the run's folder, which may not exist yet. What it holds needs no new room."""
+    device = str(resolve_device(config.device))
+    working = partial(_working_bytes, interface=interface, device=device)
+    _require(config, lambda each: working(each)[0], _memory(), "of memory, and there are")
+    if device.startswith("cuda"):
+        room = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in spread(device))
+        _require(config, lambda each: working(each)[1], room, "on the GPU, which has")
+    stored, output = partial(_stored_bytes, interface=interface, loop=loop), output.absolute()
+    folder = next(path for path in (output, *output.parents) if os.path.isdir(path))  # noqa: PTH112
+    room = shutil.disk_usage(folder).free
+    if stored(config) > room:
+        room += sum(path.lstat().st_size for path in output.rglob("*"))
+    _require(config, stored, room, f"of disk, and {folder} has room for")
