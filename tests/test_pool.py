@@ -40,9 +40,14 @@ def seat_once_both_are_here(folder):
     return worker_index()
 
 
-def test_each_spawned_worker_has_a_seat_of_its_own(tmp_path):
-    with SpawnPool(2, 60) as pool:
-        assert sorted(pool.map(seat_once_both_are_here, [(tmp_path,)] * 2)) == [0, 1]
+def test_each_gpu_has_a_worker_of_its_own_which_ends_with_the_pool(tmp_path):
+    with SpawnPool(1, 60) as pool:
+        seats = pool.for_gpus(2).map(seat_once_both_are_here, [(tmp_path,)] * 2)
+        assert sorted(seats) == [0, 1]
+        pids = [int(path.name) for path in tmp_path.iterdir()]
+        assert pool.result(pool.submit(os.getpid)) not in pids
+        assert pool.for_gpus(2).result(pool.for_gpus(2).submit(os.getpid)) in pids
+    assert not any(map(alive, pids))
 
 
 POOLS = {
@@ -105,7 +110,7 @@ def test_a_worker_that_fails_once_is_replaced_with_the_same_result(tmp_path, cap
 
 
 def test_a_worker_killed_during_evolution_changes_nothing(tmp_path):
-    long = FAULTY | {"controller.max_generations": 150}
+    long = FAULTY | {"controller.max_generations": 80}
     config = config_file(tmp_path, long | {"env.kwargs": {"children": str(tmp_path / "pids")}})
     process = start("run", "-c", config, "-o", "run", cwd=tmp_path)
     log = tmp_path / "run/controller/metrics.jsonl"

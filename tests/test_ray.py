@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 from support import ROOT, alive, command, config_file, results, start, train, wait_for
 
@@ -55,7 +56,16 @@ def test_a_users_module_travels_to_a_node_that_lacks_it(tmp_path, monkeypatch):
     (tmp_path / "game/rules.py").write_text("LIVES = 3")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("RAY_AUTH_TOKEN", "0123456789abcdef")
+    # As long as macOS's, which left no room for the names of Ray's sockets.
+    (long := tmp_path / ("T" * 40)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    monkeypatch.delenv("USERPROFILE", raising=False)
     with ray_pool("local", 1, 60, "game.rules") as pool:
+        # Windows finds the home by USERPROFILE. Ray must see ours there, and tasks the user's.
+        (head,) = (x for x in psutil.Process().children() if x.name() == "gcs_server")
+        assert Path(head.environ()["USERPROFILE"], "ray_bootstrap_config.yaml").exists()
+        homes = list(pool.map(os.getenv, [("HOME",), ("USERPROFILE",)]))
+        assert homes == [os.environ.get("HOME"), None]
         (tmp_path / "game").rename(tmp_path / "gone")
         assert pool.result(pool.submit(eval, "__import__('game').LIVES", {})) == 3
     assert not os.environ["PYTHONBREAKPOINT"].startswith("ray")

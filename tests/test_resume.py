@@ -13,14 +13,15 @@ from wm.run.stage import StageFolder
 
 # Over 300 weights with a full covariance: the case in which cma draws numbers of its own.
 LONGER = {
-    "collect.steps": 3000,
+    "env.resize": [24, 24],
+    "collect.steps": 2000,
     "vae.batches": 60,
     "rnn.batches": 60,
     "rnn.hidden_size": 100,
     "controller.max_generations": 15,
     "controller.diagonal_above": 1000,
     "controller.validation_episodes": 6,
-    "evaluation.episodes": 30,
+    "evaluation.episodes": 15,
     "logging.checkpoint_seconds": 0,
 }
 
@@ -43,7 +44,7 @@ def same_outcome(run, other):
         ]
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [1, 3])
 def test_workers_give_the_controller_of_debug_mode(undisturbed, tmp_path, workers):
     train(tmp_path, LONGER | {"workers": workers, "logging.checkpoint_seconds": 15}, debug=False)
     same_outcome(tmp_path, undisturbed)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ import safetensors.numpy
 from wm.errors import BadInput, CannotWrite, DamagedFile
 
 FORMAT = 1
+_PAUSES = [0.01 * 2**n for n in range(9)]
 
 Arrays = dict[str, np.ndarray]
 
@@ -36,6 +38,16 @@ def temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name}.tmp")
 
 
+def rename(source: Path, target: Path) -> None:
+    """Windows refuses while a reader, such as a virus scanner, holds either. That gets 5 s."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
+
+
 def write_bytes(path: Path, data: bytes, sync: bool = True) -> None:
     temporary = temporary_name(path)
     with writing(path):
@@ -46,7 +58,7 @@ def write_bytes(path: Path, data: bytes, sync: bool = True) -> None:
                 file.flush()
                 if sync:
                     os.fsync(file.fileno())
-            temporary.replace(path)
+            rename(temporary, path)
         except BaseException:
             with suppress(OSError):
                 temporary.unlink()

@@ -15,11 +15,18 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 WORKER_INDEX = "WM_WORKER_INDEX"
+_AWAKE_SECONDS = 0.1
 
 
 def worker_index() -> int:
     """Counted from 0. A worker's replacement has its index, and any other process has 0."""
     return int(os.environ.get(WORKER_INDEX, 0))
+
+
+def wait_for_any(*futures: "Future[Any]") -> None:
+    """In short waits: on Windows, Ctrl-C does not end one."""
+    while not wait(futures, _AWAKE_SECONDS, FIRST_COMPLETED).done:
+        pass
 
 
 class Shared:
@@ -80,6 +87,13 @@ class Pool(ABC):
         """A task that lets all those of `submit` go first."""
         return self.submit(function, *args)
 
+    def for_gpus(self, count: int) -> "Pool":
+        """A worker for each GPU, apart from this pool's own, and closed with it.
+
+        Each process that touches a GPU holds hundreds of megabytes of its memory.
+        """
+        return self
+
     def result(self, future: "Future[T]") -> T:
         """Wait for a task."""
         return future.result()
@@ -112,7 +126,7 @@ class Background(Pool):
         return self._pool.submit_behind(function, *args)
 
     def result(self, future: "Future[T]") -> T:
-        wait([future, self._closed], return_when=FIRST_COMPLETED)
+        wait_for_any(future, self._closed)
         if self._closed.done():
             raise CancelledError
         return future.result()

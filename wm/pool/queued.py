@@ -5,13 +5,13 @@ import queue
 import threading
 from abc import abstractmethod
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, InvalidStateError, wait
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from wm.pool.base import Pool, T
+from wm.pool.base import Pool, T, wait_for_any
 
 _LEAVE, _AHEAD, _BEHIND = range(3)
 
@@ -59,7 +59,7 @@ class QueuedPool(Pool):
 
     def result(self, future: "Future[T]") -> T:
         """Wait for a task, but raise as soon as any task has failed for good."""
-        wait([future, self._failure], return_when=FIRST_COMPLETED)
+        wait_for_any(future, self._failure)
         return (future if future.done() else self._failure).result()
 
     def _next(self) -> Task | None:

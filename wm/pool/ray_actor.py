@@ -29,7 +29,8 @@ class Surroundings:
     module_paths: list[str]
     sources: bytes
     """A zip of the user's environment module."""
-    home: str | None
+    home: dict[str, str | None]
+    """The variables that name the user's home, where Ray was started with another."""
 
 
 def _build(recipe: bytes) -> Any:
@@ -57,8 +58,9 @@ class WorkerActor:
     def __init__(self, around: Surroundings) -> None:
         with suppress(OSError):
             os.chdir(around.directory)
-        if around.home:
-            os.environ["HOME"] = around.home
+        for name, value in around.home.items():
+            os.environ.pop(name, None)
+            os.environ.update({name: value} if value else {})
         self._scratch = Scratch()
         shipped = self._scratch.empty_folder()
         zipfile.ZipFile(io.BytesIO(around.sources)).extractall(shipped)

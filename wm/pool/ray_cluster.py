@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import sysconfig
+import tempfile
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -26,6 +27,10 @@ _CONNECT_SECONDS = 4
 _HTTP2_SETTINGS = b"\4"
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _HTTP2_SETTINGS + bytes(5)
 _STORE_BYTES = 2**29
+_HOME = ("HOME", "USERPROFILE")
+"""Windows reads the second."""
+_LONGEST_TMPDIR = 15
+"""A socket's path may have 103 bytes on macOS. Our folders and Ray's take the rest."""
 # Without these, Ray reports to its makers even when told not to keep usage statistics, and looks
 # up the machine's outward address. They are Ray's internals: recheck them when it is upgraded.
 _NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "file:///dev/null"}
@@ -78,11 +83,14 @@ def _token() -> dict[str, str]:
 
 
 def _start(cpus: int, stack: ExitStack) -> None:
-    scratch = stack.enter_context(closing(Scratch()))
+    too_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_TMPDIR
+    short = "/tmp" if too_long and os.name == "posix" and os.access("/tmp", os.W_OK) else None
+    scratch = stack.enter_context(closing(Scratch(short)))
     # Unless it finds this file in its home, Ray's head asks the clouds' metadata servers.
     home = scratch.empty_folder()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with marked(scratch.mark, HOME=str(home), **_token(), **_NO_REPORTS, **_LOOPBACK):
+    homes = dict.fromkeys(_HOME, str(home))
+    with marked(scratch.mark, **homes, **_token(), **_NO_REPORTS, **_LOOPBACK):
         import ray
 
         stack.callback(ray.shutdown)
@@ -125,13 +133,13 @@ def ray_pool(address: str, workers: int | str, timeout: float, module: str) -> P
     """`module` holds the environment. A program that has called `ray.init` keeps its connection."""
     if not importlib.util.find_spec("ray"):
         raise BadInput(str(missing_extra("ray", "A Ray pool")), "ray")
-    home = None
+    home: dict[str, str | None] = {}
     with ExitStack() as stack:
         if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
             with _keeping_hooks():
                 if address == "local":
                     _start(worker_count(workers), stack)
-                    home = os.environ.get("HOME")
+                    home = {name: os.environ.get(name) for name in _HOME}
                 else:
                     _join(address, stack)
         import ray

@@ -6,6 +6,7 @@ script, this file waits for its standard input to close, which the owner's death
 
 import os
 import shutil
+import signal
 import sys
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ def end_marked(mark: str) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Windows it shares the owner's console.
     # It stops being the owner's child: a Ray worker kills its children as it ends.
     if hasattr(os, "fork") and os.fork():
         os._exit(0)

@@ -16,10 +16,11 @@ _ENVIRON = threading.RLock()
 
 
 class Scratch:
-    def __init__(self) -> None:
+    def __init__(self, parent: str | None = None) -> None:
+        """`parent` replaces the system's folder for temporary files."""
         self.mark = uuid.uuid4().hex
         self._home = Path.cwd()
-        self._root = Path(tempfile.mkdtemp(prefix="wm-"))
+        self._root = Path(tempfile.mkdtemp(prefix="wm-", dir=parent))
         command = [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)]
         self._reaper = Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
@@ -30,11 +31,16 @@ class Scratch:
         """A new folder that links to the working directory's entries, and its parent's.
 
         An environment finds its files by their relative paths there, and the files that it creates
-        do not land in the user's directory.
+        do not land in the user's directory. Where links need a privilege, as on Windows, it gets
+        the working directory itself.
         """
         outer = self.empty_folder()
         inner = outer / (self._home.name or "root")
         inner.mkdir()
+        try:
+            (self.empty_folder() / "link").symlink_to(inner)
+        except OSError:
+            return self._home
         for real, mirror in ((self._home, inner), (self._home.parent, outer)):
             with suppress(OSError):
                 for entry in real.iterdir():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from wm.errors import RunFailed
-from wm.pool.base import ATTEMPTS, T
+from wm.pool.base import ATTEMPTS, Pool, T
 from wm.pool.queued import QueuedPool
 from wm.pool.scratch import Scratch
 from wm.pool.worker import TaskFailed, Worker
@@ -33,7 +33,12 @@ class SpawnPool(QueuedPool):
         self._scratch = Scratch()
         self._workers: dict[int, Worker] = {}
         self._starting = threading.Lock()
+        self._for_gpus: SpawnPool | None = None
         super().__init__(size)
+
+    def for_gpus(self, count: int) -> Pool:
+        self._for_gpus = self._for_gpus or SpawnPool(count, self._timeout)
+        return self._for_gpus
 
     def _feed(self, index: int) -> None:
         while task := self._next():
@@ -77,3 +82,5 @@ class SpawnPool(QueuedPool):
         finally:
             self._scratch.close()
             self._workers.clear()
+            if self._for_gpus:
+                self._for_gpus.close()

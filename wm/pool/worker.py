@@ -6,10 +6,12 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import traceback
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,29 @@ class TaskFailed(Exception):
     """One attempt at a task failed; the message says how."""
 
 
+@contextmanager
+def _holding_back_ctrl_c() -> Iterator[None]:
+    """A process started in this block does not see it until it calls `_leave_ctrl_c_to_parent`."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _leave_ctrl_c_to_parent() -> None:
+    """A terminal sends it to every process, but the parent ends its workers itself."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+    if sys.platform != "win32":
+        os.setsid()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+
+
 def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
-    if hasattr(os, "setsid"):
-        os.setsid()  # Ctrl-C is for the parent, which ends its workers itself.
+    _leave_ctrl_c_to_parent()
     os.chdir(folder)
     os.dup2(2, 1)  # Standard output is kept for results.
     faulthandler.enable()
@@ -68,7 +90,7 @@ class Worker:
         ends = (self._parameters, self._results, self._counters)
         self._process = _CONTEXT.Process(target=_serve, args=(*ends, scratch.folder()))
         variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", WORKER_INDEX: str(index)}
-        with marked(self._mark, **variables):
+        with marked(self._mark, **variables), _holding_back_ctrl_c():
             self._process.start()
         # With the worker's ends closed here, its death ends every read and write at once.
         self._results._writer.close()
@@ -78,7 +100,7 @@ class Worker:
         self._parameters.put(pickle.dumps((function, [self._lighten(arg) for arg in args])))
         self._silence, self.busy = 0.0, True
         try:
-            outcome, value = pickle.loads(self._results.get())
+            outcome, value = pickle.loads(self._answer())
         except (EOFError, OSError):
             self._process.join(1)
             cause = self._verdict or self._cause_of_death()
@@ -90,6 +112,12 @@ class Worker:
             return value
         self._built.clear()
         raise value if outcome == "refused" else TaskFailed(f"raised an error:\n{value.rstrip()}")
+
+    def _answer(self) -> bytes:
+        """On Windows, the pipe of a worker that dies as it starts stays open in this process."""
+        if self._results._reader not in wait([self._results._reader, self._process.sentinel]):
+            raise EOFError
+        return self._results.get()
 
     def _lighten(self, arg: Any) -> Any:
         """Leave out the recipe of state that this worker has built."""

@@ -106,7 +106,7 @@ class Run:
             found = [FINDINGS] if "collect" in stages else []
             for name in (RESULTS, REPORT, *found, *reversed(stages)):
                 if (self / name).exists():
-                    (self / name).rename(target / name)
+                    files.rename(self / name, target / name)
         return target
 
 

@@ -121,7 +121,7 @@ class StageFolder:
         self.note_progress(progress)
         if last.exists():
             with files.writing(previous):
-                last.replace(previous)
+                files.rename(last, previous)
         files.write_arrays(last, arrays, facts)
 
     def restore(self) -> tuple[Arrays, Any] | None:
@@ -133,7 +133,7 @@ class StageFolder:
                 except DamagedFile as error:
                     log.warning("%s; going on from what was saved before it", error)
                     with files.writing(path):
-                        path.replace(path.with_suffix(".damaged"))
+                        files.rename(path, path.with_suffix(".damaged"))
         return None
 
     def copy_from(self, donor: "StageFolder") -> None:
@@ -149,4 +149,4 @@ class StageFolder:
         with files.writing(self.path):
             shutil.rmtree(temporary, ignore_errors=True)
             shutil.copytree(donor.path, temporary, copy_function=link_or_copy)
-            temporary.rename(self.path)
+            files.rename(temporary, self.path)
