@@ -20,8 +20,8 @@ class Adam:
         self._state["step"] = [torch.zeros((), device=place) for place in places]
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        """Use up the gradients."""
+    def step(self, rate: float | torch.Tensor) -> None:
+        """Use up the gradients. In a CUDA graph, the rate is a tensor on the device."""
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
         mean, square, steps = self._state.values()
         options = {"lr": rate, "weight_decay": self._weight_decay, "fused": not mean[0].is_meta}

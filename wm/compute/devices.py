@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -40,14 +40,15 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled)
 
 
-def full_precision(like: torch.Tensor) -> torch.autocast:
+def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
     """For the parts that bfloat16's three digits would blur."""
-    return torch.autocast("cuda" if like.is_cuda else "cpu", enabled=False)
+    kind = "cuda" if like.is_cuda else "cpu"
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """From pageable memory, a copy to CUDA would wait for all the work before it."""
-    if device.type == "cuda":
+    if device.type == "cuda" and tensor.numel():
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

@@ -1,7 +1,8 @@
 """Step 4: score many controllers in many dreams, as one batch. Evolution spends its time here."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,14 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wm.compute.devices import upload
+from wm.compute.graphs import Graphed, has_graphs
 from wm.config import ControllerConfig
 from wm.method.interfaces import Dynamics, Features, Noise, Population, State, Step
-from wm.method.starts import DreamNoise, Starts
+from wm.method.starts import DreamNoise, Starts, as_noise, noise_sizes
 from wm.models import Controllers, ControllerShape, Decision, MdnRnn, Memory, Prediction
 from wm.pool import Pool, Shared, beat
 
 DreamPolicy = Callable[[State, Tensor], Decision]
 """From a state and `Noise.uniform`."""
+PolicyOf = Callable[["Dreamer", Any, tuple[int, int]], DreamPolicy]
+"""From a population's weights as nested tensors, for a batch of P candidates in R dreams."""
+
+_MOST_STEPS_IN_A_GRAPH, _MOST_NOISE_IN_A_GRAPH = 1000, 2**26
 
 
 def dream(
@@ -64,9 +71,16 @@ class Dreamer:
     controller: ControllerShape
     starts: Starts
     settings: ControllerConfig
+    _graphs: dict[Any, Graphed] = field(default_factory=dict, init=False)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """In float32 before it leaves the CPU: MPS has no float64."""
+        return upload(torch.tensor(array, dtype=torch.float32), self.rnn.keep.device)
 
     def policy(self, parameters: np.ndarray, grid: tuple[int, int]) -> DreamPolicy:
-        weights = torch.tensor(parameters, device=self.rnn.keep.device).float().expand(grid[0], -1)
+        return self._policy_of(self.tensor(parameters).expand(grid[0], -1), grid)
+
+    def _policy_of(self, weights: Tensor, grid: tuple[int, int]) -> DreamPolicy:
         controllers = self.dynamics_for(grid).accelerate(Controllers(self.controller, weights))
         return lambda state, uniform: controllers(self.features(state), uniform)
 
@@ -90,13 +104,46 @@ class Dreamer:
         noise = DreamNoise(self.rnn.shape, seeds, self.rnn.keep.device)
         return self.returns(policy, noise.start(self.starts, candidates), noise)
 
+    def scores(
+        self, policy_of: PolicyOf, weights: Any, start: State, blocks: Iterable[Tensor]
+    ) -> Tensor:
+        """The same from tensors alone, which lets a GPU replay whole dreams as one graph.
+
+        `blocks` are uniform numbers for `as_noise`.
+        """
+        (candidates, dreams, _), steps = start.z.shape, self.settings.time_limit
+        grid, parts = (candidates, dreams), (start.z, start.h, start.cell, start.extra)
+        noise = steps * dreams * sum(noise_sizes(self.rnn.shape))
+        fits = steps <= _MOST_STEPS_IN_A_GRAPH and noise <= _MOST_NOISE_IN_A_GRAPH
+        if not (fits and has_graphs(start.z.device)):
+            return self._scores(policy_of, grid, weights, parts, blocks)
+        if (policy_of, grid) not in self._graphs:
+            dynamics = self.dynamics_for(grid)  # Its buffers must live as long as the graph.
+            function = partial(replace(self, dynamics_for=lambda _: dynamics)._scores, policy_of)
+            self._graphs[policy_of, grid] = Graphed(partial(function, grid), start.z.device)
+        beat()
+        return self._graphs[policy_of, grid](weights, parts, list(blocks))
+
+    def _scores(
+        self,
+        policy_of: PolicyOf,
+        grid: tuple[int, int],
+        weights: Any,
+        start: tuple[Tensor, ...],
+        blocks: Iterable[Tensor],
+    ) -> Tensor:
+        noise = (step for block in blocks for step in as_noise(block, self.rnn.shape))
+        return self.returns(policy_of(self, weights, grid), State(*start), noise)
+
     @torch.inference_mode()
     def __call__(self, parameters: np.ndarray | Population, seeds: Sequence[int]) -> np.ndarray:
         """`[P, D]` to returns `[P, R]`. Broken weights get NaN, though they may choose actions."""
         if isinstance(parameters, Population):
             return parameters.dreamt(self, seeds)
-        policy = self.policy(parameters, (len(parameters), len(seeds)))
-        returns = self.seeded(policy, len(parameters), seeds).cpu().numpy().astype(np.float64)
+        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.keep.device)
+        chance = (noise.start(self.starts, len(parameters)), noise.blocks(self.settings.time_limit))
+        scores = self.scores(Dreamer._policy_of, self.tensor(parameters), *chance)
+        returns = scores.cpu().numpy().astype(np.float64)
         return np.where(np.isfinite(parameters).all(1, keepdims=True), returns, np.nan)
 
 
@@ -109,11 +156,12 @@ class DreamObjective:
     chunk: int
     """Candidates in a task."""
     steps: int
+    chunk_of_few: int = 1
     spent: int = 0
     record: dict[str, Any] = field(default_factory=dict)
 
     def __call__(self, parameters: Any, seeds: list[int], few: bool = False) -> np.ndarray:
-        chunk = 1 if few else self.chunk
+        chunk = self.chunk_of_few if few else self.chunk
         firsts = range(0, len(parameters), chunk)
         tasks = [(self.dreamer, parameters[first : first + chunk], seeds) for first in firsts]
         self.spent += len(parameters) * len(seeds) * self.steps

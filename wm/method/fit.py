@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from wm import files
 from wm.compute.adam import Adam
 from wm.compute.devices import mixed_precision, on_device, using_threads
+from wm.compute.graphs import Graphed, has_graphs
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import RunFailed
 from wm.files import Arrays
@@ -37,6 +39,9 @@ class Training:
     on_validation: Callable[[int], None] = lambda step: None
     keep_last: bool = False
     """The last weights count, not those with the least validation loss."""
+    steady_from: float = math.inf
+    """From this share on, `losses` depends on its batch and the weights alone, so that a GPU can
+    replay the step as a graph."""
 
 
 def rate_factor(schedule: str, done: float) -> float:
@@ -45,15 +50,43 @@ def rate_factor(schedule: str, done: float) -> float:
     return 0.04 + 9.6 * done if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
 
-def gradient_step(training: Training, optimiser: Adam, batch: Batch, done: float) -> Batch:
-    """One gradient step, which never waits for the device."""
+def _rate(training: Training, done: float) -> float:
+    return training.settings.learning_rate * rate_factor(training.settings.schedule, done)
+
+
+def gradient_step(
+    training: Training, optimiser: Adam, batch: Batch, done: float, rate: Tensor | None = None
+) -> Batch:
+    """One gradient step, which never waits for the device. `rate` replaces the schedule's."""
     with mixed_precision(next(training.model.parameters()).device):
         losses = training.losses(batch, done)
     losses["loss"].backward()
     if training.gradient_limit:
         nn.utils.clip_grad_norm_(training.model.parameters(), training.gradient_limit, foreach=None)
-    optimiser.step(training.settings.learning_rate * rate_factor(training.settings.schedule, done))
+    optimiser.step(_rate(training, done) if rate is None else rate)
     return {name: loss.detach() for name, loss in losses.items()}
+
+
+def stepper(
+    training: Training, optimiser: Adam, device: torch.device
+) -> Callable[[Batch, float], Batch]:
+    """`gradient_step`, as one graph where the device and the losses allow."""
+    plain = partial(gradient_step, training, optimiser)
+    if not has_graphs(device):
+        return plain
+
+    def steady(batch: Batch, rate: Tensor) -> Batch:
+        training.model.zero_grad()  # A failed capture leaves gradients that were never computed.
+        return plain(batch, 1.0, rate)
+
+    graphed = Graphed(steady, device)
+
+    def step(batch: Batch, done: float) -> Batch:
+        if done < training.steady_from:
+            return plain(batch, done)
+        return graphed(batch, torch.full((), _rate(training, done), device=device))
+
+    return step
 
 
 def _means(history: list[Batch]) -> dict[str, float]:
@@ -88,9 +121,10 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
         best = files.under("best", arrays)
     steps = range(state["step"] + 1, total + 1)
     history: list[Batch] = []
+    descend = stepper(training, optimiser, device)
     with using_threads(state["threads"]), journal.bar(total, "batches", steps.start - 1) as bar:
         for step, batch in zip(steps, on_device(map(training.batch, steps), device), strict=True):
-            history.append(gradient_step(training, optimiser, batch, (step - 1) / total))
+            history.append(descend(batch, (step - 1) / total))
             bar.update()
             validating = step * _VALIDATIONS // total > (step - 1) * _VALIDATIONS // total
             logging, saving = validating or step % _LOG_EVERY == 0, journal.due() or step == total

@@ -28,7 +28,8 @@ class Starts(NamedTuple):
 
     def state(self, rows: Any, normal: np.ndarray, candidates: int, device: torch.device) -> State:
         parts = (self.mean[rows] + self.std[rows] * normal, *(part[rows] for part in self.memory))
-        return State(*(torch.from_numpy(x).to(device).expand(candidates, -1, -1) for x in parts))
+        uploaded = (upload(torch.from_numpy(x), device) for x in parts)
+        return State(*(x.expand(candidates, -1, -1) for x in uploaded))
 
 
 def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
@@ -85,8 +86,15 @@ class DreamNoise:
         noise = [rng.standard_normal(self._shape.latents, np.float32) for rng in self._generators]
         return starts.state(rows, np.stack(noise), candidates, self._device)
 
-    def __iter__(self) -> Iterator[Noise]:
+    def _block(self) -> Tensor:
         size = (_NOISE_BLOCK, sum(noise_sizes(self._shape)))
+        drawn = np.stack([rng.random(size, np.float32) for rng in self._generators], -1)
+        return upload(torch.from_numpy(drawn), self._device)
+
+    def blocks(self, steps: int) -> Iterator[Tensor]:
+        """Uniform numbers for `as_noise`, for at least so many steps."""
+        return (self._block() for _ in range(0, steps, _NOISE_BLOCK))
+
+    def __iter__(self) -> Iterator[Noise]:
         while True:
-            drawn = np.stack([rng.random(size, np.float32) for rng in self._generators], -1)
-            yield from as_noise(upload(torch.from_numpy(drawn), self._device), self._shape)
+            yield from as_noise(self._block(), self._shape)

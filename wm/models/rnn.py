@@ -148,8 +148,10 @@ class MdnRnn(nn.Module):
     def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """Feed `z` `[B, T, Z]` and `actions` `[B, T, A]`: every `h` `[B, T, H]`, the last state."""
         x = functional.silu(self.input(torch.cat([self.action_features(actions), z], -1)))
-        every_h, (h, cell) = self.lstm(x, (memory.h[None], memory.cell.contiguous()[None]))
-        return every_h.float(), Memory(h[0].float(), cell[0].float(), memory.extra)
+        before = (memory.h[None], memory.cell.contiguous()[None])
+        with full_precision(z):  # Autocast gives cuDNN's LSTM float16, whose gradients underflow.
+            every_h, (h, cell) = self.lstm(x.float(), before)
+        return every_h, Memory(h[0], cell[0], memory.extra)
 
     def forward(self, z: Tensor, actions: Tensor, memory: Memory) -> Prediction:
         """A single step is a sequence of length one."""

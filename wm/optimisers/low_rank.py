@@ -18,10 +18,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm.method.dream import Dreamer
-from wm.method.interfaces import Population, State
-from wm.method.starts import as_noise, noise_sizes
-from wm.models import ControllerShape, Decision
+from wm.compute.devices import upload
+from wm.method.dream import Dreamer, DreamPolicy
+from wm.method.interfaces import Population
+from wm.method.starts import noise_sizes
+from wm.models import ControllerShape
 
 _DECAYS = (0.9, 0.999)
 _WEIGHT_DECAY = 0.05
@@ -68,30 +69,33 @@ class Pairs(Population):
         rnn, count, device = dreamer.rnn.shape, len(self.starts), dreamer.rnn.keep.device
         if not count:
             return np.zeros((0, len(seeds)))
-        signs, layers = torch.tensor([1.0, -1.0], device=device).view(2, 1, 1), []
-        for weights, factors in zip(layers_of(self.shape, self.mean), self.factors, strict=True):
-            shared, v, u = (torch.tensor(x, device=device) for x in (weights, *factors))
-            layers.append((shared[:-1], shared[-1], v[:, :-1], v[:, -1:], signs * u))
-
-        def network(x: Tensor) -> Tensor:
-            for depth, (weights, bias, v, v_of_bias, u) in enumerate(layers):
-                x = (2 * x).sigmoid_().mul_(2).sub_(1) if depth else x  # tanh, but faster
-                along = (x * v).sum(-1, keepdim=True).add_(v_of_bias)
-                x = (x @ weights).add_(bias).addcmul_(along, u)
-            return x
-
-        def policy(state: State, uniform: Tensor) -> Decision:
-            return self.shape.decide(network, dreamer.features(state), uniform)
+        layers = []
+        for weights, (v, u) in zip(layers_of(self.shape, self.mean), self.factors, strict=True):
+            layers.append(tuple(map(dreamer.tensor, (weights, v, np.stack([u, -u])))))
 
         def returns(seed: int) -> Tensor:
             rng = np.random.default_rng([seed, int(self.starts[0])])
             normal = rng.standard_normal((count, rnn.latents), np.float32)
             size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
-            noise = as_noise(torch.from_numpy(rng.random(size, np.float32)).to(device), rnn)
+            uniform = upload(torch.from_numpy(rng.random(size, np.float32)), device)
             start = dreamer.starts.state(self.starts, normal, 2, device)
-            return dreamer.returns(policy, start, noise).T.flatten()
+            return dreamer.scores(_policy_of_pairs, layers, start, [uniform]).T.flatten()
 
         return torch.stack([returns(seed) for seed in seeds], 1).cpu().numpy().astype(np.float64)
+
+
+def _policy_of_pairs(dreamer: Dreamer, layers: list[tuple[Tensor, ...]], _: object) -> DreamPolicy:
+    """Each layer is the mean's weights, `v`, and `u` `[2, N, outputs]` with either sign."""
+    parts = [(shared[:-1], shared[-1], v[:, :-1], v[:, -1:], u) for shared, v, u in layers]
+
+    def network(x: Tensor) -> Tensor:
+        for depth, (weights, bias, v, v_of_bias, u) in enumerate(parts):
+            x = (2 * x).sigmoid_().mul_(2).sub_(1) if depth else x  # tanh, but faster
+            along = (x * v).sum(-1, keepdim=True).add_(v_of_bias)
+            x = (x @ weights).add_(bias).addcmul_(along, u)
+        return x
+
+    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
 
 
 class LowRankEs:

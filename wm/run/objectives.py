@@ -13,7 +13,7 @@ from wm.method.dream import DreamObjective
 from wm.method.evaluate import score_candidate
 from wm.method.starts import episode_starts, evolution_starts
 from wm.models import frozen_rnn
-from wm.pool import Shared
+from wm.pool import Pool, Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job
 
@@ -44,6 +44,12 @@ def compared_steps(job: Job) -> int:
     return compared_decisions(job) * job.store.interface.action_repeat
 
 
+def dream_pool(job: Job) -> Pool:
+    """The run's workers, or for dreams on GPUs one more for each."""
+    device = job.dream_device
+    return job.pool if device == "cpu" else job.pool.for_gpus(len(spread(device)))
+
+
 def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
     settings, rnn, device = job.config.controller, job.world.rnn, job.dream_device
@@ -51,7 +57,7 @@ def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     starts = episode_starts(*data) if episode_length else evolution_starts(job.config, *data)
     dreamer = assembly.shared_dreamer(rnn, job.config, device, starts, episode_length)
     chunk, steps = candidates_per_task(settings, device), episode_length or settings.time_limit
-    return DreamObjective(job.pool, dreamer, chunk, steps)
+    return DreamObjective(dream_pool(job), dreamer, chunk, steps, 1 if device == "cpu" else chunk)
 
 
 def most_real_steps(settings: ControllerConfig, generations: int, interface: Interface) -> int:

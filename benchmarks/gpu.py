@@ -1,0 +1,198 @@
+"""Check a GPU's dreams and gradient steps against the CPU's, and measure their speeds.
+
+Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, and
+`plain` launches every kernel from Python. The exit status is 1 if a check fails.
+"""
+
+import copy
+import json
+import logging
+import math
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from typing import Any
+
+import click
+import numpy as np
+import torch
+from dream import ACTIONS, SIZES, STEPS, rate
+from options import device_option
+
+import wm
+from wm import assembly
+from wm.compute.adam import Adam
+from wm.compute.devices import on_device
+from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
+from wm.extensions.feedforward.model import feed_forward_shape
+from wm.files import Arrays
+from wm.method.dream import Dreamer
+from wm.method.fit import Training, gradient_step, stepper
+from wm.method.starts import Starts
+from wm.models import ActionShape, RnnShape, VaeShape, Weights, arrays_of
+from wm.optimisers.low_rank import LowRankEs
+
+Row = dict[str, Any]
+
+LARGE = (4096, 16)
+"""Candidates and dreams of each, with which arithmetic sets the pace."""
+CALLS = 5
+"""The first two run plainly, and the others are replays."""
+SECONDS = 2.0
+
+
+class Warnings(logging.Handler):
+    """A graph that cannot be captured is only a warning in a run."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
+def dreamer(shape: RnnShape, device: str, **settings: Any) -> Dreamer:
+    torch.manual_seed(0)
+    rng, sizes = np.random.default_rng(0), (*[shape.latents] * 2, *[shape.hidden] * 2, 0)
+    mean, std, *memory = (rng.random((64, size), np.float32) for size in sizes)
+    weights, rules = Weights(shape, arrays_of(shape.build())), ControllerConfig(**settings)
+    return assembly.dreamer(weights, Starts(mean, std, memory), rules, device)
+
+
+def lstm(size: str, action: ActionShape) -> RnnShape:
+    return RnnShape(SIZES[size][0], action, *SIZES[size][1:3])
+
+
+def candidates(dream: Dreamer, population: int, seed: int) -> Any:
+    rng, shape = np.random.default_rng(seed), dream.controller
+    if dream.settings.optimiser == "cma":
+        return rng.standard_normal((population, shape.size), np.float32) / 10
+    return LowRankEs(shape.initial(rng), 0.4, population, seed, shape, dream.starts.mean, 0).ask()
+
+
+def check_dreams(device: str) -> Iterator[Row]:
+    """A few dreams may part ways, where rounding picks another component or action."""
+    box, short = ActionShape(ACTIONS), {"time_limit": 8}
+    plain = feed_forward_shape(17, box, 256)
+    valued = assembly.rnn_shape(RnnConfig(discount=0.9), plain)
+    for name, (shape, settings) in {
+        "small": (lstm("small", box), short),
+        "discrete": (lstm("small", ActionShape(1, (3,))), short | {"sample_actions": True}),
+        "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 64}),
+    }.items():
+        pair, errors = [dreamer(shape, place, **settings) for place in ("cpu", device)], []
+        for call in range(CALLS):
+            task = (candidates(pair[0], 16, call), range(4 * call, 4 * call + 4))
+            expected, found = (dream(*task) for dream in pair)
+            errors.append(np.quantile(np.abs(found - expected), 0.9) / expected.std())
+        error = float(np.max(errors))
+        yield {"check": f"dreams, {name}", "error": error, "passed": error < 0.01}
+
+
+def trainings(size: int) -> Iterator[tuple[str, Training]]:
+    """Models that can learn their batches of random numbers, of which each has its own level."""
+
+    def frames(step: int) -> Arrays:
+        rng = np.random.default_rng(step)
+        image = rng.integers(40 + 50 * (step % 4), size=(size, 64, 64, 3), dtype=np.uint8)
+        return {"image": image, "noise": rng.standard_normal((size, 32), np.float32)}
+
+    def windows(step: int) -> Arrays:
+        rng, valid = np.random.default_rng(step), np.ones((size, size), np.float32)
+        z = (1 + step % 4) * rng.random((size, size + 1, 32), np.float32)
+        outcomes = {"reward": z[:, 1:, 0].copy(), "ended": 0 * valid, "valid": valid}
+        return {"z": z, "action": rng.random((size, size, ACTIONS), np.float32)} | outcomes
+
+    torch.manual_seed(0)
+    vae = VaeShape((64, 64, 3), 0, 32, 0, (32, 64), 4, 256).build()
+    for name, model, settings, batch in (
+        ("vae", vae, VaeConfig(learning_rate=1e-3), frames),
+        ("rnn", lstm("car", ActionShape(ACTIONS)).build(), RnnConfig(), windows),
+    ):
+        losses = partial(lambda own, x, _: own.losses(x, 1, 1), model)
+        yield name, Training(model, settings, batch, list, losses, 0.05, 10.0, steady_from=0)
+
+
+def placed(training: Training, device: torch.device) -> tuple[Training, Adam]:
+    training = copy.deepcopy(training)
+    return training, Adam(training.model.to(device), training.weight_decay)
+
+
+def losses_of(training: Training, device: torch.device, steps: int) -> np.ndarray:
+    step = stepper(*placed(training, device), device)
+    batches = enumerate(on_device(map(training.batch, range(steps)), device))
+    return np.array([step(batch, number / steps)["loss"].item() for number, batch in batches])
+
+
+def check_training(device: str) -> Iterator[Row]:
+    """bfloat16 keeps three digits."""
+    for name, training in trainings(4):
+        expected, found = (losses_of(training, torch.device(x), 8) for x in ("cpu", device))
+        error = float(np.abs(found / expected - 1).max())
+        yield {"check": f"training, {name}", "error": error, "passed": error < 0.05}
+
+
+def speeds(steps: int, **ways: Callable[[], object]) -> Row:
+    for way in ways.values():
+        for _ in range(CALLS):
+            way()
+    return {name: round(rate(way, steps, SECONDS)) for name, way in ways.items()}
+
+
+@torch.inference_mode()
+def plain_dreams(dream: Dreamer, parameters: np.ndarray, seeds: range) -> object:
+    policy = dream.policy(parameters, (len(parameters), len(seeds)))
+    return dream.seeded(policy, len(parameters), seeds).cpu()
+
+
+def dream_speeds(device: str) -> Iterator[Row]:
+    """With the copies to the device and back."""
+    for size, grid in [*((name, row[3:]) for name, row in SIZES.items()), ("small", LARGE)]:
+        dream = dreamer(lstm(size, ActionShape(ACTIONS)), device, time_limit=STEPS)
+        task = (candidates(dream, grid[0], 0), range(grid[1]))
+        ways = {"graph": partial(dream, *task), "plain": partial(plain_dreams, dream, *task)}
+        row = speeds(STEPS * math.prod(grid), **ways)
+        yield {"speed": f"dream steps a second, {size}", "batch": grid} | row
+
+
+def ten_steps(step: Callable[..., Any], training: Training, device: torch.device) -> Any:
+    batches = on_device(map(training.batch, count()), device)
+    return lambda: [step(next(batches), 0.5) for _ in range(10)][-1]["loss"].item()
+
+
+def training_speeds(device: str) -> Iterator[Row]:
+    place = torch.device(device)
+    for name, training in trainings(32):
+        graph = ten_steps(stepper(*placed(training, place), place), training, place)
+        plain = ten_steps(partial(gradient_step, *placed(training, place)), training, place)
+        yield {"speed": f"gradient steps a second, {name}"} | speeds(10, graph=graph, plain=plain)
+
+
+def check_run(device: str) -> Iterator[Row]:
+    """A short loop with workers, which reaches every stage."""
+    settings = {"device": device, "workers": 2, "logging.progress_bars": False}
+    settings |= {"logging.tensorboard": False, "logging.comet": "off", "logging.report": False}
+    with tempfile.TemporaryDirectory() as folder:
+        mean = wm.train("smoke", folder, stage="loop", overrides=settings)["real"]["mean"]
+    yield {"check": "a whole loop", "return": mean, "passed": mean is not None}
+
+
+@click.command(help=__doc__)
+@device_option("A GPU, such as cuda. With cpu, this tries only the script itself.")
+def main(device: str) -> None:
+    click.echo(json.dumps({"device": device, "torch": torch.__version__}))
+    logging.getLogger("wm.compute.graphs").addHandler(warnings := Warnings())
+    rows = []
+    for part in (check_dreams, check_training, dream_speeds, training_speeds, check_run):
+        for row in part(device):
+            rows.append(row)
+            click.echo(json.dumps(row))
+    rows.append({"check": "graphs", "failures": warnings.messages, "passed": not warnings.messages})
+    click.echo(json.dumps(rows[-1]))
+    raise SystemExit(not all(row.get("passed", True) for row in rows))
+
+
+if __name__ == "__main__":
+    main()
