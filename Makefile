@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: setup demo test lint docs
+.PHONY: setup demo test test-lowest lint docs
 
 setup: .venv/installed
 
@@ -24,3 +25,10 @@ lint: setup
 
 docs: setup
 	$(BIN)/python docs/reference.py > docs/config-reference.md
+
+# The tests, in an environment of their own with every lower bound of pyproject.toml.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet -c $(LOWEST)/bounds.txt -e '.[dev]'
+	$(LOWEST)/bin/pytest -n 2 --dist worksteal

@@ -1,0 +1,174 @@
+"""Kill `wm learn` or one of its workers at random moments, and compare the controllers.
+
+A killed command is started again, and a run meets a kill after every eighth of its work, on
+average. One start in five is killed before its work begins. Half of the other kills take the
+worker, but at most two for each start: the third failure of one task is meant to end a run.
+A kill counts as survived if its run ends with the uninterrupted controller, no traceback and the
+right statuses. SIGINT and SIGTERM go to the command's process group, as a terminal's Ctrl-C does.
+FOLDER keeps the runs, and a line for each in `runs.jsonl`.
+"""
+
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import psutil
+
+Row = dict[str, Any]
+
+TINY = {
+    "env.time_limit": 50,
+    "rnn.hidden_size": 16,
+    "rnn.batches": 60,
+    "rnn.value_batches": 30,
+    "loop.updates_per_step": 0.1,
+    "loop.generations": 10,
+    "controller.max_generations": 10,
+    "controller.population_size": 64,
+    "evaluation.episodes": 10,
+    "logging.report": "false",
+    "logging.comet": "off",
+    "logging.tensorboard": "false",
+    "logging.progress_bars": "false",
+    "device": "cpu",
+    "workers": 1,
+}
+"""Few enough gradient steps and dreams for a round to take a fraction of a second."""
+_PYTHON_STARTS = 0.1
+"""Seconds. A signal before them meets the interpreter, and no code of ours."""
+
+
+class Calm(NamedTuple):
+    """The uninterrupted run: its result, and its seconds before and after the work began."""
+
+    controller: str
+    starting: float
+    working: float
+
+
+def learn(folder: Path, steps: int, settings: dict[str, Any]) -> psutil.Popen:
+    """Its standard error is added to a file beside the folder."""
+    sets = [f"--set={key}={value}" for key, value in settings.items()]
+    command = [sys.executable, "-m", "wm", "learn", "Pendulum-v1", f"--steps={steps}", *sets]
+    with folder.with_suffix(".log").open("a") as log:
+        streams: Any = {"stdout": subprocess.DEVNULL, "stderr": log}
+        return psutil.Popen([*command, "-o", str(folder)], start_new_session=True, **streams)
+
+
+def workers(command: psutil.Process) -> list[psutil.Process]:
+    found = []
+    with suppress(psutil.Error):
+        found += [x for x in command.children() if "--multiprocessing-fork" in x.cmdline()]
+    return found
+
+
+def controller(folder: Path) -> str | None:
+    with suppress(OSError):
+        return json.loads((folder / "results.json").read_text())["controller_sha256"]
+    return None
+
+
+def stage(folder: Path) -> str:
+    """The last that has begun."""
+    names = ("collect", "vae", "rnn", "controller", "loop", "selection", "evaluation")
+    return ["none", *(name for name in names if (folder / name).exists())][-1]
+
+
+def started(folder: Path, steps: int) -> tuple[psutil.Popen, Callable[[], None]]:
+    """The command, and a way to wait until it holds the folder and begins to work."""
+
+    def commands() -> int:
+        with suppress(OSError):
+            return len(json.loads((folder / "provenance.json").read_text()))
+        return 0
+
+    def until_working() -> None:
+        while commands() == before and command.poll() is None:
+            time.sleep(0.02)
+
+    before = commands()
+    command = learn(folder, steps, TINY | {"logging.checkpoint_seconds": 0.1})
+    return command, until_working
+
+
+def one_life(folder: Path, steps: int, calm: Calm, number: int, kills: list[Row], most: int) -> int:
+    """Start the command, add to `kills` until it has ended, and return its exit status."""
+    (command, until_working), spared = started(folder, steps), 2 if number == signal.SIGKILL else 0
+    early = random.random() < 0.2
+    if not early:
+        until_working()
+    while len(kills) < most:
+        span = (_PYTHON_STARTS, calm.starting) if early else (0, calm.working / 4)
+        time.sleep(random.uniform(*span))
+        if command.poll() is not None:
+            break
+        where, victims = "starting" if early else stage(folder), workers(command)
+        if spared and victims and not early and random.random() < 0.5:
+            with suppress(psutil.NoSuchProcess):
+                random.choice(victims).kill()
+                kills.append({"victim": "worker", "stage": where})
+            spared -= 1
+            continue
+        os.killpg(command.pid, number)
+        began = time.monotonic()
+        if command.wait(60):  # With 0, it had ended just before.
+            kills.append({"victim": "command", "stage": where, "ending": time.monotonic() - began})
+            return 0 if command.returncode in (-number, 128 + number) else command.returncode
+    return command.wait(600)
+
+
+def disturbed_run(folder: Path, steps: int, calm: Calm, number: int, most: int) -> Row:
+    kills: list[Row] = []
+    status = 0
+    while not (status or controller(folder)):
+        status = one_life(folder, steps, calm, number, kills, most)
+    clean = not status and "Traceback" not in folder.with_suffix(".log").read_text()
+    return {"survived": clean and controller(folder) == calm.controller, "kills": kills}
+
+
+def calm_run(folder: Path, steps: int) -> Calm:
+    began, (command, until_working) = time.monotonic(), started(folder, steps)
+    until_working()
+    working = time.monotonic()
+    if command.wait() or not (digest := controller(folder)):
+        raise click.ClickException(folder.with_suffix(".log").read_text())
+    return Calm(digest, working - began, time.monotonic() - working)
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--kills", default=100)
+@click.option("--signal", "name", type=click.Choice(["KILL", "INT", "TERM"]), default="KILL")
+@click.option("--steps", default=2400)
+@click.option("--seed", default=0)
+def main(folder: Path, kills: int, name: str, steps: int, seed: int) -> None:
+    random.seed(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    runs, number = Path(tempfile.mkdtemp(dir=folder, prefix=name)), signal.Signals[f"SIG{name}"]
+    calm, every, survived, made = calm_run(runs / "calm", steps), [], 0, 0
+    while len(every) < kills:
+        row = disturbed_run(runs / str(made), steps, calm, number, kills - len(every))
+        every, made = every + row["kills"], made + 1
+        survived += len(row["kills"]) * row["survived"]
+        with (runs / "runs.jsonl").open("a") as file:
+            file.write(json.dumps(row) + "\n")
+    result = {"signal": name, "kills": len(every), "survived": survived, "runs": made}
+    result |= {key: Counter(kill[key] for kill in every) for key in ("victim", "stage")}
+    slowest = max(kill.get("ending", 0) for kill in every)
+    click.echo(json.dumps(result | {"slowest_ending": slowest, "calm": calm._asdict()}))
+    raise SystemExit(survived < len(every))
+
+
+if __name__ == "__main__":
+    main()
