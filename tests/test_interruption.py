@@ -9,7 +9,7 @@ from support import start
 
 FAREWELL = "\nInterrupted. The same command goes on from the last checkpoint.\n"
 SCRIPT = """
-import atexit, contextlib, signal, sys, time
+import atexit, contextlib, signal, sys, threading, time
 from wm.cli import signals
 
 def terminate(*_):
@@ -48,7 +48,11 @@ def always_swallowed():
         with contextlib.suppress(BaseException):
             work()
 
-def in_an_import():
+def in_a_first_import():
+    import slow
+
+def in_a_later_import():
+    threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
     import slow
     work()
 
@@ -69,7 +73,9 @@ with signals.ending_cleanly():
 
 
 def ending(case, folder):
-    (folder / "slow.py").write_text("import __main__\n__main__.terminate()\nprint('imported')")
+    (folder / "slow.py").write_text(
+        "import __main__\n__main__.terminate()\nprint('imported', flush=True)"
+    )
     command = [sys.executable, "-c", SCRIPT, case]
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder, timeout=100)
     return done.returncode, done.stdout, done.stderr
@@ -83,7 +89,8 @@ def ending(case, folder):
         ("in_a_finaliser", ""),
         ("always_swallowed", ""),
         ("twice", "closed\n"),
-        ("in_an_import", "imported\n"),
+        ("in_a_first_import", ""),
+        ("in_a_later_import", "imported\n"),
     ],
 )
 def test_a_signal_ends_the_command_with_one_line(case, printed, tmp_path):

@@ -2,7 +2,7 @@
 
 A signal becomes a `KeyboardInterrupt`, so that workers and dashboards are closed in order. That
 exception can get lost, in a finaliser or a library's bare `except`, so it is raised again until the
-command has ended. It is held back during an import, where it can crash a C extension.
+command has ended. It is never raised in an import, where it can crash a C extension.
 """
 
 import _thread
@@ -51,6 +51,8 @@ def _insist(number: int) -> None:
 def _interrupt(number: int, frame: FrameType | None) -> None:
     if not received:
         received.append(number)
+        if _importing(frame) and not _thread._count():
+            os._exit(_farewell())  # Workers and dashboards have threads, so none is open.
         # `threading` takes locks, which the interrupted code may hold.
         _thread.start_new_thread(_insist, (number,))
     if not (_importing(frame) or _leaving()):
