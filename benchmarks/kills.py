@@ -1,8 +1,9 @@
 """Kill `wm learn` or one of its workers at random moments, and compare the controllers.
 
-A killed command is started again, and a run meets a kill after every eighth of its work, on
-average. One start in five is killed before its work begins. Half of the other kills take the
-worker, but at most two for each start: the third failure of one task is meant to end a run.
+Each run gets up to 12 moments, drawn evenly from the work of an uninterrupted one. A moment is
+found again by the last file that had appeared before it, and the time since. A killed command is
+started again, and one start in eight is also killed before its work begins. Half of the other kills
+take the worker, but at most two for each start: the third failure of one task ends a run.
 A kill counts as survived if its run ends with the uninterrupted controller, no traceback and the
 right statuses. SIGINT and SIGTERM go to the command's process group, as a terminal's Ctrl-C does.
 FOLDER keeps the runs, and a line for each in `runs.jsonl`.
@@ -17,7 +18,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,11 +50,12 @@ _PYTHON_STARTS = 0.1
 
 
 class Calm(NamedTuple):
-    """The uninterrupted run: its result, and its seconds before and after the work began."""
+    """The uninterrupted run: its result, and after how many seconds its files appeared."""
 
     controller: str
-    starting: float
-    working: float
+    appeared: dict[Path, float]
+    first: float
+    last: float
 
 
 def learn(folder: Path, steps: int, settings: dict[str, Any]) -> psutil.Popen:
@@ -85,36 +86,56 @@ def stage(folder: Path) -> str:
     return ["none", *(name for name in names if (folder / name).exists())][-1]
 
 
-def started(folder: Path, steps: int) -> tuple[psutil.Popen, Callable[[], None]]:
-    """The command, and a way to wait until it holds the folder and begins to work."""
-
-    def commands() -> int:
-        with suppress(OSError):
-            return len(json.loads((folder / "provenance.json").read_text()))
-        return 0
-
-    def until_working() -> None:
-        while commands() == before and command.poll() is None:
-            time.sleep(0.02)
-
-    before = commands()
-    command = learn(folder, steps, TINY | {"logging.checkpoint_seconds": 0.1})
-    return command, until_working
+def commands(folder: Path) -> int:
+    """Those that have begun to work in it."""
+    with suppress(OSError):
+        return len(json.loads((folder / "provenance.json").read_text()))
+    return 0
 
 
-def one_life(folder: Path, steps: int, calm: Calm, number: int, kills: list[Row], most: int) -> int:
-    """Start the command, add to `kills` until it has ended, and return its exit status."""
-    (command, until_working), spared = started(folder, steps), 2 if number == signal.SIGKILL else 0
-    early = random.random() < 0.2
-    if not early:
-        until_working()
-    while len(kills) < most:
-        span = (_PYTHON_STARTS, calm.starting) if early else (0, calm.working / 4)
-        time.sleep(random.uniform(*span))
+def start(folder: Path, steps: int) -> psutil.Popen:
+    return learn(folder, steps, TINY | {"logging.checkpoint_seconds": 0.1})
+
+
+def calm_run(folder: Path, steps: int) -> Calm:
+    began, command, appeared = time.monotonic(), start(folder, steps), {}
+    while command.poll() is None:
+        for parent, folders, names in os.walk(folder):
+            for name in folders + names:
+                appeared.setdefault(Path(parent, name), time.monotonic() - began)
+        time.sleep(0.02)
+    if command.returncode or not (digest := controller(folder)):
+        raise click.ClickException(folder.with_suffix(".log").read_text())
+    lasting = {path.relative_to(folder): at for path, at in appeared.items() if path.exists()}
+    return Calm(digest, lasting, min(lasting.values()), max(lasting.values()))
+
+
+def moments(calm: Calm) -> list[tuple[Path, float]]:
+    """The last first."""
+    found = []
+    for at in sorted((random.uniform(calm.first, calm.last) for _ in range(12)), reverse=True):
+        since, path = min((at - then, path) for path, then in calm.appeared.items() if then <= at)
+        found.append((path, since))
+    return found
+
+
+def disturbed_run(folder: Path, steps: int, calm: Calm, number: int, most: int) -> Row:
+    kills, left, statuses = [], moments(calm), []
+    before, command, spared = 0, start(folder, steps), 2
+    while left and len(kills) < most:
+        if early := spared == 2 and random.random() < 1 / 8:
+            delay = random.uniform(_PYTHON_STARTS, calm.first)
+        else:
+            path, delay = left.pop()
+            while command.poll() is None:
+                if (folder / path).exists() and commands(folder) > before:
+                    break
+                time.sleep(0.01)
+        time.sleep(delay)
         if command.poll() is not None:
             break
         where, victims = "starting" if early else stage(folder), workers(command)
-        if spared and victims and not early and random.random() < 0.5:
+        if number == signal.SIGKILL and spared and victims and not early and random.random() < 0.5:
             with suppress(psutil.NoSuchProcess):
                 random.choice(victims).kill()
                 kills.append({"victim": "worker", "stage": where})
@@ -122,28 +143,14 @@ def one_life(folder: Path, steps: int, calm: Calm, number: int, kills: list[Row]
             continue
         os.killpg(command.pid, number)
         began = time.monotonic()
-        if command.wait(60):  # With 0, it had ended just before.
-            kills.append({"victim": "command", "stage": where, "ending": time.monotonic() - began})
-            return 0 if command.returncode in (-number, 128 + number) else command.returncode
-    return command.wait(600)
-
-
-def disturbed_run(folder: Path, steps: int, calm: Calm, number: int, most: int) -> Row:
-    kills: list[Row] = []
-    status = 0
-    while not (status or controller(folder)):
-        status = one_life(folder, steps, calm, number, kills, most)
-    clean = not status and "Traceback" not in folder.with_suffix(".log").read_text()
+        if not command.wait(60):  # It had ended just before.
+            break
+        statuses.append(command.returncode in (-number, 128 + number))
+        kills.append({"victim": "command", "stage": where, "ending": time.monotonic() - began})
+        before, command, spared = commands(folder), start(folder, steps), 2
+    statuses.append(command.wait(600) == 0)
+    clean = all(statuses) and "Traceback" not in folder.with_suffix(".log").read_text()
     return {"survived": clean and controller(folder) == calm.controller, "kills": kills}
-
-
-def calm_run(folder: Path, steps: int) -> Calm:
-    began, (command, until_working) = time.monotonic(), started(folder, steps)
-    until_working()
-    working = time.monotonic()
-    if command.wait() or not (digest := controller(folder)):
-        raise click.ClickException(folder.with_suffix(".log").read_text())
-    return Calm(digest, working - began, time.monotonic() - working)
 
 
 @click.command(help=__doc__)
@@ -166,7 +173,7 @@ def main(folder: Path, kills: int, name: str, steps: int, seed: int) -> None:
     result = {"signal": name, "kills": len(every), "survived": survived, "runs": made}
     result |= {key: Counter(kill[key] for kill in every) for key in ("victim", "stage")}
     slowest = max(kill.get("ending", 0) for kill in every)
-    click.echo(json.dumps(result | {"slowest_ending": slowest, "calm": calm._asdict()}))
+    click.echo(json.dumps(result | {"slowest_ending": slowest, "calm_seconds": calm.last}))
     raise SystemExit(survived < len(every))
 
 
