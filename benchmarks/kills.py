@@ -69,8 +69,9 @@ def learn(folder: Path, steps: int, settings: dict[str, Any]) -> psutil.Popen:
 
 def workers(command: psutil.Process) -> list[psutil.Process]:
     found = []
-    with suppress(psutil.Error):
-        found += [x for x in command.children() if "--multiprocessing-fork" in x.cmdline()]
+    for child in command.children():
+        with suppress(psutil.Error):
+            found += [child] if "--multiprocessing-fork" in child.cmdline() else []
     return found
 
 
