@@ -125,10 +125,11 @@ def test_comet_offline_gets_the_parameters_scalars_and_images(tmp_path):
     assert not (tmp_path / "off/comet").exists()
 
 
-def test_mlflow_in_a_local_database(tmp_path):
+def test_mlflow_in_a_local_database(tmp_path, monkeypatch):
     mlflow = pytest.importorskip("mlflow")
     uri = f"sqlite:///{tmp_path}/mlflow.db"
     outcome = train(tmp_path / "run", {"logging.mlflow": uri})
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)  # MLflow 3.0 lists artifacts by it.
     client = mlflow.MlflowClient(uri)
     (logged,) = client.search_runs([client.get_experiment_by_name("wm").experiment_id])
     assert (logged.data.params["vae.channels"], logged.info.status) == ("[8, 16]", "FINISHED")

@@ -6,9 +6,8 @@ The names in `__all__` are the public API. Everything in the subpackages may cha
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from wm.errors import BadInput, RunFailed
+from wm.registration import register_environments
 
 if TYPE_CHECKING:
     from wm.api import diagnose, evaluate, export, learn, load, train
@@ -26,8 +25,7 @@ __all__ = [
     "train",
 ]
 
-gymnasium.register("wm/Dodge-v0", "wm.envs.dodge:Dodge", max_episode_steps=300)
-gymnasium.register("wm/QtApp-v0", "wm.gui.env:QtAppEnv", max_episode_steps=100)
+register_environments()
 
 
 def __getattr__(name: str) -> Any:

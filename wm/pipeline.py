@@ -12,6 +12,7 @@ from wm.errors import BadInput, DamagedFile
 from wm.fast.compiler import rounding
 from wm.loop import check_loop, run_loop
 from wm.run import dashboards
+from wm.run.capacity import check_capacity
 from wm.run.findings import save_findings
 from wm.run.folder import CONFIG, Run
 from wm.run.idle_keys import warn_of_idle_keys
@@ -71,6 +72,7 @@ def performed(request: Request) -> Iterator[Run]:
         else:
             interface = probe(config, pool)
         if known := interface or (stored and stored.interface):
+            check_capacity(config, known, request.output, request.loop)
             warn_of_idle_keys(request, known)
         if request.loop and interface:
             check_loop(config, pool, interface)

@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import click
 
 from wm import api
 from wm.cli import gui, output
+from wm.cli.json_output import json_option, print_json
 from wm.config.document import parse
 from wm.config.layers import Layer, layer_of_assignments, layer_of_values, stack
 from wm.config.loading import load, preset_names, read_config
@@ -94,12 +94,15 @@ def learn(env_id: str, steps: str, seed: int | None, **options: Any) -> None:
 @click.option("--episodes", type=click.IntRange(1), help="Default: the run's own number.")
 @click.option("--seed", type=click.IntRange(0), help="Choose other held-out episodes.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @_debug
 def evaluate(run: str, as_json: bool, **options: Any) -> None:
     """Test a finished run on the real environment again."""
     results = api.evaluate(run, **options)
-    click.echo(json.dumps(results) if as_json else output.table(results))
+    if as_json:
+        print_json(results)
+    else:
+        click.echo(output.table(results))
 
 
 @group.command()

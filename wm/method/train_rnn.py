@@ -50,4 +50,5 @@ def rnn_training(
     def losses(batch: Batch, _: float) -> Batch:
         return rnn.losses(batch, settings.reward_weight, settings.termination_weight)
 
-    return Training(rnn, settings, batch, held_out, losses, settings.weight_decay, _GRADIENT_LIMIT)
+    options = (settings.weight_decay, _GRADIENT_LIMIT)
+    return Training(rnn, settings, batch, held_out, losses, *options, steady_from=0)

@@ -76,4 +76,5 @@ def vae_training(
     def batch(step: int) -> Arrays:
         return drawn(training, generator(root, Purpose.VAE, step))
 
-    return Training(vae, settings, batch, held_out, losses, on_validation=reconstruct)
+    parts = (vae, settings, batch, held_out, losses)
+    return Training(*parts, on_validation=reconstruct, steady_from=settings.kl_warmup)

@@ -28,6 +28,7 @@ from wm.method.starts import episode_starts
 from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
 from wm.pool import Pool, Shared
+from wm.run.capacity import check_capacity
 from wm.run.dashboards import check_extras
 from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.objectives import candidates_per_task, most_real_steps
@@ -66,6 +67,7 @@ def estimate(request: Request) -> dict[str, str]:
         check_extras(config.logging)
         with worker_pool(config, request.folders, request.debug) as pool:
             interface = probe(config, pool)
+            check_capacity(config, interface, request.output, loop=False)
             warn_of_idle_keys(replace(request, last="rnn"), interface)  # A loop may follow.
             with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                 return _measure(config, pool, interface, Path(scratch))

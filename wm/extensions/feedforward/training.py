@@ -43,7 +43,8 @@ def feed_forward_training(
 
     held_out = [batch(0, validation, _VALIDATION_STEPS)]
     options = (settings.weight_decay, _GRADIENT_LIMIT)
-    return Training(model, settings, batch, lambda: held_out, losses, *options, keep_last=True)
+    parts = (model, settings, batch, lambda: held_out, losses)
+    return Training(*parts, *options, keep_last=True, steady_from=0)
 
 
 def needs_memory(latents: Latents, action: ActionShape) -> bool:

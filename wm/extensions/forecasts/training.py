@@ -114,4 +114,5 @@ def forecast_training(
 
     head, own = rnn.forecaster.requires_grad_(), settings.changed(batches=settings.forecast_batches)
     held_out = [batch(0, latents[1])]
-    return Training(head, own, batch, lambda: held_out, lambda x, _: forecast_losses(rnn, x))
+    parts = (head, own, batch, lambda: held_out)
+    return Training(*parts, lambda x, _: forecast_losses(rnn, x), steady_from=0)

@@ -14,7 +14,7 @@ from wm.method.fit import fit
 from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of
 from wm.run.job import Job, Outcome, StageJournal
-from wm.run.objectives import RealObjective, dream_objective
+from wm.run.objectives import RealObjective, dream_objective, dream_pool
 from wm.run.snapshots import BEST, write_weights
 from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED, Loaded
@@ -71,7 +71,8 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
         shape = assembly.controller_shape(config.controller, rnn.shape)
         rng = generator(config.seed, Purpose.SEARCH)
         start = loaded.parameters if loaded else shape.initial(rng)
-    optimiser = assembly.optimiser(config, start, rnn, job.latents(), job.pool, job.dream_device)
+    dreaming = (dream_pool(job), job.dream_device)
+    optimiser = assembly.optimiser(config, start, rnn, job.latents(), *dreaming)
     real = config.controller.objective == "real"
     objective = RealObjective(job, start) if real else dream_objective(job)
     evolution = Evolution(config, optimiser, objective)
