@@ -15,6 +15,7 @@ from wm.fast.compiler import rounding
 from wm.loop import check_loop, run_loop
 from wm.pool import Pool
 from wm.run import dashboards
+from wm.run.capacity import check_capacity
 from wm.run.findings import save_findings
 from wm.run.folder import CONFIG, Run
 from wm.run.idle_keys import warn_of_idle_keys
@@ -92,6 +93,7 @@ def performed(request: Request) -> Iterator[Run]:
             interface = interface_for(request, pool)
             _tell(interface, config)
         if known := interface or (stored and stored.interface):
+            check_capacity(config, known, request.output, request.loop)
             warn_of_idle_keys(request, known)
         if request.loop and interface:
             check_loop(config, pool, interface)

@@ -1,6 +1,5 @@
 """The commands and their options."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ import click
 
 from wm import api
 from wm.cli import experiments, gui, options, output
+from wm.cli.json_output import json_option, print_json
 from wm.config.layers import Layer, layer_of_values
 from wm.config.loading import preset_names, read_config
 from wm.config.writing import to_yaml
@@ -80,12 +80,15 @@ def learn(**given: Any) -> None:
 @click.option("--seed", type=click.IntRange(0), help="Choose other held-out episodes.")
 @click.option("--env", metavar="ID", help="Test on this environment, not the run's own.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @options.debug
 def evaluate(run: str, as_json: bool, **given: Any) -> None:
     """Test a finished run on the real environment again."""
     results = api.evaluate(run, **given)
-    click.echo(json.dumps(results) if as_json else output.table(results))
+    if as_json:
+        print_json(results)
+    else:
+        click.echo(output.table(results))
 
 
 @group.command()

@@ -1,6 +1,5 @@
 """The commands that try and compare settings."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import click
 
 from wm import api
 from wm.cli import options, output
+from wm.cli.json_output import json_option, print_json
 from wm.config.loading import load
 from wm.errors import BadInput
 from wm.tools.compare import comparison, groups_of, plot
@@ -61,14 +61,17 @@ def sweep(kind: str, vary: tuple[str, ...], trials: int | None, **given: Any) ->
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--plot", "picture", metavar="FILE", help="Draw return against real steps.")
 def compare(runs: tuple[str, ...], as_json: bool, picture: str | None) -> None:
     """Print the settings in which runs differ, and their scores, with seeds grouped."""
     groups = groups_of(runs)
     if picture:
         plot(groups, Path(picture).expanduser())
-    click.echo(json.dumps(groups) if as_json else comparison(groups))
+    if as_json:
+        print_json(groups)
+    else:
+        click.echo(comparison(groups))
 
 
 COMMANDS = [sweep, compare]
