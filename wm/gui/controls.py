@@ -72,7 +72,14 @@ def _widget_controls(
             names = (f"{part.name} of {name}", f"{part.label} of {label}")
             yield Control(
                 *(names if part.name else (name, label)),
-                *(part.kind, name, title, own or part.kind in (ACCEPT, REJECT), _command(part.action), _area(placed)),
+                *(
+                    part.kind,
+                    name,
+                    title,
+                    own or part.kind in (ACCEPT, REJECT),
+                    _command(part.action),
+                    _area(placed),
+                ),
                 part.gestures,
             )
 

@@ -205,7 +205,12 @@ def state(widget: QWidget) -> object:
             selection = widget.selectionModel()
             chosen = selection is not None and selection.hasSelection()
             current = widget.currentIndex()
-            return chosen, min(current.row(), 5), min(current.column(), 2), current.parent().isValid()
+            return (
+                chosen,
+                min(current.row(), 5),
+                min(current.column(), 2),
+                current.parent().isValid(),
+            )
         case qt.QGraphicsView():
             return sorted({(type(shape).__name__, shape.isSelected()) for shape in widget.items()})
     return None

@@ -14,9 +14,29 @@ from wm.gui.steps import Step
 T = TypeVar("T")
 
 # None is a path outside the working directory, an address or a command.
-TEXTS: tuple[str, ...] = ("apple", "Ada Lovelace", "Bob", "a", "notes.txt", "red, green & <blue>", "it's (not")
+TEXTS: tuple[str, ...] = (
+    "apple",
+    "Ada Lovelace",
+    "Bob",
+    "a",
+    "notes.txt",
+    "red, green & <blue>",
+    "it's (not",
+)
 TEXTS += ("0", "7", "-1", "3.5", "99999999999", "", " ", "long " * 200, "Grüße, 世界 🙂")
-KEYS: tuple[str, ...] = ("Left", "Right", "Up", "Down", "Home", "End", "PgDown", "Tab", "Space", "Return", "Del")
+KEYS: tuple[str, ...] = (
+    "Left",
+    "Right",
+    "Up",
+    "Down",
+    "Home",
+    "End",
+    "PgDown",
+    "Tab",
+    "Space",
+    "Return",
+    "Del",
+)
 KEYS += ("Backspace", "F2", "Ctrl+A", "Shift+Left", "Shift+Down", *"ADPWS1")
 
 _STRIDE = 5
@@ -26,7 +46,11 @@ _ON_AN_ITEM = 0.6
 
 
 def draw_step(
-    action: Action, screen: Screen, avoided: Container[tuple[str, str]], turn: int, rng: np.random.Generator
+    action: Action,
+    screen: Screen,
+    avoided: Container[tuple[str, str]],
+    turn: int,
+    rng: np.random.Generator,
 ) -> Step:
     """Texts and keys come in turns, so that an action meets them all before any comes again."""
     control, (gesture, _, keys) = action.control, action.gesture.partition(" ")

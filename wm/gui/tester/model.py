@@ -40,7 +40,9 @@ _SOME_FRONTIER = 0.05
 _CLOSES = (ACCEPT, REJECT, "window", "choice", "entry")
 _VARIES = ("type", "edit", "key", "drag")
 _FLAGS = [(flag, bool) for flag in ("own", "item", "accepts", "varies", "runs_code")]
-_ACTION = np.dtype([*_FLAGS, ("window", int), ("tries", int), ("failures", int), ("ends", int), ("groups", int, 4)])
+_ACTION = np.dtype(
+    [*_FLAGS, ("window", int), ("tries", int), ("failures", int), ("ends", int), ("groups", int, 4)]
+)
 """One `varies` if its text, key or place is drawn anew. `failures` count since it last covered."""
 
 

@@ -33,7 +33,9 @@ class Transitions:
         guesses = np.where(close, _BACK, STAY)[:, None].repeat(OUTCOMES, 1)
         self._outcomes = np.concatenate([self._outcomes, guesses])
 
-    def move(self, action: int | None, identity: Hashable, offered: np.ndarray, windows: set[int]) -> list[int]:
+    def move(
+        self, action: int | None, identity: Hashable, offered: np.ndarray, windows: set[int]
+    ) -> list[int]:
         """Note where an action, or a start, has led. Returns the windows that it opened."""
         before = END if action is None else self.screen
         self.screen = self._numbers.setdefault(identity, len(self._numbers))
