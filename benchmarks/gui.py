@@ -18,7 +18,6 @@ from wm.errors import BadInput
 from wm.gui.tester.run import STRATEGIES, application
 from wm.gui.tester.session import Session
 
-# The learner was tuned on others: see docs/test-gui.md.
 EXAMPLES = {
     "address_book": "widgets/itemviews/address_book/main.py",
     "diagramscene": "widgets/graphicsview/diagramscene/diagramscene.py",

@@ -69,18 +69,17 @@ def _widget_controls(
             placed = layer.to_picture(area)
             if placed.isEmpty() or not (front is None or widget.isAncestorOf(front)):
                 continue
-            names = (f"{part.name} of {name}", f"{part.label} of {label}")
+            of = (f"{part.name} of ", f"{part.label} of ") if part.name else ("", "")
             yield Control(
-                *(names if part.name else (name, label)),
-                *(
-                    part.kind,
-                    name,
-                    title,
-                    own or part.kind in (ACCEPT, REJECT),
-                    _command(part.action),
-                    _area(placed),
-                ),
-                part.gestures,
+                name=of[0] + name,
+                label=of[1] + label,
+                kind=part.kind,
+                widget=name,
+                window=title,
+                own=own or part.kind in (ACCEPT, REJECT),
+                command=_command(part.action),
+                area=_area(placed),
+                gestures=part.gestures,
             )
 
 
@@ -92,7 +91,7 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
     yield Control(name, name, "window", name, title, _own(window), "", area, gestures)
     if layer.is_popup:
         return
-    shortcuts = {}
+    shortcuts: dict[str, tuple[str, str, QtGui.QAction | QtGui.QShortcut]] = {}
     for holder in [window, *window.findChildren(QWidget)]:
         in_reach = isinstance(holder, QtWidgets.QMenu) or _shown_in(window, holder)
         for action in holder.actions() if in_reach else []:

@@ -25,7 +25,7 @@ Finding = dict[str, Any]
 
 
 def describe(crash: Crash, route: list[Any], settings: Settings) -> Finding:
-    """A crash and everything that replaying it takes, ready for JSON. A route is clicks or steps."""
+    """A crash and all that replaying it takes, ready for JSON. A route is clicks or steps."""
     what = {"format": FORMAT, "version": 2 if isinstance(route[0], dict) else 1, **vars(crash)}
     what[route_key(what)] = copy.deepcopy(route)
     how = json.loads(json.dumps(vars(settings)))  # Tuples become lists, as in a file.
@@ -80,8 +80,8 @@ def replay(path: Path) -> Finding | None:
 
 
 def _settings(finding: Finding) -> Settings:
-    values = (finding.get(key) for key in ("factory", "cover", "size", "timeout"))
-    return Settings.checked(*values, program=finding["version"] > 1)  # type: ignore[misc]
+    values = {key: finding.get(key) for key in ("factory", "cover", "size", "timeout")}
+    return Settings.checked(**values, program=finding["version"] > 1)
 
 
 def _check(finding: Finding) -> None:

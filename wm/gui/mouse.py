@@ -50,7 +50,8 @@ class Mouse:
     def turn_wheel(self, point: QPoint, notches: int) -> None:
         self._approach(point)
         if window := self._held():
-            places = map(QtCore.QPointF, (self._position, window.mapToGlobal(self._position)))
+            place = QtCore.QPointF(self._position)
+            places = (place, window.mapToGlobal(place))
             turn = (QPoint(), QPoint(0, _NOTCH * notches))
             rest = (Qt.MouseButton.NoButton, _NO_KEYS, Qt.ScrollPhase.NoScrollPhase, False)
             QApplication.sendEvent(window, QtGui.QWheelEvent(*places, *turn, *rest))

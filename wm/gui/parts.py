@@ -147,7 +147,7 @@ def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
         name = f"row {'.'.join(map(str, rows))}, column {index.column() + 1}"
         text = index.data()
         label = f'item "{caption(text)}"' if isinstance(text, str) and text else name
-        gestures = _CLICK if in_popup else ("click", "double_click")
+        gestures: tuple[str, ...] = _CLICK if in_popup else ("click", "double_click")
         if edits and not in_popup and index.flags() & Qt.ItemFlag.ItemIsEditable:
             gestures = (*gestures, "edit")
         kind = "choice" if in_popup else ITEM

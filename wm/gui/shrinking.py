@@ -98,7 +98,7 @@ class _Search:
         return False
 
     def _play(self, click: Any) -> Outcome | None:
-        """A step whose control is gone is left out: at its position it would mean something else."""
+        """A step whose control is gone is left out: its position now means something else."""
         if not isinstance(click, dict):
             return self._app.click(*click)
         if "widget" in click and locate(click, self._app.screen) is None:

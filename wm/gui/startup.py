@@ -82,7 +82,7 @@ def _follow_applications(attach: Callable[[], None]) -> None:
         raise BadInput("The application makes a QGuiApplication. Only Qt Widgets can be tested.")
 
     QApplication.__init__ = construct_and_attach  # type: ignore[method-assign,assignment]
-    QtGui.QGuiApplication.__init__ = refuse  # type: ignore[method-assign,assignment]
+    QtGui.QGuiApplication.__init__ = refuse  # type: ignore[method-assign]
 
 
 def _prepare() -> None:

@@ -14,30 +14,11 @@ from wm.gui.steps import Step
 T = TypeVar("T")
 
 # None is a path outside the working directory, an address or a command.
-TEXTS: tuple[str, ...] = (
-    "apple",
-    "Ada Lovelace",
-    "Bob",
-    "a",
-    "notes.txt",
-    "red, green & <blue>",
-    "it's (not",
-)
-TEXTS += ("0", "7", "-1", "3.5", "99999999999", "", " ", "long " * 200, "Grüße, 世界 🙂")
-KEYS: tuple[str, ...] = (
-    "Left",
-    "Right",
-    "Up",
-    "Down",
-    "Home",
-    "End",
-    "PgDown",
-    "Tab",
-    "Space",
-    "Return",
-    "Del",
-)
-KEYS += ("Backspace", "F2", "Ctrl+A", "Shift+Left", "Shift+Down", *"ADPWS1")
+_WORDS = ("apple", "Ada Lovelace", "Bob", "a", "notes.txt", "red, green & <blue>", "it's (not")
+TEXTS = (*_WORDS, "0", "7", "-1", "3.5", "99999999999", "", " ", "long " * 200, "Grüße, 世界 🙂")
+_MOVES = ("Left", "Right", "Up", "Down", "Home", "End", "PgDown", "Tab")
+_EDITS = ("Space", "Return", "Del", "Backspace", "F2", "Ctrl+A", "Shift+Left", "Shift+Down")
+KEYS = (*_MOVES, *_EDITS, *"ADPWS1")
 
 _STRIDE = 5
 """It shares no factor with the lengths of those."""
@@ -114,4 +95,4 @@ def _point(control: Control, rng: np.random.Generator) -> tuple[int, int]:
 
 
 def _pick(options: Sequence[T], rng: np.random.Generator) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]

@@ -13,7 +13,6 @@ STAY = -1
 DISCOUNT = 0.7
 """What a find is worth if it takes one step more."""
 
-FEATURES = ("gain", "prospect", "better of both", "tries", "tries in this dream")
 _SWEEPS = 5
 _TINY = 1e-6
 
@@ -54,8 +53,8 @@ def scores(
     weights: np.ndarray, gain: np.ndarray, prospect: np.ndarray, tries: np.ndarray
 ) -> np.ndarray:
     """The policy: weights `[..., 3]` and features `[..., W]` to the logits of the actions."""
-    features = (gain, np.maximum(gain, prospect), 1 + tries)
-    return sum(weights[..., [n]] * np.log(feature + _TINY) for n, feature in enumerate(features))
+    features = np.stack([gain, np.maximum(gain, prospect), 1 + tries], -1)
+    return (np.log(features + _TINY) @ weights[..., None])[..., 0]
 
 
 def act(world: World, weights: np.ndarray, rng: np.random.Generator) -> int:

@@ -13,7 +13,7 @@ from wm.gui.tester import folder
 from wm.gui.tester.session import Session
 
 # It holds nothing of the application's, so no text of that can become code.
-_TESTS = '''"""Written by `wm test-gui`. A test fails while its finding still crashes the application."""
+_TESTS = '''"""Written by `wm test-gui`. A test fails while its crash remains."""
 
 import subprocess
 import sys

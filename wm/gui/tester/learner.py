@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wm.gui.screen import Action
+from wm.gui.screen import Action, Screen
 from wm.gui.tester.dream import act, dream
 from wm.gui.tester.model import WorldModel
 from wm.gui.tester.session import Event
@@ -11,7 +11,8 @@ from wm.seeds import Purpose, generator
 MONKEY = np.array([0.0, 0.0, -2.0])
 """The weights that evolution starts from: they prefer what was tried least, and nothing else."""
 
-_EVERY = 8
+_AT_FIRST, _EVERY = 20, 8
+"""A generation follows each of the first steps, and then one step in so many."""
 _PAIRS, _DREAMS, _DREAM_STEPS = 4, 4, 12
 _SIGMA, _RATE, _DECAY = 1.0, 5.0, 0.03
 
@@ -29,13 +30,13 @@ class Learner:
     def learn(self, event: Event) -> None:
         self.model.learn(event)
         self._events += 1
-        if event.screen is not None and (self._events < 20 or self._events % _EVERY == 0):
-            self._evolve(event)
+        if event.screen is not None and (self._events < _AT_FIRST or self._events % _EVERY == 0):
+            self._evolve(event.screen)
 
-    def _evolve(self, event) -> None:
+    def _evolve(self, screen: Screen) -> None:
         """One generation of an evolution strategy with mirrored mutations."""
         rng = generator(self._seed, Purpose.DREAM, self._events)
-        world = self.model.world([self.model.number(a) for a in event.screen.actions])
+        world = self.model.world([self.model.number(action) for action in screen.actions])
         mutations = _SIGMA * rng.standard_normal((_PAIRS, len(self.weights)))
         candidates = self.weights + np.concatenate([mutations, -mutations])
         fitness = dream(world, candidates, _DREAMS, _DREAM_STEPS, rng)
