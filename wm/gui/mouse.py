@@ -1,5 +1,7 @@
 """The mouse on the picture, delivered to a window as a window system would deliver it."""
 
+from typing import Any
+
 from wm.gui.desktop import Desktop
 from wm.gui.qt import QApplication, QPoint, Qt, QtCore, QTest, QtGui, is_valid
 
@@ -54,7 +56,8 @@ class Mouse:
             places = (place, window.mapToGlobal(place))
             turn = (QPoint(), QPoint(0, _NOTCH * notches))
             rest = (Qt.MouseButton.NoButton, _NO_KEYS, Qt.ScrollPhase.NoScrollPhase, False)
-            QApplication.sendEvent(window, QtGui.QWheelEvent(*places, *turn, *rest))
+            arguments: tuple[Any, ...] = (*places, *turn, *rest)
+            QApplication.sendEvent(window, QtGui.QWheelEvent(*arguments))
 
     def _held(self) -> QtGui.QWindow | None:
         return self._window if self._window is not None and is_valid(self._window) else None

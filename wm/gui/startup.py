@@ -81,8 +81,8 @@ def _follow_applications(attach: Callable[[], None]) -> None:
     def refuse(*_: Any) -> None:
         raise BadInput("The application makes a QGuiApplication. Only Qt Widgets can be tested.")
 
-    QApplication.__init__ = construct_and_attach  # type: ignore[method-assign,assignment]
-    QtGui.QGuiApplication.__init__ = refuse  # type: ignore[method-assign]
+    QApplication.__init__ = construct_and_attach  # type: ignore[method-assign]
+    QtGui.QGuiApplication.__init__ = refuse  # type: ignore[method-assign,assignment]
 
 
 def _prepare() -> None:
