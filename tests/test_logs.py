@@ -58,6 +58,12 @@ SAVED = {
     "unused": text([[*row, "n/a", "1.234"] for row in ROWS], [*HEADER, "note", "note"]),
     "tabs": text(separator="\t"),
     "total": text() + "Total,,,,2002.5\n",
+    "only_decimal_commas": text(
+        [[n // 30 + 0.5, *row[1:]] for n, row in enumerate(ROWS)], separator=";", point=","
+    ),
+    "tabs_and_commas": text(
+        [[n // 30 + 0.5, *row[1:]] for n, row in enumerate(ROWS)], separator="\t", point=","
+    ),
     "interleaved": text([ROWS[n % 3 * 30 + n // 3] for n in range(90)]),
 }
 
@@ -149,6 +155,51 @@ def test_a_gap_in_time_and_a_termination_split_an_episode(tmp_path, step):
     ]
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y %H:%M", "%m/%d/%y %I:%M %p"])
+def test_dates_with_slashes_whose_order_leaves_no_doubt(tmp_path, form):
+    times = pd.date_range("2025-01-11", periods=91, freq="h").delete(50).strftime(form)
+    rows = [[time, *row[1:]] for time, row in zip(times, ROWS, strict=True)]
+    assert lengths(read(tmp_path, text(rows), time="batch")) == [49, 39]
+
+
+def test_a_word_among_numbers_is_no_zero_and_a_row_of_sums_no_step(tmp_path):
+    rows = [list(row) for row in ROWS]
+    rows[9][1] = "F"
+    (found,) = read(tmp_path, text(rows))
+    assert lengths([found]) == [8, 79] and "row 11, column 'temp' holds 'F'" in found.left_out[0]
+    (found,) = read(tmp_path, text([*ROWS, ["Total", *np.sum([x[1:] for x in ROWS], 0)]]))
+    assert lengths([found]) == [89] and "row 92" in found.left_out[0]
+
+
+def test_episodes_that_take_turns_in_blocks_or_lose_a_label(tmp_path):
+    blocks = [ROWS[n // 5 % 3 * 30 + n // 15 * 5 + n % 5] for n in range(90)]
+    assert lengths(read(tmp_path, text(blocks), episode="batch", time="temp")) == [29] * 3
+    turns = [list(ROWS[n % 3 * 30 + n // 3]) for n in range(90)]
+    turns[30][0] = ""
+    (found,) = read(tmp_path, text(turns), episode="batch")
+    assert all((np.diff(each.observations[:, 0]) == 1.25).all() for each in found.episodes)
+
+
+def test_names_that_differ_in_case_alone_and_a_frames_index(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["batch", "T", "t", "valve", "profit"])
+    frame.insert(0, "nested", [{"t": [1]}] * 90)
+    frame.to_parquet(tmp_path / "log.parquet")
+    keys = DataConfig(**COLUMNS | {"observation": ["T", "t"]}, episode="batch")
+    sources = [str(tmp_path / "log.parquet"), frame.set_index("batch")]
+    found = {digest_of(read_logs([source], keys, None)) for source in sources}
+    assert found == {digest_of(read(tmp_path, text(), episode="batch"))}
+
+
+def test_a_folder_says_what_is_left_out_and_skips_copies_and_runs(tmp_path):
+    for name in ("a.csv", ".ipynb_checkpoints/a.csv", "run/collect/episodes/0.npz", "c.xlsx"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text())
+    (tmp_path / "b.csv").touch()
+    logs = read_logs([str(tmp_path)], DataConfig(**COLUMNS), None)
+    empty, workbook = (note for each in logs for note in each.left_out)
+    assert lengths(logs) == [89] and "b.csv has no rows" in empty and "c.xlsx is a" in workbook
+
+
 def test_a_reward_function_and_names_that_look_like_sql(tmp_path):
     header = ["batch", 'a"; drop table cells; --', "b') {0}", "valve", "unused"]
     options = {"observation": header[1:3], "reward": None}
@@ -171,9 +222,17 @@ def test_a_reward_function_and_names_that_look_like_sql(tmp_path):
         (text([["b", "1.250", "1,5", 1, 1]], separator=";"), {}, "1.250 is ambiguous"),
         (text().replace("batch", "Höhe").encode("cp1252"), {}, "not UTF-8.*data.encoding"),
         (text(), {"reward": None, "reward_function": "math:sqrt"}, "next_observation.*TypeError"),
-        (b"", {}, "has no column 'temp'"),
+        (text([["b", "1.250", "1.000,5", 1, 1]], separator=";"), {}, "1.250 is ambiguous"),
+        (text(header=["", *HEADER[1:]]), {"observation": ["temp", ""]}, "has no column ''"),
+        (text(), {"observation": "valve"}, "both an observation and an action"),
+        (text([ROWS[n * 47 % 90] for n in range(90)]), {"time": "temp"}, "not in order of time"),
+        (
+            text([[f"{day}/3/2025", 1, 1, 1, 1] for day in (1, 2, 3)]),
+            {"time": "batch"},
+            "row 2, column 'batch': 1/3/2025 may begin with the day or with the month",
+        ),
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_what_cannot_be_read_gets_one_message(tmp_path, content, keys, message):
     with pytest.raises(wm.BadInput, match=message):
@@ -191,7 +250,7 @@ def test_limits_and_broken_arrays(tmp_path, monkeypatch):
     for limit in ("MOST_ROWS", "MOST_NUMBERS", "MOST_BYTES"):
         with monkeypatch.context() as patch, pytest.raises(wm.BadInput, match="is too large"):
             patch.setattr(log, limit, 80)
-            read(tmp_path, text())
+            read(tmp_path, text().replace("\n", "\n,,,,\n"))
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,12 @@ from wm.errors import BadInput
 MOST_ROWS, MOST_NUMBERS, MOST_BYTES = 5_000_000, 100_000_000, 2 * 10**9
 
 
+def most_rows(width: int) -> int:
+    return min(MOST_ROWS, MOST_NUMBERS // max(width, 1))
+
+
 def check_size(source: object, rows: int = 0, width: int = 0, size: int = 0) -> None:
-    if rows > MOST_ROWS or rows * width > MOST_NUMBERS or size > MOST_BYTES:
+    if rows > most_rows(width) or size > MOST_BYTES:
         limits = f"{MOST_ROWS:,} rows, {MOST_NUMBERS:,} numbers in use and {MOST_BYTES / 1e9:g} GB"
         raise BadInput(f"{source} is too large: logs may have {limits}. Use a part of them")
 

@@ -21,6 +21,7 @@ Reward = Callable[[Any, Any, Any], float]
 IN_MEMORY = "<python>"
 """In a config, it stands for a data frame, arrays or a function."""
 _TABLES = (".csv", ".tsv", ".csv.gz", *PARQUET)
+_WORKBOOKS = (".xlsx", ".xls", ".ods")
 
 
 def is_path(source: str) -> bool:
@@ -30,16 +31,19 @@ def is_path(source: str) -> bool:
 
 
 def _files(path: Path) -> list[Path]:
+    """In a folder, hidden copies and the episodes of runs are no logs."""
     if not path.is_dir():
         if not path.is_file():
             raise BadInput(f"{path} does not exist")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        if path.suffix.lower() in _WORKBOOKS:
             raise BadInput(f"{path} is a workbook; save its sheet as CSV")
         return [path]
-    every = (x for x in sorted(path.rglob("*")) if x.is_file() and x.name[0] not in "._~")
-    if not (found := [x for x in every if x.name.lower().endswith((*_TABLES, ".npz"))]):
+    every = (x for x in sorted(path.rglob("*")) if x.is_file() and x.name[0] not in "_~")
+    every = (x for x in every if not any(n[0] == "." for n in x.relative_to(path).parts))
+    shown = [x for x in every if not x.match("collect/episodes/*.npz")]
+    if not (found := [x for x in shown if x.name.lower().endswith((*_TABLES, ".npz"))]):
         raise BadInput(f"{path} is not a run, and holds no CSV, Parquet or .npz file")
-    return found
+    return found + [x for x in shown if x.suffix.lower() in _WORKBOOKS]
 
 
 def _read(source: Any, settings: DataConfig, rewarded: bool) -> Iterator[Log]:
@@ -60,6 +64,8 @@ def _read(source: Any, settings: DataConfig, rewarded: bool) -> Iterator[Log]:
         for file in files:
             if file.suffix.lower() == ".npz":
                 yield read_npz(file, rewarded)
+            elif file.suffix.lower() in _WORKBOOKS:
+                yield Log(str(file), [], left_out=[f"{file} is a workbook, and is left out"])
             else:
                 yield read_table(file, str(file), settings, rewarded)
 
