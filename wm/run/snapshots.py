@@ -51,6 +51,8 @@ def write_snapshot(path: Path, snapshot: Snapshot) -> None:
 def read_snapshot(source: str | Path) -> Snapshot:
     """From a run folder or an exported file."""
     path = Path(source).expanduser()
+    if path.suffix.lower() == ".onnx" and path.is_file():
+        raise BadInput(f"{path} is for onnxruntime; wm reads the run, or a .safetensors export")
     if not path.is_file():
         path = Run.open(source).output("selection", AGENT)
     arrays, facts = files.read_arrays(path)

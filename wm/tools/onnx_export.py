@@ -64,15 +64,15 @@ class _Pixels(nn.Module):
 
 
 class _OneStep(nn.Module):
-    """Stands in for an LSTM, whose loop over time does not export."""
+    """Stands in for an LSTM, whose loop over time does not export. Its weights keep their names."""
 
     def __init__(self, lstm: nn.LSTM) -> None:
         super().__init__()
-        self.cell = nn.LSTMCell(lstm.input_size, lstm.hidden_size)
-        self.cell.load_state_dict({k.removesuffix("_l0"): x for k, x in lstm.state_dict().items()})
+        for name, weights in lstm.named_parameters():
+            self.register_parameter(name, weights)
 
     def forward(self, x: Tensor, memory: tuple[Tensor, Tensor]) -> Any:
-        h, cell = self.cell(x[:, 0], (memory[0][0], memory[1][0]))
+        h, cell = torch.lstm_cell(x[:, 0], (memory[0][0], memory[1][0]), *self.parameters())
         return h[:, None], (h[None], cell[None])
 
 
