@@ -13,6 +13,7 @@ from wm.cli.commands import group
 from wm.errors import BadInput, CannotWrite
 from wm.run.folder import Run
 from wm.tools import study
+from wm.tools.compare import groups_of
 from wm.tools.space import Range, read_space
 
 
@@ -171,19 +172,35 @@ def test_a_sweep_of_loops_ranks_by_the_mean_of_its_seeds(tmp_path, kind):
     assert found["real_steps"] > sum(r["real_steps"] for r in winner)
 
 
-def test_seeds_go_into_one_folder_and_are_compared_as_a_group(tmp_path, capsys):
+def test_seeds_go_into_one_folder_and_are_compared_as_a_group(tmp_path):
     config = config_file(tmp_path, {"env.id": "odd_envs:Corridor", "collect.steps": 100})
     here("run", "-c", config, "--seeds", "0,1", "-o", "$a", "--debug", cwd=tmp_path)
     here("run", "-c", config, "--seed", 2, "-o", "plain", "--debug", cwd=tmp_path)
     here("run", "-c", config, "--set", "controller.sigma=1", "-o", "other", "--debug", cwd=tmp_path)
-    capsys.readouterr()
-    here("compare", "$a", "plain", "other", "--json", "--plot", "returns.svg", cwd=tmp_path)
-    three, one = json.loads(capsys.readouterr().out)
+    arguments = ["$a", "plain", "other", "--json", "--plot", "returns.svg"]
+    three, one = json.loads(command("compare", *arguments, cwd=tmp_path)[0])
     means = [results(tmp_path / run)["real"]["mean"] for run in ("$a/seed-0", "$a/seed-1", "plain")]
     assert three["seeds"] == [0, 1, 2] and three["real"]["mean"] == pytest.approx(sum(means) / 3)
     half = 4.303 * statistics.stdev(means) / 3**0.5
     assert three["real"]["ci95"][1] == pytest.approx(three["real"]["mean"] + half)
     assert one["settings"] == {"controller.sigma": 1}
     assert "real steps" in (tmp_path / "returns.svg").read_text()
+    with pytest.raises(BadInput, match=r"name one inside it, such as .a.seed-0"):
+        here("evaluate", "$a", cwd=tmp_path)
     with pytest.raises(BadInput, match="is a single run"):
         here("run", "-c", config, "--seeds", "0,1", "-o", "plain", cwd=tmp_path)
+
+
+def test_seeds_that_borrow_stages_stay_one_group(tmp_path):
+    config = ["-c", config_file(tmp_path, {"env.id": "odd_envs:Corridor", "collect.steps": 100})]
+    config += ["--debug", "--seeds", "0,1", "--set", "vae.batches=1"]
+    here("collect", *config, "-o", "each", cwd=tmp_path)
+    here("train-vae", *config, "--from", "each/seed-0", "-o", "one", cwd=tmp_path)
+    found = [(x["seeds"], x["settings"]) for x in groups_of([tmp_path / "one", tmp_path / "each"])]
+    assert found == [([0, 1], {"collect.seed": 0}), ([0, 1], {"collect.seed": None})]
+
+
+def test_a_sweep_refuses_to_vary_what_its_arguments_settle(tmp_path):
+    arguments = ["odd_envs:Corridor", "--steps", 900, "--vary", "loop.max_steps=[900, 1800]"]
+    with pytest.raises(BadInput, match="--steps settle it"):
+        here("sweep", "learn", *arguments, cwd=tmp_path)

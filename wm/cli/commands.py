@@ -26,13 +26,11 @@ def group() -> None:
 
 
 def _train(given: Any, request: Callable[[Layer, Any], Request]) -> None:
-    """With `--seeds`, once for each. A folder of seeds may also lend its runs to the same seeds."""
+    """With `--seeds`, once for each."""
     if not (seeds := given["seeds"]):
         return output.show_run(api.perform(request({}, given["folder"])))
-    lenders = {key: Path(given[key]).expanduser() for key in ("from_run", "load") if given.get(key)}
     top = Path(given["folder"]).expanduser() if given["folder"] else None
     for seed in seeds:
-        given |= {k: seed_folder(x, seed) for k, x in lenders.items() if not Run(x).exists()}
         layer = layer_of_values({"seed": seed}, "--seeds")
         top = top or request(layer, None).output
         if top.exists() and not (top.is_dir() and any(top.glob("seed-*"))):
@@ -68,7 +66,6 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 @options.steps
 @options.training("runs/ and the name of ENV_ID or of the data")
 @options.config("A YAML file whose keys replace the recipe's.", required=False)
-@options.columns
 def learn(**given: Any) -> None:
     """Learn a task from an environment, from logs, or from both, with nothing to tune."""
     _train(given, partial(options.learning_request, given))

@@ -45,6 +45,8 @@ def sweep(kind: str, vary: tuple[str, ...], trials: int | None, **given: Any) ->
     if kind == "learn":
         if not given["env_id"] or given["from_run"]:
             raise BadInput("`wm sweep learn` needs an ENV_ID to validate on, and takes no --from")
+        for key in (key for key in ("env.id", "loop.max_steps") if key in space):
+            raise BadInput(f"--vary {key}: in `wm sweep learn`, ENV_ID and --steps settle it")
         request, name = (
             partial(options.learning_request, given),
             default_folder(given["env_id"]).name,

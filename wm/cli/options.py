@@ -1,6 +1,7 @@
 """The options that the training commands share, and the requests that they describe."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -8,7 +9,9 @@ import click
 from wm.config.document import parse
 from wm.config.layers import Layer, layer_of, layer_of_assignments, layer_of_values, stack
 from wm.errors import BadInput
+from wm.run.folder import Run
 from wm.run.request import Request, make_request
+from wm.tools.compare import seed_folder
 
 Command = Callable[..., Any]
 
@@ -53,12 +56,9 @@ def training(folder: str) -> Command:
         click.option("--seeds", metavar="0,1,2", callback=_seed_list, help=each),
         click.option("--data", multiple=True, metavar="SOURCE", help=data),
     ]
-    return lambda command: _with(options, command)
-
-
-def columns(command: Command) -> Command:
     flags = ((f"--{key.replace('_', '-')}", *words) for key, words in _COLUMNS.items())
-    return _with([click.option(f, metavar=name, help=text) for f, name, text in flags], command)
+    options += [click.option(flag, metavar=name, help=text) for flag, name, text in flags]
+    return lambda command: _with(options, command)
 
 
 def _with(options: list[Command], command: Command) -> Command:
@@ -88,11 +88,19 @@ def overrides(options: Any) -> Layer:
     return layer
 
 
+def _lender(options: Any, key: str, extra: Layer) -> Any:
+    """A folder of seeds lends each of `--seeds` its own run."""
+    path = options.get(key)
+    if path and options.get("seeds") and Run(path).path.is_dir() and not Run(path).exists():
+        return seed_folder(Path(path), extra["seed",].value)
+    return path
+
+
 def staged_request(options: Any, stage: str | None, extra: Layer, folder: Any) -> Request:
     config, layers = options["config"], [overrides(options), extra]
     if options.get("disable_comet"):
         layers.append(layer_of_values({"logging.comet": "off"}, "--disable-comet"))
-    places = (folder, stage, options.get("from_run"), options.get("load"))
+    places = (folder, stage, *(_lender(options, key, extra) for key in ("from_run", "load")))
     request = make_request(config, stack(layers), *places, options["debug"])
     if options.get("disable_comet") is False and request.config.logging.comet == "off":
         layers.append(layer_of_values({"logging.comet": "auto"}, "--no-disable-comet"))

@@ -28,7 +28,8 @@ def show_run(results: Results) -> None:
 
 def show_sweep(folder: Path, summary: dict[str, Any]) -> None:
     kept = [trial for trial in summary["ranking"] if any((folder / trial["run"]).glob("*"))]
-    click.echo(comparison(groups_of([str(folder / trial["run"]) for trial in kept])))
+    paths = [str(folder / trial["run"]) for trial in kept]
+    click.echo(comparison(groups_of(paths, across_folders=False)))
     for trial in (trial for trial in summary["ranking"] if trial not in kept):
         click.echo(f"{trial['run']} was deleted; its validation was {number(trial['validation'])}")
     if summary["failed"]:

@@ -33,6 +33,8 @@ class Run:
         run = cls(path)
         if not run.exists():
             what = "is not a run folder" if run.path.exists() else "does not exist"
+            if inside := sorted([*run.path.glob("seed-*"), *run.path.glob("trial-*")]):
+                what += f"; name one inside it, such as {Path(path) / inside[0].name}"
             raise BadInput(f"{path} {what}")
         return run
 

@@ -1,7 +1,7 @@
 """Runs side by side. Those that differ in their seed alone are one group."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from wm.run.folder import Run
 from wm.run.results import duration, gather, number
 
 Group = dict[str, Any]
+Row = dict[str, Any]
 
-_SCORES = ("validation", "real", "random", "dream")
+_SCORES = ("validation", "real", "random", "dream", "logged")
+_STAGE_SEEDS = ("collect.seed", "vae.seed", "rnn.seed")
 _WITHOUT_EFFECT = ("logging.", "worker", "ray")
 
 
@@ -52,22 +54,45 @@ def _across(scores: list[dict[str, Any] | None]) -> dict[str, Any] | None:
     return {"mean": whole["mean"], "ci95": whole["ci95"], "seeds": len(known)}
 
 
-def groups_of(paths: Sequence[str]) -> list[Group]:
+def _row(name: str, run: Run) -> Row:
+    config, results = run.config(), gather(run)
+    own = {k: v for k, v in config.flat().items() if not k.startswith(_WITHOUT_EFFECT)}
+    own["command"] = "loop" if run.stage("loop").path.exists() else "run"
+    row = {"run": name, "seed": own.pop("seed"), "settings": own, "curve": _curve(run, results)}
+    return row | {key: results.get(key) for key in (*_SCORES, "real_steps", "seconds")}
+
+
+def _shared(rows: list[Row]) -> dict[str, Any] | None:
+    """The settings, if the runs differ in their seed alone. A copy is no further evidence."""
+    own = [dict(row["settings"]) for row in rows]
+    for key in _STAGE_SEEDS:
+        if all(row["settings"][key] in (None, row["seed"]) for row in rows):
+            own = [settings | {key: None} for settings in own]
+    distinct = len({row["seed"] for row in rows}) == len(rows)
+    return own[0] if distinct and all(settings == own[0] for settings in own) else None
+
+
+def _merged(parts: Iterable[list[Row]]) -> list[list[Row]]:
+    groups: list[list[Row]] = []
+    for part in parts:
+        if alike := next((rows for rows in groups if _shared(rows + part)), None):
+            alike += part
+        else:
+            groups.append(part)
+    return groups
+
+
+def groups_of(paths: Sequence[str], across_folders: bool = True) -> list[Group]:
+    """The runs of a folder of seeds stay together."""
+    folders: dict[Path, list[list[Row]]] = {}
+    for path, found in {r.path.resolve(): (n, r) for p in paths for n, r in _runs(p)}.items():
+        folder = path.parent if path.name.startswith("seed-") else path
+        folders.setdefault(folder, []).append([_row(*found)])
+    parts = [rows for singles in folders.values() for rows in _merged(singles)]
     groups: list[Group] = []
-    for name, run in {r.path.resolve(): (n, r) for p in paths for n, r in _runs(p)}.values():
-        config, results = run.config(), gather(run)
-        flat = {k: v for k, v in config.flat().items() if not k.startswith(_WITHOUT_EFFECT)}
-        # A stage's own seed is shown only where it is not the run's.
-        own = {k: v for k, v in flat.items() if not (k.endswith("seed") and v == config.seed)}
-        own["command"] = "loop" if run.stage("loop").path.exists() else "run"
-        row = {"run": name, "seed": config.seed, "curve": _curve(run, results)}
-        row |= {key: results.get(key) for key in (*_SCORES, "real_steps", "seconds")}
-        # A seed that is there already is a copy, and no further evidence.
-        alike = (g for g in groups if g["settings"] == own and config.seed not in g["seeds"])
-        if not (group := next(alike, None)):
-            groups.append(group := {"settings": own, "seeds": [], "runs": []})
-        group["seeds"].append(config.seed)
-        group["runs"].append(row)
+    for rows in _merged(parts) if across_folders else parts:
+        runs = [{key: x for key, x in row.items() if key != "settings"} for row in rows]
+        groups.append({"settings": _shared(rows), "seeds": [x["seed"] for x in rows], "runs": runs})
     keys = dict.fromkeys(key for group in groups for key in group["settings"])
     differing = [k for k in keys if len({json.dumps(g["settings"].get(k)) for g in groups}) > 1]
     for group in groups:
@@ -89,16 +114,20 @@ def _score(score: dict[str, Any] | None, seeds: int) -> str:
 
 
 def comparison(groups: list[Group]) -> str:
-    rows = [["run", *groups[0]["settings"], "seeds", *_SCORES, "real steps", "time"]]
+    offline = any(group["logged"] for group in groups)
+    names = _SCORES if offline else _SCORES[:-1]
+    rows = [["run", *groups[0]["settings"], "seeds", *names, "real steps", "time"]]
     for group in groups:
         shown = ["-" if value is None else str(value) for value in group["settings"].values()]
-        scores = [_score(group[name], len(group["seeds"])) for name in _SCORES]
+        scores = [_score(group[name], len(group["seeds"])) for name in names]
         cost = [f"{group['real_steps']:,.0f}", duration(group["seconds"])]
         rows.append([group["name"], *shown, ",".join(map(str, group["seeds"])), *scores, *cost])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if any(len(group["seeds"]) > 1 for group in groups):
         lines.append("± is a 95% interval: over the seeds, or over the episodes of a single one.")
+    if offline:
+        lines.append("For a run that learned from logs alone, dream is only an estimate.")
     return "\n".join(lines)
 
 
@@ -110,6 +139,8 @@ def plot(groups: list[Group], path: Path) -> None:
 
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise BadInput(f"--plot {path}: the name should end in .png, .svg or .pdf")
+    if path.is_dir():
+        raise BadInput(f"--plot {path}: is a folder; name the file to write")
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.add_subplot(xlabel="real steps", ylabel="validation return")
     handles, labels = [], []

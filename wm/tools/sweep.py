@@ -16,6 +16,7 @@ from wm import files
 from wm.config import Layer, layer_of_values
 from wm.errors import BadInput, CannotWrite, RunFailed, WmError
 from wm.run.folder import Run
+from wm.run.imports import with_logs
 from wm.run.lineage import LOOP_STAGES, changes, settings_of
 from wm.run.request import Request
 from wm.run.results import Results, gather
@@ -93,7 +94,7 @@ class Sweep:
         for key, values in ends.items():
             for value in values[1:]:
                 next(self._requests("trial-000", first | {key: value}))
-        return next(self._requests("trial-000", first))
+        return with_logs(next(self._requests("trial-000", first)))
 
     def _check_study(self, study: optuna.Study, base: Request) -> None:
         stages = [name for name in LOOP_STAGES[:-1] if base.loop or name != "loop"]
