@@ -266,3 +266,8 @@ def test_the_action_space_of_logs(actions, bounds, space):
     arrays = {"observations": np.arange(60.0), "actions": actions * 30, "rewards": np.zeros(60)}
     config = Config(data={"action_bounds": bounds})
     assert str(interface_of(read_logs([arrays], config.data, None), config).action) == space
+
+
+def test_bounds_that_would_falsify_the_logged_actions_are_refused(tmp_path):
+    with pytest.raises(wm.BadInput, match="39% of an action's logged values lie outside"):
+        interface_of(read(tmp_path, text()), Config(data={"action_bounds": [0, 0.5]}))

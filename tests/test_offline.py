@@ -10,6 +10,7 @@ from support import TINY_LEARN, command, results
 from toy_envs import Slider
 
 import wm
+from wm.tools.learn import default_folder
 
 SLIDER = "toy_envs:Slider-v0"
 COLUMNS = {"observation": ["<b>place", "speed"], "action": "push", "reward": "gain", "episode": "n"}
@@ -56,7 +57,11 @@ def test_a_controller_from_logs_beats_them_on_the_real_system(offline_run):
     real = wm.evaluate(offline_run, env=SLIDER, episodes=20, debug=True)["real"]["mean"]
     assert real > found["logged"]["mean"] / 2
     agent = wm.load(offline_run)
-    assert -0.9 <= agent.act({"speed": 0, "<b>place": 1}) == agent.act([1, 0]) < -0.5
+    assert -0.9 <= agent.act({"Speed": 0, "<b>place": 1}) == agent.act([1, 0]) < -0.5
+    both, _ = agent.predict(pd.DataFrame({"speed": [0, 0], "<b>place": [1, -1]}))
+    np.testing.assert_array_equal(both, agent.predict(np.array([[1, 0], [-1, 0]]))[0])
+    with pytest.raises(wm.BadInput, match="has no column 'speed'"):
+        agent.act({"<b>place": 1})
 
 
 def test_the_report_speaks_of_the_users_columns(offline_run):
@@ -75,6 +80,10 @@ def test_what_if_in_the_users_units(offline_run, frame):
     assert 0 < answer.spread[0, 0] < answer.spread[-1, 0] < 0.3
     later = model.predict(rows[:3], rows[:3], rows[3:9].push.tolist())
     np.testing.assert_array_equal(later.observations, answer.observations[1:])
+    named = model.predict(
+        rows[:3].rename(columns=str.upper), rows[:2].to_dict("records"), rows[2:9]
+    )
+    np.testing.assert_array_equal(named.observations, answer.observations)
     for future, message in [([5.0], "lie outside"), ([], "and a future"), ([[1, 1]], "do not fit")]:
         with pytest.raises(wm.BadInput, match=message):
             model.predict([[0, 0]], [], future)
@@ -118,6 +127,11 @@ def test_a_run_follows_its_data_and_outlives_them(tmp_path, frame):
     assert learn(file) == second
 
 
+def test_learning_from_a_run_does_not_replace_it():
+    assert default_folder(None, ["runs/plant"]).name == "plant-offline"
+    assert default_folder(None, ["old/plant"]).name == "plant"
+
+
 def test_it_starts_from_logs_and_goes_on_in_the_environment(tmp_path, frame):
     tally, own = tmp_path / "tally", BRIEF | {"evaluation.episodes": 0}
     options = {"output": tmp_path / "run", "overrides": own | {"env.kwargs.tally": str(tally)}}
@@ -126,6 +140,7 @@ def test_it_starts_from_logs_and_goes_on_in_the_environment(tmp_path, frame):
         found["reused_steps"] == 1600
         and found["real_steps"] == len(tally.read_text().split()) < 500
     )
+    assert wm.WorldModel(tmp_path / "run").predict(frame[:1], [], frame[:3]).spread.shape == (3, 2)
     with pytest.raises(wm.BadInput, match="has 2 numbers, where 3 are wanted"):
         wm.learn("Pendulum-v1", 2000, data=frame, output=tmp_path / "other", debug=True, **COLUMNS)
     assert not (tmp_path / "other").exists()

@@ -3,12 +3,14 @@
 import logging
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from wm.config import Config
+from wm.config.schema import DataConfig
 from wm.data.episodes import Episode
 from wm.envs import Interface, Menu, Observation
 from wm.envs.actions import action_codec
@@ -22,6 +24,9 @@ log = logging.getLogger(__name__)
 _FEWEST_STEPS = 50
 _LONGEST, _FEWEST_PIECES, _SHORTEST_PIECE = 1000, 20, 25
 _MOST_CHOICES = 12
+_MOST_CLIPPED = 0.25
+_SLACK = 1e-4
+"""The share of its range by which rounding may take an action outside its bounds."""
 _SAMPLES = 64
 
 
@@ -44,6 +49,12 @@ def _action_space(actions: np.ndarray, config: Config) -> spaces.Space[Any]:
         if len(bounds) not in (1, len(low)):
             raise BadInput(f"needs one pair, or one for each of {len(low)}", "data.action_bounds")
         low, high = np.broadcast_to(bounds, (len(low), 2)).T
+        slack = _SLACK * (high - low)
+        outside = ((columns < low - slack) | (columns > high + slack)).mean(0).max()
+        if outside > _MOST_CLIPPED:
+            seen = f"{outside:.0%} of an action's logged values lie outside them"
+            why = "The model would learn from clipped ones, which were never taken"
+            raise BadInput(f"{seen}. {why}; widen the bounds", "data.action_bounds")
     elif (low == high).all():
         raise BadInput("the action never changes in the logs, so they cannot show what it does")
     choice = ~(columns % 1).any(0) & (high - low < _MOST_CHOICES) & (not bounds)
@@ -78,8 +89,18 @@ def interface_of(logs: list[Log], config: Config) -> Interface:
     codec = observation_codec(seen, [rows[rng.integers(len(rows))] for rows in picked], settings)
     whole = action_codec(acted)
     action = menu_of(whole, settings.actions) if settings.actions else whole
-    names = (tuple(config.data.observation), tuple(config.data.action))
-    return Interface(settings.id, codec, action, 1, _longest_piece(episodes), False, *names)
+    interface = Interface(settings.id, codec, action, 1, _longest_piece(episodes), False)
+    return with_columns(interface, config.data)
+
+
+def with_columns(interface: Interface, settings: DataConfig) -> Interface:
+    """With the table's names for the numbers of observations and actions, unless they have some."""
+    parts, whole = interface.observation.parts, whole_of(interface.action)
+    if not parts[0].path and len(settings.observation) == parts[0].numbers:
+        interface = replace(interface, observation_columns=tuple(settings.observation))
+    if not getattr(whole, "names", None) and len(settings.action) == whole.size:
+        interface = replace(interface, action_columns=tuple(settings.action))
+    return interface
 
 
 def encode_observations(interface: Interface, rows: Any, source: str) -> Observation:
@@ -112,7 +133,7 @@ def encode_actions(codec: Actions, rows: Any, source: str) -> tuple[np.ndarray, 
     except (LookupError, ValueError, TypeError):
         raise BadInput(f"{source}: the actions do not fit {whole}") from None
     (low, high), counted = whole.bounds[:2], whole.bounds[2] > 0
-    slack = np.where(counted, 0, 1e-4 * (high - low))
+    slack = np.where(counted, 0, _SLACK * (high - low))
     outside = (numbers < low - slack) | (numbers > high + slack)
     if (wrong := (outside | (numbers % 1 > 0)) & counted).any():
         raise BadInput(f"{source}: the action {numbers[wrong][0]:g} is not in {whole}")

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from wm.errors import BadInput
 
 
@@ -30,9 +32,12 @@ def places_of(names: Sequence[str], header: Iterable[Any], source: str) -> list[
 
 
 def in_order(names: Sequence[str], values: Any, source: str) -> Any:
-    """A data frame's columns, or a mapping's entries, by these names. Anything else stays."""
+    """A data frame's columns, or a mapping's entries, as `[..., names]`. Anything else stays."""
     if not (names and hasattr(values, "keys")):
         return values
     keys = list(values.keys())
     own = [values[keys[n]] for n in places_of(names, keys, source)]
-    return list(zip(*own, strict=True)) if all(getattr(x, "ndim", 0) for x in own) else own
+    try:
+        return np.stack([np.asarray(x, float) for x in own], -1)
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"{source} cannot be read as numbers: {error}") from None

@@ -12,6 +12,7 @@ from wm.envs import Observation
 from wm.envs.masks import MASK, made_legal
 from wm.envs.observations import at
 from wm.errors import BadInput
+from wm.logs.names import in_order
 from wm.method.policy import Snapshot
 from wm.models import Memory
 
@@ -39,6 +40,7 @@ class Agent:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
         if isinstance(action_mask, Mapping) and MASK in action_mask:
             action_mask = action_mask[MASK]
+        observation = in_order(self._interface.observation_columns, observation, "the observation")
         seen = self._encoded([observation], [action_mask])
         actions, self._state = self._step(seen, self._state, [False], self._policy)
         return self._interface.action.to_env(actions[0])
@@ -53,6 +55,7 @@ class Agent:
     ) -> tuple[Any, AgentState]:
         """As in Stable-Baselines3: for one observation or a batch. Pass the state back in."""
         first = self._interface.observation.parts[0]
+        observation = in_order(self._interface.observation_columns, observation, "the observation")
         leaf = np.asarray(at(observation, first.path))
         batched = leaf.ndim > len(first.shape) or leaf.size != first.numbers
         if first.kind == "categories" and len(first.shape) == 1:
@@ -72,10 +75,6 @@ class Agent:
         if self._interface.observation.mask and any(mask is None for mask in masks):
             ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
             raise BadInput(f"this agent needs its environment's action mask: call {ways}")
-        if names := self._interface.observation_columns:
-            observations = [
-                [x[name] for name in names] if hasattr(x, "keys") else x for x in observations
-            ]
         seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
         return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
 

@@ -161,6 +161,9 @@ class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         codec = self._interface.action
         if isinstance(codec, ActionCodec):
+            if np.size(actions) != self.num_envs * codec.size:
+                wanted = self.action_space.shape
+                raise BadInput(f"actions should have the shape {wanted}; got {np.shape(actions)}")
             ours = codec.from_flat(np.reshape(actions, (self.num_envs, codec.size)))
         else:
             ours = np.stack([codec.from_env(row) for row in iterate(self.action_space, actions)])

@@ -82,6 +82,8 @@ def offline_recipe(rows: int) -> dict[str, Any]:
 def default_folder(env_id: str | None, sources: Sequence[str] = ()) -> Path:
     named = str(env_id).rpartition(":")[2] if env_id else Path([*sources, "logs"][0]).stem
     folder = Path("runs") / (re.sub(r"[^\w.-]+", "-", named).strip(".-") or "logs")
+    if not env_id and folder.resolve() in (Run(source).path.resolve() for source in sources):
+        folder = folder.with_name(f"{folder.name}-offline")
     if str(env_id).startswith(PREFIX) or IN_MEMORY in sources:  # Two of one name may differ.
         folder = next_numbered(folder, "version_{}")
         log.warning("Writing to %s. To resume, pass it as output, with the objects again", folder)

@@ -45,7 +45,8 @@ def named(env: Any, settings: EnvConfig) -> Iterator[Named]:
 
 def data_layer(data: Any, columns: dict[str, Any]) -> tuple[Layer, tuple[list[Any], Reward | None]]:
     """The config's section `data`, and the sources and the reward function that it cannot hold."""
-    values, reward = dict(columns), None
+    values = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in columns.items()}
+    reward = None
     for key in ("reward", "reward_function"):
         if callable(values.get(key)):
             reward, values["reward_function"] = values.pop(key), IN_MEMORY

@@ -1,5 +1,6 @@
 """Test a finished run again, without changing it."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from wm.run.workers import probe, worker_pool
 from wm.run.world import World
 from wm.seeds import Purpose, seed
 from wm.tracking.base import Trackers
+
+log = logging.getLogger(__name__)
 
 _CLIP_STEPS = 1000
 
@@ -56,6 +59,9 @@ def _checked(real: Interface, logged: Interface) -> Interface:
         raise BadInput(
             f"{real.env_id} takes {theirs.size} action number(s); the logs had {own.size}"
         )
+    (low, high), (least, most) = own.bounds[:2], theirs.bounds[:2]
+    if (np.maximum(least - low, high - most) > 0.01 * (most - least)).any():
+        log.warning("The controller acts in %s, and is clipped to %s", own, theirs)
     if real.observation.layout == seen.layout:
         return replace(real, observation=seen, action=theirs)
     counts = [sum(part.numbers for part in each.parts) for each in (real.observation, seen)]

@@ -11,7 +11,8 @@ from torch import Tensor
 from wm.data.latents import encode
 from wm.envs import Observation
 from wm.errors import BadInput
-from wm.logs.encoding import encode_actions, encode_observations
+from wm.logs.encoding import encode_actions, encode_observations, with_columns
+from wm.logs.names import in_order
 from wm.method.dream import RnnDynamics, dream
 from wm.method.interfaces import State, Step
 from wm.method.starts import DreamNoise
@@ -44,16 +45,14 @@ def open_loop(rnn: MdnRnn, start: State, actions: Tensor, temperature: float) ->
 
 class WorldModel:
     def __init__(self, run: str | Path) -> None:
-        world = World.latest(Run.open(run))
+        world = World.latest(folder := Run.open(run))
         self._rnn, self._vae = frozen_rnn(world.rnn), frozen_vae(world.vae)
-        self._interface = world.store.interface
+        self._interface = with_columns(world.store.interface, folder.config().data)
 
     def _rows(self, values: Any, columns: tuple[str, ...], name: str) -> Any:
         """Numbers as an array; nested values stay a list."""
-        if hasattr(values, "columns"):
-            if missing := [column for column in columns if column not in values.columns]:
-                raise BadInput(f"{name} has no column '{missing[0]}'")
-            values = values[list(columns)] if columns else values
+        if isinstance(values := in_order(columns, values, name), list):
+            values = [in_order(columns, row, name) for row in values]
         try:
             rows = np.asarray(values, float)
         except (ValueError, TypeError):

@@ -1,7 +1,7 @@
 """Name the stage to blame, and the config key to try. docs/report.md gives the thresholds."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import pstdev
 
 from wm import assembly
@@ -15,6 +15,13 @@ _OF_A_CONSTANT = 0.95
 _FEWEST_ENDINGS = 5
 _OF_THE_PROMISE = 0.5
 _FEWEST_ROUNDS = 6
+_WITHOUT_AN_ENVIRONMENT = {
+    "actions_ignored": "The logs may vary them too little, or a row may not hold the action that "
+    "was taken on its observation. Otherwise raise rnn.batches.",
+    "constant_reward": "Observe the columns that it depends on, or raise rnn.batches.",
+    "constant_termination": "Observe the columns that it depends on, or raise rnn.batches.",
+    "no_signal": "Check data.reward and data.termination.",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,8 @@ def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
     # With a value, evolution never relies on a long dream, and the value is what it can exploit.
     promised = evidence.value_against_truth() if evidence.has("rnn") else None
     if evidence.config.offline:  # The logs are another policy's play, and nothing is validated.
-        return problems
+        advice = _WITHOUT_AN_ENVIRONMENT
+        return [replace(each, advice=advice.get(each.name, each.advice)) for each in problems]
     problems += _of_the_value(*promised) if promised else _of_the_controller(evidence, results)
     return [*problems, *_of_the_loop(evidence)]
 

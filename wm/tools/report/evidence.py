@@ -10,7 +10,8 @@ from torch import Tensor
 from wm import assembly
 from wm.data.episodes import Entry, Episode
 from wm.data.latents import encode
-from wm.envs import Observation
+from wm.envs import Interface, Observation
+from wm.logs.encoding import with_columns
 from wm.method.dream import RnnDynamics, dream
 from wm.method.interfaces import State
 from wm.method.starts import DreamNoise
@@ -33,6 +34,10 @@ class Evidence:
 
     def has(self, stage: str) -> bool:
         return bool(self.run.stage(stage).finished())
+
+    @cached_property
+    def interface(self) -> Interface:
+        return with_columns(self.world.store.interface, self.config.data)
 
     @cached_property
     def vae(self) -> Vae:

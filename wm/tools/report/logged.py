@@ -39,7 +39,7 @@ def tables(evidence: Evidence) -> list[Table]:
 
 
 def _errors(evidence: Evidence, states: State, episodes: np.ndarray, steps: np.ndarray) -> Table:
-    batch, names = evidence.batch, evidence.world.store.interface.observation_names
+    batch, names = evidence.batch, evidence.interface.observation_names
     real = [evidence.episode(entry) for entry in evidence.entries]
     lengths = np.array([len(each.actions) - each.terminated for each in real])[episodes]
     ahead = (steps[:, None] + np.arange(max(_HORIZONS))).clip(max=batch["action"].shape[1] - 1)
@@ -82,7 +82,7 @@ def _straying(evidence: Evidence, states: State, episodes: np.ndarray, steps: np
         assembly.policy(snapshot).decide(states, uniform),
     )
     logged, own = (np.stack([whole.flat(codec.to_env(row)) for row in rows]) for rows in both)
-    names = snapshot.interface.action_columns or [f"action[{n}]" for n in range(whole.size)]
+    names = evidence.interface.action_columns or [f"action[{n}]" for n in range(whole.size)]
     rows = []
     for name, theirs, ours, choice in zip(names, logged.T, own.T, whole.bounds[2], strict=True):
         spreads = (f"{number(x.mean())} ± {number(x.std())}" for x in (theirs, ours))

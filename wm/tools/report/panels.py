@@ -118,7 +118,7 @@ def _beside(
             panels.append(picture(f"Decisions {', '.join(map(str, frames))}", pixels))
     if "vector" in real:
         panels += _coordinates(
-            real["vector"], ours["vector"], name, evidence.world.store.interface.observation_names
+            real["vector"], ours["vector"], name, evidence.interface.observation_names
         )
     return panels
 
