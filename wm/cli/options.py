@@ -100,7 +100,7 @@ def staged_request(options: Any, stage: str | None, extra: Layer, folder: Any) -
     config, layers = options["config"], [overrides(options), extra]
     if options.get("disable_comet"):
         layers.append(layer_of_values({"logging.comet": "off"}, "--disable-comet"))
-    places = (folder, stage, *(_lender(options, key, extra) for key in ("from_run", "load")))
+    places = (folder, stage, _lender(options, "from_run", extra), _lender(options, "load", extra))
     request = make_request(config, stack(layers), *places, options["debug"])
     if options.get("disable_comet") is False and request.config.logging.comet == "off":
         layers.append(layer_of_values({"logging.comet": "auto"}, "--no-disable-comet"))
