@@ -7,9 +7,10 @@ from typing import Any
 
 from wm.gui.desktop import Desktop, Layer
 from wm.gui.names import caption, given_names, shown_text, window_name
-from wm.gui.parts import Part, parts, state
-from wm.gui.qt import QRect, QtGui, QtWidgets, QWidget, created_by_python
+from wm.gui.parts import Part, parts
+from wm.gui.qt import QAction, QRect, QShortcut, QtWidgets, QWidget, created_by_python
 from wm.gui.screen import ACCEPT, ANYWHERE, REJECT, Area, Control
+from wm.gui.states import state
 from wm.gui.targets import in_window
 
 
@@ -39,10 +40,10 @@ def _named_widgets(window: QWidget, title: str) -> Iterator[tuple[QWidget, str, 
     widgets = [window, *filter(window.isAncestorOf, window.findChildren(QWidget))]
     given, seen = given_names(widgets), Counter[str]()
     for widget in widgets:
-        text, known = shown_text(widget), given.get(id(widget)) or widget.objectName()
+        text, known = shown_text(widget), given.get(id(widget)) or QWidget.objectName(widget)
         name = f"{type(widget).__name__} {known or text}".strip()
         seen[name] += 1
-        if widget.isVisible():
+        if QWidget.isVisible(widget):
             name += f" #{seen[name]}" if seen[name] > 1 else ""
             if widget is window:
                 yield widget, title, title
@@ -58,11 +59,11 @@ def _widget_controls(
     for widget, name, label in widgets:
         offered: list[Part] = []
         with suppress(RuntimeError):  # The binding has lost track of one of Qt's objects.
-            offered = parts(widget) if widget.isEnabled() else []
+            offered = parts(widget) if QWidget.isEnabled(widget) else []
         if not offered:
             continue
-        own, shown = _own(widget) or _tells(widget), in_window(widget.rect(), widget)
-        corner = widget.mapTo(window, widget.rect().topLeft())
+        own, shown = _own(widget) or _tells(widget), in_window(QWidget.rect(widget), widget)
+        corner = widget.mapTo(window, QWidget.rect(widget).topLeft())
         for part in offered:
             area = part.area.translated(corner) & shown
             front = window.childAt(area.center())
@@ -91,15 +92,15 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
     yield Control(name, name, "window", name, title, _own(window), "", area, gestures)
     if layer.is_popup:
         return
-    shortcuts: dict[str, tuple[str, str, QtGui.QAction | QtGui.QShortcut]] = {}
+    shortcuts: dict[str, tuple[str, str, QAction | QShortcut]] = {}
     for holder in [window, *window.findChildren(QWidget)]:
         in_reach = isinstance(holder, QtWidgets.QMenu) or _shown_in(window, holder)
-        for action in holder.actions() if in_reach else []:
-            if action.isEnabled() and (keys := action.shortcut().toString()):
-                shortcuts[keys] = f'"{caption(action.text())}"', _command(action), action
-    for shortcut in window.findChildren(QtGui.QShortcut):
-        in_reach = shortcut.isEnabled() and _shown_in(window, shortcut.parent())
-        if in_reach and (keys := shortcut.key().toString()):
+        for action in QWidget.actions(holder) if in_reach else []:
+            if QAction.isEnabled(action) and (keys := QAction.shortcut(action).toString()):
+                shortcuts[keys] = f'"{caption(QAction.text(action))}"', _command(action), action
+    for shortcut in window.findChildren(QShortcut):
+        in_reach = QShortcut.isEnabled(shortcut) and _shown_in(window, QShortcut.parent(shortcut))
+        if in_reach and (keys := QShortcut.key(shortcut).toString()):
             shortcuts[keys] = "its shortcut", "", shortcut
     for keys, (text, command, source) in shortcuts.items():
         names = f"{keys} in {title}", f"{text} in {title}"
@@ -109,31 +110,32 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
 
 def _tells(widget: QWidget) -> bool:
     """Whether the application can read its state: its own widgets, and a dialog's one field."""
-    asked = isinstance(widget.parentWidget(), QtWidgets.QFileDialog | QtWidgets.QInputDialog)
+    asked = isinstance(QWidget.parentWidget(widget), QtWidgets.QFileDialog | QtWidgets.QInputDialog)
     return created_by_python(widget) or (asked and isinstance(widget, QtWidgets.QLineEdit))
 
 
 def _shown_in(window: QWidget, widget: object) -> bool:
-    return isinstance(widget, QWidget) and widget.isVisible() and window.isAncestorOf(widget)
+    return isinstance(widget, QWidget) and QWidget.isVisible(widget) and window.isAncestorOf(widget)
 
 
 def _own(widget: QWidget) -> bool:
     """Qt makes the inner widgets of the application's own, and all in its standard dialogs."""
-    window = widget.window()
+    window = QWidget.window(widget)
     if isinstance(window, QtWidgets.QFileDialog | QtWidgets.QColorDialog | QtWidgets.QFontDialog):
         return False
     if created_by_python(window):
         return True
-    parent = window.parentWidget()
+    parent = QWidget.parentWidget(window)
     return not isinstance(window, QtWidgets.QDialog) and parent is not None and _own(parent)
 
 
-def _command(action: QtGui.QAction | None) -> str:
+def _command(action: QAction | None) -> str:
     if action is None:
         return ""
-    keys = action.shortcut().toString()
+    keys = QAction.shortcut(action).toString()
     # A tool bar and its button make two.
-    return f"{action.text()} {keys}" if keys or len(action.associatedObjects()) > 2 else ""
+    shared = keys or len(QAction.associatedObjects(action)) > 2
+    return f"{QAction.text(action)} {keys}" if shared else ""
 
 
 def _hidden(control: Control, above: list[QRect]) -> bool:

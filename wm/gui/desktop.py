@@ -28,7 +28,7 @@ class Layer:
 
     @property
     def is_popup(self) -> bool:
-        return self.window.windowType() == Qt.WindowType.Popup
+        return QWidget.windowType(self.window) == Qt.WindowType.Popup
 
     def to_window(self, point: QPoint) -> QPoint:
         offset = point - self.area.topLeft()
@@ -44,18 +44,18 @@ class Desktop:
         self._main = main
         self._size = size
         # Ids, since a reference would keep a dropped window alive.
-        self._order = [] if main is None else [int(main.winId())]
+        self._order = [] if main is None else [int(QWidget.winId(main))]
         self._wrappers: dict[int, QWidget] = {}
 
     def layers(self) -> list[Layer]:
         """The visible windows, bottom first: by age, then the modal one, then popups."""
         visible = {
-            int(window.winId()): window
+            int(QWidget.winId(window)): window
             for window in QApplication.topLevelWidgets()
-            if window.isVisible()
-            and window.windowType() != Qt.WindowType.ToolTip
+            if QWidget.isVisible(window)
+            and QWidget.windowType(window) != Qt.WindowType.ToolTip
             and not window.testAttribute(Qt.WidgetAttribute.WA_DontShowOnScreen)
-            and not window.size().isEmpty()
+            and not QWidget.size(window).isEmpty()
         }
         # When the Python wrapper of a window that Qt made is collected, PySide6 invalidates the
         # wrappers obtained through it, which the mouse or the application may still hold.
@@ -95,7 +95,7 @@ class Desktop:
 
     def screenshot(self) -> QtGui.QImage:
         layers = self.layers()
-        if len(layers) == 1 and layers[0].window.size() == self._size:
+        if len(layers) == 1 and QWidget.size(layers[0].window) == self._size:
             return _pixels(layers[0].window)
         image = QtGui.QImage(self._size, QtGui.QImage.Format.Format_RGB32)
         image.fill(_BACKGROUND)
@@ -110,8 +110,8 @@ class Desktop:
 
     def _place(self, window: QWidget) -> Layer:
         width, height = self._size.width(), self._size.height()
-        scale = min(1.0, width / window.width(), height / window.height())
-        area = QRect(window.geometry().topLeft(), window.size() * scale)
+        scale = min(1.0, width / QWidget.width(window), height / QWidget.height(window))
+        area = QRect(QWidget.geometry(window).topLeft(), QWidget.size(window) * scale)
         left, top = min(area.x(), width - area.width()), min(area.y(), height - area.height())
         area.moveTo(max(0, left), max(0, top))
         return Layer(window, area, scale)
@@ -126,5 +126,5 @@ def _belongs(window: QWidget, modal: QWidget | None) -> bool:
 
 def _pixels(window: QWidget) -> QtGui.QImage:
     """What Qt has already painted, which is several times cheaper than painting it again."""
-    painted = QApplication.primaryScreen().grabWindow(window.winId())
-    return (painted if painted.size() == window.size() else window.grab()).toImage()
+    painted = QApplication.primaryScreen().grabWindow(QWidget.winId(window))
+    return (painted if painted.size() == QWidget.size(window) else QWidget.grab(window)).toImage()

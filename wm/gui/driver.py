@@ -59,7 +59,7 @@ def run(
         window.resize(size[1], size[0])
     window.move(0, 0)
     window.show()
-    desktop = Desktop(window, QtCore.QSize(size[1], size[0]) if size else window.size())
+    desktop = Desktop(window, QtCore.QSize(size[1], size[0]) if size else QWidget.size(window))
     driver = _Driver(link, tracer, desktop, fence, reads_controls=False)
     driver.attach()
     driver.run(QApplication.exec)
@@ -72,15 +72,16 @@ def _refuse(link: socket.socket, error: BadInput) -> NoReturn:
 
 def _running_animations(windows: list[QWidget]) -> list[QAbstractAnimation]:
     every = (each for window in windows for each in window.findChildren(QAbstractAnimation))
-    return [a for a in every if a.state() == QAbstractAnimation.State.Running and a.group() is None]
+    running = (a for a in every if QAbstractAnimation.state(a) == QAbstractAnimation.State.Running)
+    return [each for each in running if QAbstractAnimation.group(each) is None]
 
 
 def _skip(animations: list[QAbstractAnimation]) -> None:
     """Jump to the end of each animation. Endless ones are held at their start."""
     for animation in filter(is_valid, animations):
-        duration = animation.totalDuration()
+        duration = QAbstractAnimation.totalDuration(animation)
         if duration < 0:
-            animation.pause()
+            QAbstractAnimation.pause(animation)
         animation.setCurrentTime(max(0, duration))
 
 
@@ -120,10 +121,11 @@ class _Driver:
 
     def _await_window(self) -> None:
         """A program may open its window from a timer, or after a splash screen."""
-        shown = (
-            each.windowType() != Qt.WindowType.SplashScreen for each in self._desktop.windows()
-        )
-        if any(shown) or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS:
+        kinds = set(map(QWidget.windowType, self._desktop.windows()))
+        if (
+            kinds - {Qt.WindowType.SplashScreen}
+            or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS
+        ):
             self._settle()
         else:
             time.sleep(0.01)

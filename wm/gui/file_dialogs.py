@@ -36,14 +36,15 @@ class FileDialogFence:
         dialogs = (window for window in windows if isinstance(window, QFileDialog))
         strayed = [dialog for dialog in dialogs if not self._inside(dialog)]
         for dialog in strayed:
-            name = next((Path(file).name for file in dialog.selectedFiles()), "")
+            name = next((Path(file).name for file in QFileDialog.selectedFiles(dialog)), "")
             dialog.setDirectory(str(self._home))
-            if dialog.acceptMode() == QFileDialog.AcceptMode.AcceptSave:
+            if QFileDialog.acceptMode(dialog) == QFileDialog.AcceptMode.AcceptSave:
                 dialog.selectFile(name)
         return bool(strayed)
 
     def _inside(self, dialog: QFileDialog) -> bool:
         # The "Computer" view, above the root, has no path of its own and reports ".".
-        paths = map(Path, filter(None, (dialog.directory().path(), *dialog.selectedFiles())))
+        names = (QFileDialog.directory(dialog).path(), *QFileDialog.selectedFiles(dialog))
+        paths = map(Path, filter(None, names))
         roots = self._allowed
         return all(p.is_absolute() and any(map(p.resolve().is_relative_to, roots)) for p in paths)

@@ -6,7 +6,7 @@ from functools import partial
 from wm.gui import keyboard
 from wm.gui.desktop import Desktop
 from wm.gui.mouse import Mouse
-from wm.gui.qt import QApplication, QPoint, Qt, QtWidgets
+from wm.gui.qt import QApplication, QPoint, Qt, QtWidgets, QWidget
 from wm.gui.steps import Step
 
 Motion = Callable[[], object]
@@ -46,7 +46,7 @@ def _select_text() -> None:
     """Ctrl+A would do, but an application may have taken that for something else."""
     widget = QApplication.focusWidget()
     if isinstance(widget, QtWidgets.QComboBox):
-        widget = widget.lineEdit()
+        widget = QtWidgets.QComboBox.lineEdit(widget)
     fields = QtWidgets.QLineEdit | QtWidgets.QAbstractSpinBox
     if isinstance(widget, fields | QtWidgets.QTextEdit | QtWidgets.QPlainTextEdit):
         widget.selectAll()
@@ -54,4 +54,4 @@ def _select_text() -> None:
 
 def _close(desktop: Desktop, point: QPoint) -> None:
     if layer := desktop.layer_at(point):
-        layer.window.close()
+        QWidget.close(layer.window)

@@ -2,7 +2,7 @@
 
 from wm.gui.desktop import Desktop
 from wm.gui.mouse import activate
-from wm.gui.qt import QApplication, QPoint, Qt, QtCore, QTest, QtGui, is_valid
+from wm.gui.qt import QApplication, QPoint, Qt, QtCore, QTest, QtGui, QWidget, is_valid
 
 _NO_KEYS = Qt.KeyboardModifier.NoModifier
 # Longer text arrives in one event, as from an input method: a slot may run for each.
@@ -14,11 +14,11 @@ def focus(desktop: Desktop, point: QPoint, on_widget: bool) -> None:
     layer = desktop.layer_at(point)
     if layer is None or layer.is_popup:
         return
-    activate(layer.window.windowHandle())
+    activate(QWidget.windowHandle(layer.window))
     if on_widget and is_valid(layer.window):
         widget = layer.window.childAt(layer.to_window(point))
-        while widget is not None and widget.focusPolicy() == Qt.FocusPolicy.NoFocus:
-            widget = None if widget.isWindow() else widget.parentWidget()
+        while widget is not None and QWidget.focusPolicy(widget) == Qt.FocusPolicy.NoFocus:
+            widget = None if QWidget.isWindow(widget) else QWidget.parentWidget(widget)
         (layer.window if widget is None else widget).setFocus()
 
 
@@ -47,5 +47,5 @@ def write(desktop: Desktop, text: str) -> None:
 
 def _window(desktop: Desktop) -> QtGui.QWindow | None:
     layers = desktop.clickable_layers()
-    active = [layer for layer in layers if layer.is_popup or layer.window.isActiveWindow()]
-    return (active or layers)[-1].window.windowHandle() if layers else None
+    active = [layer for layer in layers if layer.is_popup or QWidget.isActiveWindow(layer.window)]
+    return QWidget.windowHandle((active or layers)[-1].window) if layers else None

@@ -1,7 +1,7 @@
 """The mouse on the picture, delivered to a window as a window system would deliver it."""
 
 from wm.gui.desktop import Desktop
-from wm.gui.qt import QApplication, QPoint, Qt, QtCore, QTest, QtGui, is_valid
+from wm.gui.qt import QApplication, QPoint, Qt, QtCore, QTest, QtGui, QWidget, is_valid
 
 # Item views and combo boxes change their behaviour one double-click interval after a click.
 # With an interval this long, the pace of the clicks makes no difference.
@@ -32,7 +32,7 @@ class Mouse:
         """The second half of a double click, unless the first has closed or blocked the window."""
         window = self._held()
         if window and any(
-            w.window.windowHandle() is window for w in self._desktop.clickable_layers()
+            QWidget.windowHandle(w.window) is window for w in self._desktop.clickable_layers()
         ):
             QTest.mousePress(window, self._button, _NO_KEYS, self._position, 1)
         else:
@@ -65,9 +65,9 @@ class Mouse:
         if layer is None:
             for popup in reversed(self._desktop.clickable_layers()):
                 if is_valid(popup.window) and popup.is_popup:
-                    popup.window.close()
+                    QWidget.close(popup.window)
             return
-        window = self._window = layer.window.windowHandle()
+        window = self._window = QWidget.windowHandle(layer.window)
         position = self._position = _not_null(layer.to_window(point))
         if layer.is_popup:
             # Popups ignore a click until the pointer has travelled.

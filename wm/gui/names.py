@@ -3,7 +3,7 @@
 import re
 
 from wm.gui.qt import QtWidgets as qt
-from wm.gui.qt import QWidget, created_by_python
+from wm.gui.qt import QWidget, created_by_python, is_valid
 
 _LONGEST = 60
 
@@ -15,19 +15,19 @@ def caption(text: object) -> str:
 
 def window_name(window: QWidget) -> str:
     """An application's own class says enough, and its title may follow the document."""
-    kind, parent = type(window).__name__, window.parentWidget()
+    kind, parent = type(window).__name__, QWidget.parentWidget(window)
     if isinstance(window, qt.QMenu):
-        if window.title() or parent is None:
-            return f'menu "{caption(window.title())}"'
+        if qt.QMenu.title(window) or parent is None:
+            return f'menu "{caption(qt.QMenu.title(window))}"'
         return f"the menu of {type(parent).__name__} {shown_text(parent)}".strip()
     if isinstance(parent, qt.QComboBox):
-        owner = parent.window()
+        owner = QWidget.window(parent)
         boxes = owner.findChildren(qt.QComboBox)
         number = next((n for n, box in enumerate(boxes, 1) if box is parent), 0)
         known = given_names([owner, *owner.findChildren(QWidget)]).get(id(parent))
-        return f"the list of {known or parent.objectName() or f'combo box {number}'}"
+        return "the list of " + (known or QWidget.objectName(parent) or f"combo box {number}")
     if isinstance(window, qt.QDialog) and type(window).__module__.startswith(("PySide6", "PyQt6")):
-        return f'{kind} "{caption(window.windowTitle())}"'
+        return f'{kind} "{caption(QWidget.windowTitle(window))}"'
     return kind
 
 
@@ -35,11 +35,11 @@ def given_names(widgets: list[QWidget]) -> dict[int, str]:
     """By `id`: the attributes under which the application keeps widgets, or else their labels."""
     names = {}
     for widget in widgets:
-        if isinstance(widget, qt.QLabel) and (buddy := widget.buddy()) is not None:
-            names[id(buddy)] = f'"{caption(widget.text())}"'
+        if isinstance(widget, qt.QLabel) and (buddy := qt.QLabel.buddy(widget)) is not None:
+            names[id(buddy)] = f'"{caption(qt.QLabel.text(widget))}"'
     for owner in filter(created_by_python, widgets):
         for attribute, value in vars(owner).items():
-            if isinstance(value, QWidget) and not value.isWindow():
+            if isinstance(value, QWidget) and is_valid(value) and not QWidget.isWindow(value):
                 names[id(value)] = f"{type(owner).__name__}.{attribute}"
     return names
 
@@ -48,10 +48,10 @@ def shown_text(widget: QWidget) -> str:
     """What is written on a widget, in quotes, or ''."""
     text = ""
     if isinstance(widget, qt.QAbstractButton):
-        text = widget.text() or widget.toolTip()
+        text = qt.QAbstractButton.text(widget) or QWidget.toolTip(widget)
     elif isinstance(widget, qt.QGroupBox):
-        text = widget.title()
+        text = qt.QGroupBox.title(widget)
     elif isinstance(widget, qt.QLineEdit):
-        text = widget.placeholderText()
-    text = text or widget.accessibleName()
+        text = qt.QLineEdit.placeholderText(widget)
+    text = text or QWidget.accessibleName(widget)
     return f'"{caption(text)}"' if text else ""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from wm.gui import targets
 from wm.gui.names import caption
-from wm.gui.qt import QPoint, QRect, Qt, QtCore, QtGui, QWidget, created_by_python, own_methods
+from wm.gui.qt import QAction, QPoint, QRect, Qt, QtCore, QWidget, created_by_python, own_methods
 from wm.gui.qt import QtWidgets as qt
 from wm.gui.screen import ACCEPT, ITEM, REJECT
 
@@ -27,6 +27,7 @@ _HANDLERS = {
     "keyReleaseEvent": _KEYBOARD,
 }
 _MENU_POLICIES = (Qt.ContextMenuPolicy.CustomContextMenu, Qt.ContextMenuPolicy.ActionsContextMenu)
+_WITH_ARROW = qt.QToolButton.ToolButtonPopupMode.MenuButtonPopup
 _PROBE = QPoint(24, 8)
 
 
@@ -38,7 +39,7 @@ class Part(NamedTuple):
     name: str = ""
     """Empty for the widget as a whole."""
     label: str = ""
-    action: QtGui.QAction | None = None
+    action: QAction | None = None
 
 
 def parts(widget: QWidget) -> list[Part]:
@@ -52,13 +53,13 @@ def _handled(widget: QWidget) -> list[str]:
     """The gestures for which the application has code of its own."""
     methods = own_methods(widget)
     gestures = [each for name, some in _HANDLERS.items() if name in methods for each in some]
-    return gestures + ["right_click"] * (widget.contextMenuPolicy() in _MENU_POLICIES)
+    return gestures + ["right_click"] * (QWidget.contextMenuPolicy(widget) in _MENU_POLICIES)
 
 
 def _whole(widget: QWidget) -> Part:
-    area = widget.rect()
+    area, read_only = QWidget.rect(widget), QWidget.property(widget, "readOnly")
     if isinstance(widget, qt.QAbstractScrollArea):
-        area = widget.viewport().geometry()
+        area = targets.viewport(widget)
     match widget:
         case qt.QCheckBox() | qt.QRadioButton():
             # PyQt6 shows the style options only of widgets that Python made.
@@ -66,12 +67,12 @@ def _whole(widget: QWidget) -> Part:
             area = targets.toggle_area(widget) if created_by_python(widget) else tick
             return Part("check box", area, _CLICK)
         case qt.QToolButton():
-            return Part("button", area, _CLICK, action=widget.defaultAction())
+            return Part("button", area, _CLICK, action=qt.QToolButton.defaultAction(widget))
         case qt.QAbstractButton():
             return Part(_button_kind(widget), area, _CLICK)
-        case qt.QGroupBox() if widget.isCheckable() and created_by_python(widget):
+        case qt.QGroupBox() if qt.QGroupBox.isCheckable(widget) and created_by_python(widget):
             return Part("check box", targets.group_tick(widget), _CLICK)
-        case qt.QComboBox() if widget.isEditable():
+        case qt.QComboBox() if qt.QComboBox.isEditable(widget):
             return Part("combo box", area.adjusted(area.width() - 14, 0, 0, 0), ("click", "wheel"))
         case qt.QComboBox():
             return Part("combo box", area, ("click", "wheel"))
@@ -83,13 +84,13 @@ def _whole(widget: QWidget) -> Part:
         case qt.QAbstractSlider():
             return Part("slider", area, ("click", "drag", "key"))
         case qt.QLineEdit():
-            return Part("field", area, _CLICK if widget.isReadOnly() else ("type", "key Return"))
+            return Part("field", area, _CLICK if read_only else ("type", "key Return"))
         case qt.QTextEdit() | qt.QPlainTextEdit():
             reading = ("click", "double_click", "drag")
-            return Part("text", area, reading if widget.isReadOnly() else (*reading, "type", "key"))
+            return Part("text", area, reading if read_only else (*reading, "type", "key"))
         case qt.QHeaderView():
             return Part("header", area, ())
-        case qt.QAbstractItemView() if widget.window().windowType() == Qt.WindowType.Popup:
+        case qt.QAbstractItemView() if _in_popup(widget):
             return Part("view", area, ("wheel",))
         case qt.QAbstractItemView():
             return Part("view", area, ("right_click", "drag", "wheel", "key"))
@@ -100,8 +101,12 @@ def _whole(widget: QWidget) -> Part:
     return Part("widget", area, _CLICK if targets.is_link(widget) else ())
 
 
+def _in_popup(widget: QWidget) -> bool:
+    return QWidget.windowType(QWidget.window(widget)) == Qt.WindowType.Popup
+
+
 def _button_kind(button: qt.QAbstractButton) -> str:
-    box = button.parentWidget()
+    box = QWidget.parentWidget(button)
     if isinstance(box, qt.QDialogButtonBox):
         role = box.buttonRole(button)
         if role == box.ButtonRole.RejectRole:
@@ -114,15 +119,14 @@ def _button_kind(button: qt.QAbstractButton) -> str:
 def _pieces(widget: QWidget) -> Iterator[Part]:
     match widget:
         case qt.QMenu() | qt.QMenuBar():
-            for action in widget.actions():
-                if action.isVisible() and action.isEnabled() and not action.isSeparator():
-                    name = f'entry "{caption(action.text())}"'
-                    yield Part("entry", widget.actionGeometry(action), _CLICK, name, name, action)
-        case qt.QToolButton() if widget.popupMode() == widget.ToolButtonPopupMode.MenuButtonPopup:
-            arrow = widget.rect().adjusted(widget.width() - 8, 0, 0, 0)
+            for action in targets.entries(widget):
+                name = f'entry "{caption(QAction.text(action))}"'
+                yield Part("entry", widget.actionGeometry(action), _CLICK, name, name, action)
+        case qt.QToolButton() if qt.QToolButton.popupMode(widget) == _WITH_ARROW:
+            arrow = QWidget.rect(widget).adjusted(QWidget.width(widget) - 8, 0, 0, 0)
             yield Part("button", arrow, _CLICK, "the arrow", "the arrow")
         case qt.QTabBar():
-            for tab in filter(widget.isTabEnabled, range(widget.count())):
+            for tab in targets.tabs(widget):
                 name = f'tab "{caption(widget.tabText(tab))}"'
                 yield Part("tab", widget.tabRect(tab), _CLICK, name, name)
         case qt.QHeaderView():
@@ -136,10 +140,12 @@ def _pieces(widget: QWidget) -> Iterator[Part]:
 
 
 def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
-    port, cells = view.viewport().geometry(), _visible_cells(view)
-    in_popup = view.window().windowType() == Qt.WindowType.Popup
-    lists_files = isinstance(view.window(), qt.QFileDialog) and view.objectName() != "sidebar"
-    edits = view.editTriggers() != view.EditTrigger.NoEditTriggers
+    port, cells = targets.viewport(view), _visible_cells(view)
+    in_popup = _in_popup(view)
+    lists_files = (
+        isinstance(QWidget.window(view), qt.QFileDialog) and QWidget.objectName(view) != "sidebar"
+    )
+    edits = qt.QAbstractItemView.editTriggers(view) != view.EditTrigger.NoEditTriggers
     for index, area in cells[:: 1 + max(0, len(cells) - 1) // MAX_ITEMS]:
         rows, above = [index.row() + 1], index.parent()
         while above.isValid():
@@ -160,7 +166,7 @@ def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
 
 def _visible_cells(view: qt.QAbstractItemView) -> list[tuple[QtCore.QModelIndex, QRect]]:
     """Found by probing, since a model may have millions of rows."""
-    port, cells, y = view.viewport().rect(), {}, 2
+    port, cells, y = targets.viewport(view), {}, 2
     while y < port.height():
         x, bottoms = 2, []
         while x < port.width():
@@ -176,41 +182,11 @@ def _visible_cells(view: qt.QAbstractItemView) -> list[tuple[QtCore.QModelIndex,
 
 
 def _shapes(view: qt.QGraphicsView) -> Iterator[Part]:
-    port = view.viewport().geometry()
-    oldest_first = view.items(view.viewport().rect())[::-1]
+    port = targets.viewport(view)
+    oldest_first = qt.QGraphicsView.items(view, QRect(QPoint(), port.size()))[::-1]
     for shape in oldest_first[:MAX_ITEMS]:
-        area = view.mapFromScene(shape.sceneBoundingRect()).boundingRect()
+        area = view.mapFromScene(qt.QGraphicsItem.sceneBoundingRect(shape)).boundingRect()
         middle = area.adjusted(area.width() // 4, area.height() // 4, 0, 0)
         middle.setSize(area.size() / 2)
         name = f"a {type(shape).__name__}"
         yield Part(ITEM, middle.translated(port.topLeft()) & port, _POINTER[:4], name, name)
-
-
-def state(widget: QWidget) -> object:
-    """What an application's code is likely to branch on, or None."""
-    match widget:
-        case qt.QAbstractButton() | qt.QGroupBox() if widget.isCheckable():
-            return widget.isChecked()
-        case qt.QLineEdit():
-            text = widget.text()
-            return "number" if text.lstrip("-").replace(".", "").isdecimal() else bool(text)
-        case qt.QTextEdit() | qt.QPlainTextEdit():
-            text_state = widget.document().isEmpty(), widget.document().isModified()
-            return *text_state, widget.textCursor().hasSelection()
-        case qt.QComboBox() | qt.QTabWidget():
-            return min(widget.currentIndex(), 8)
-        case qt.QSlider() | qt.QDial() | qt.QSpinBox() | qt.QDoubleSpinBox():
-            return widget.value() == widget.minimum(), widget.value() == widget.maximum()
-        case qt.QAbstractItemView() if not isinstance(widget, qt.QHeaderView):
-            selection = widget.selectionModel()
-            chosen = selection is not None and selection.hasSelection()
-            current = widget.currentIndex()
-            return (
-                chosen,
-                min(current.row(), 5),
-                min(current.column(), 2),
-                current.parent().isValid(),
-            )
-        case qt.QGraphicsView():
-            return sorted({(type(shape).__name__, shape.isSelected()) for shape in widget.items()})
-    return None

@@ -1,4 +1,8 @@
-"""The Qt binding that the application uses, PySide6 or PyQt6, under one set of names."""
+"""The Qt binding that the application uses, PySide6 or PyQt6, under one set of names.
+
+Applications keep values under the names of Qt's methods (`self.width = 640`). So a method without
+arguments is called on their objects through Qt's class: `QWidget.width(widget)`.
+"""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -25,9 +29,11 @@ else:
 __all__ = ["QtGui", "created_by_python", "destroy", "is_valid", "owned_by_python"]
 
 Qt = QtCore.Qt
+QAction = QtGui.QAction
 QApplication = QtWidgets.QApplication
 QPoint = QtCore.QPoint
 QRect = QtCore.QRect
+QShortcut = QtGui.QShortcut
 QTest = QtTest.QTest
 QWidget = QtWidgets.QWidget
 

@@ -30,7 +30,7 @@ def build_window(factory: str) -> QWidget:
         raise BadInput(f"factory '{factory}' raised {_summary(error)}") from None
     if not isinstance(window, QWidget):
         raise BadInput(f"factory '{factory}' returned {type(window).__name__}, not a QWidget")
-    return window.window()
+    return QWidget.window(window)
 
 
 def run_program(entry: str, attach: Callable[[], None]) -> None:
@@ -63,8 +63,8 @@ def _run_callable(entry: str) -> None:
         _ours.append(QApplication(sys.argv))
     window = create()
     if isinstance(window, QWidget):
-        window.window().show()
-    if QApplication.instance() and any(w.isVisible() for w in QApplication.topLevelWidgets()):
+        QWidget.window(window).show()
+    if QApplication.instance() and any(map(QWidget.isVisible, QApplication.topLevelWidgets())):
         QApplication.exec()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wm.gui.desktop import Desktop
-from wm.gui.qt import QApplication, QPoint, QRect, Qt, QWidget, own_methods
+from wm.gui.qt import QAction, QApplication, QPoint, QRect, Qt, QWidget, own_methods
 from wm.gui.qt import QtWidgets as qt
 
 QStyle = qt.QStyle
@@ -20,7 +20,11 @@ def click_targets(desktop: Desktop) -> list[list[int]]:
     for depth, layer in enumerate(layers):
         window = layer.window
         for widget in [window, *window.findChildren(QWidget)]:
-            if not (widget.isVisible() and widget.isEnabled() and window.isAncestorOf(widget)):
+            if not (
+                QWidget.isVisible(widget)
+                and QWidget.isEnabled(widget)
+                and window.isAncestorOf(widget)
+            ):
                 continue
             for part in _parts(widget):
                 shown = in_window(part, widget)
@@ -34,20 +38,18 @@ def click_targets(desktop: Desktop) -> list[list[int]]:
 
 def in_window(part: QRect, widget: QWidget) -> QRect:
     """A part of a widget in its window's coordinates, clipped by each ancestor."""
-    while not widget.isWindow() and (parent := widget.parentWidget()) is not None:
-        part = (part & widget.rect()).translated(widget.pos())
+    while not QWidget.isWindow(widget) and (parent := QWidget.parentWidget(widget)) is not None:
+        part = (part & QWidget.rect(widget)).translated(QWidget.pos(widget))
         widget = parent
-    return part & widget.rect()
+    return part & QWidget.rect(widget)
 
 
 def _parts(widget: QWidget) -> Iterator[QRect]:
     """The parts of a widget that react to a click, in its own coordinates."""
     if isinstance(widget, qt.QMenu | qt.QMenuBar):
-        for action in widget.actions():
-            if action.isVisible() and action.isEnabled() and not action.isSeparator():
-                yield widget.actionGeometry(action)
+        yield from map(widget.actionGeometry, entries(widget))
     elif isinstance(widget, qt.QTabBar):
-        yield from (widget.tabRect(i) for i in range(widget.count()) if widget.isTabEnabled(i))
+        yield from map(widget.tabRect, tabs(widget))
     elif isinstance(widget, qt.QHeaderView):
         yield from header_sections(widget).values()
     elif isinstance(widget, qt.QAbstractItemView):
@@ -56,12 +58,12 @@ def _parts(widget: QWidget) -> Iterator[QRect]:
         yield toggle_area(widget)
     elif isinstance(widget, qt.QAbstractSpinBox):
         yield from _arrows(widget)
-    elif isinstance(widget, qt.QGroupBox) and widget.isCheckable():
+    elif isinstance(widget, qt.QGroupBox) and qt.QGroupBox.isCheckable(widget):
         yield group_tick(widget)
     elif isinstance(widget, qt.QTextEdit | qt.QPlainTextEdit | qt.QGraphicsView):
-        yield widget.viewport().geometry()
+        yield viewport(widget)
     elif isinstance(widget, _WHOLE) or _handles_mouse(widget) or is_link(widget):
-        yield widget.rect()
+        yield QWidget.rect(widget)
 
 
 def _handles_mouse(widget: QWidget) -> bool:
@@ -69,8 +71,21 @@ def _handles_mouse(widget: QWidget) -> bool:
     return bool(_MOUSE_HANDLERS & own_methods(widget))
 
 
+def entries(menu: QWidget) -> list[QAction]:
+    live = (a for a in QWidget.actions(menu) if QAction.isVisible(a) and QAction.isEnabled(a))
+    return [action for action in live if not QAction.isSeparator(action)]
+
+
+def tabs(bar: qt.QTabBar) -> list[int]:
+    return list(filter(bar.isTabEnabled, range(qt.QTabBar.count(bar))))
+
+
+def viewport(view: qt.QAbstractScrollArea) -> QRect:
+    return QWidget.geometry(qt.QAbstractScrollArea.viewport(view))
+
+
 def is_link(widget: QWidget) -> bool:
-    return isinstance(widget, qt.QLabel) and "href" in widget.text()
+    return isinstance(widget, qt.QLabel) and "href" in qt.QLabel.text(widget)
 
 
 def toggle_area(button: qt.QCheckBox | qt.QRadioButton) -> QRect:
@@ -98,23 +113,23 @@ def _arrows(box: qt.QAbstractSpinBox) -> Iterator[QRect]:
 
 
 def header_sections(header: qt.QHeaderView) -> dict[int, QRect]:
-    if not header.sectionsClickable():
+    if not qt.QHeaderView.sectionsClickable(header):
         return {}
-    across = header.orientation() == Qt.Orientation.Horizontal
-    length = header.width() if across else header.height()
+    across = qt.QHeaderView.orientation(header) == Qt.Orientation.Horizontal
+    length = QWidget.width(header) if across else QWidget.height(header)
     areas = {}
     for section in {header.logicalIndexAt(at) for at in range(0, length, _CELL_PROBE.y())} - {-1}:
         start, size = header.sectionViewportPosition(section), header.sectionSize(section)
         if across:
-            areas[section] = QRect(start, 0, size, header.height())
+            areas[section] = QRect(start, 0, size, QWidget.height(header))
         else:
-            areas[section] = QRect(0, start, header.width(), size)
+            areas[section] = QRect(0, start, QWidget.width(header), size)
     return areas
 
 
 def _cells(view: qt.QAbstractItemView) -> Iterator[QRect]:
     """The visible cells, found by probing, since a model may have millions of rows."""
-    port = view.viewport().geometry()
+    port = viewport(view)
     cells: dict[tuple[int, int], QRect] = {}
     for y in range(2, port.height(), _CELL_PROBE.y()):
         x = 2

@@ -1,0 +1,35 @@
+"""The rough state of a widget: what an application's code is likely to branch on."""
+
+from functools import partial
+from typing import Any
+
+from wm.gui.qt import QtWidgets as qt
+from wm.gui.qt import QWidget
+
+
+def state(widget: QWidget) -> object:
+    """None for a widget that has none."""
+    read = partial(QWidget.property, widget)
+    match widget:
+        case qt.QAbstractButton() | qt.QGroupBox() if read("checkable"):
+            return read("checked")
+        case qt.QLineEdit():
+            text = qt.QLineEdit.text(widget)
+            return "number" if text.lstrip("-").replace(".", "").isdecimal() else bool(text)
+        case qt.QTextEdit() | qt.QPlainTextEdit():
+            kind: Any = qt.QTextEdit if isinstance(widget, qt.QTextEdit) else qt.QPlainTextEdit
+            document = kind.document(widget)
+            return document.isEmpty(), document.isModified(), kind.textCursor(widget).hasSelection()
+        case qt.QComboBox() | qt.QTabWidget():
+            return min(read("currentIndex"), 8)
+        case qt.QSlider() | qt.QDial() | qt.QSpinBox() | qt.QDoubleSpinBox():
+            return read("value") == read("minimum"), read("value") == read("maximum")
+        case qt.QAbstractItemView() if not isinstance(widget, qt.QHeaderView):
+            selection = qt.QAbstractItemView.selectionModel(widget)
+            chosen = selection is not None and selection.hasSelection()
+            at = qt.QAbstractItemView.currentIndex(widget)
+            return chosen, min(at.row(), 5), min(at.column(), 2), at.parent().isValid()
+        case qt.QGraphicsView():
+            shapes = qt.QGraphicsView.items(widget)
+            return sorted({(type(s).__name__, qt.QGraphicsItem.isSelected(s)) for s in shapes})
+    return None
