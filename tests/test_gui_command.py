@@ -5,6 +5,7 @@ import math
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -48,7 +49,9 @@ def results(run):
 
 
 def events(run):
-    return [entry.event for entry in Journal(run / "steps.log").read()]
+    """A crash goes by its name, since its traceback holds the folder's."""
+    read = (entry.event for entry in Journal(run / "steps.log").read())
+    return [replace(event, crash=event.crash and event.crash.name) for event in read]
 
 
 def rewrite(old, new):
@@ -128,6 +131,14 @@ def test_changed_code_is_tested_anew_and_the_last_run_is_kept(run):
     assert not list(run.glob("findings/*"))
     assert not list(ElementTree.parse(run / "junit.xml").iter("failure"))
     assert len(list(run.glob("set-aside/0000/findings/*.json"))) == 1
+
+
+def test_a_crash_that_remains_in_changed_code_stays_a_finding(run):
+    before = results(run)["findings"]
+    rewrite("Idle", "Lazy")
+    assert invoke("fuse.py", "--steps", 1) == 1
+    assert results(run)["findings"] == before == [path.stem for path in run.glob("findings/*.json")]
+    assert len(list(ElementTree.parse(run / "junit.xml").iter("failure"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_gui(
 
 def _name(app: str) -> str:
     """Many a script is called main.py, and its folder says more."""
-    script = Path(app.partition(":")[0].removesuffix(".py"))
+    script = Path(app.partition(":")[0].removesuffix(".py").removesuffix(".pyw"))
     name = script.absolute().parent.name if script.name.strip("_") == "main" else script.name
     return re.sub(r"[^\w.-]", "_", name)[:60]
 

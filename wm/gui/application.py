@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,15 +16,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wm.errors import BadInput, RunFailed
-from wm.gui import crashes, wire
+from wm.gui import crashes, data_files, wire
 from wm.gui.crashes import Crash
-from wm.gui.programs import binding_of, split
+from wm.gui.programs import binding_of, is_script, own_files, split
 from wm.gui.screen import Screen
 from wm.gui.settings import Settings, require
 from wm.gui.sources import absolute, source_files
-from wm.gui.steps import Step, locate
+from wm.gui.steps import Step, locate, printable
 
 _START_TIMEOUT = 60.0
+_WAIT_PAUSE = 0.02
 _LAUNCHER_GONE = "The process that starts the Qt application has ended."
 _BOOT = (
     "import sys; descriptor, owner, *sys.path[:] = sys.argv[1:]; "
@@ -45,11 +47,12 @@ class Outcome:
 class Application:
     """Starts the application any number of times, one instance at a time.
 
-    A factory's window is fitted to `size`, and `frame` shows it after each click. A `program`
+    A factory's window is fitted to `size`, and `frame` shows it after each click. A program
     starts as it likes on a screen of that size, and `screen` lists its controls after each step.
+    `program_in` is the directory in which its user would start it.
     """
 
-    def __init__(self, settings: Settings, program: bool = False) -> None:
+    def __init__(self, settings: Settings, program_in: Path | None = None) -> None:
         if sys.platform == "win32":
             raise BadInput("Testing a Qt application needs Linux. On Windows, run wm in WSL.")
         require("coverage")
@@ -57,17 +60,25 @@ class Application:
         self.size = settings.size
         self.frame: NDArray[np.uint8] = np.zeros((0, 0, 3), np.uint8)
         self.screen = Screen()
-        self._title = f"{'application' if program else 'factory'} '{settings.factory}'"
+        self._title = f"{'application' if program_in else 'factory'} '{settings.factory}'"
         factory = _absolute_factory(settings.factory, self._title)
         self.files = frozenset(source_files(settings.cover))
-        binding = binding_of(factory, self.files) if program else "PySide6"
+        binding = binding_of(factory, self.files) if program_in else "PySide6"
         require(binding)
         self._executed: dict[str, set[int]] = {}
         self._link: socket.socket | None = None
+        self._output = ""
+        program = program_in and {
+            "directory": str(program_in),
+            "data": data_files.named_in({*self.files, *own_files(factory)}, program_in),
+        }
+        search_path = [str(Path(entry).absolute()) for entry in sys.path]
+        # The user's modules must not hide those that the launcher needs, unless wm is among them.
+        projects = {str(Path.cwd()), str(program_in)} - {str(Path(__file__).parents[2])}
+        paths = sorted(search_path, key=projects.__contains__)
 
         self._control, theirs = socket.socketpair()
         with theirs:
-            paths = [str(Path(entry).absolute()) for entry in sys.path]
             launcher = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *paths],
                 stdin=subprocess.DEVNULL,
@@ -82,7 +93,7 @@ class Application:
         try:
             folders.append(self._ask_launcher(None)["folder"])
             setup = {"factory": factory, "files": sorted(self.files), "binding": binding}
-            reply = self._ask_launcher(setup | {"program": program})
+            reply = self._ask_launcher(setup | {"program": program, "search_path": search_path})
             if "error" in reply:
                 raise BadInput(reply["error"])
             if self.size is None:
@@ -110,8 +121,8 @@ class Application:
         self._link, self._executed = link, {}
         outcome = self._exchange(None, max(_START_TIMEOUT, self.settings.timeout))
         if outcome.ended:
-            reason = outcome.crash.summary if outcome.crash else "It quit or showed no window."
-            raise BadInput(f"{self._title} failed to start: {reason}")
+            reason = crashes.why_no_start(outcome.crash, self._output)
+            raise BadInput(f"{self._title} failed to start: {printable(reason)}")
         self.size = self.size or (self.frame.shape[0], self.frame.shape[1])
         return outcome
 
@@ -122,6 +133,14 @@ class Application:
         """Make a step's gesture on the control that it names, or else at its position."""
         request = step | {"position": locate(step, self.screen) or step["position"]}
         return self._exchange(request, self.settings.timeout)
+
+    def wait(self, seconds: float) -> Outcome:
+        """Let timers and threads run for this long, or until the application ends."""
+        deadline, outcome = time.monotonic() + seconds, Outcome()
+        while not outcome.ended and time.monotonic() < deadline:
+            time.sleep(_WAIT_PAUSE)
+            outcome = self.perform({"gesture": "wait", "position": [0, 0]})
+        return outcome
 
     def screenshot(self) -> bytes:
         """The windows as a PNG file, or nothing if the application does not answer."""
@@ -148,7 +167,9 @@ class Application:
             return {}
         link, self._link = self._link, None
         with link:
-            return self._ask_launcher({"how": how})
+            end = self._ask_launcher({"how": how})
+        self._output = end["log"]
+        return end
 
     def close(self) -> None:
         self._shut_down()
@@ -169,7 +190,7 @@ class Application:
             return self._lost("wait", timeout)
         if "error" in reply:
             self.stop()
-            raise BadInput(reply["error"])
+            raise BadInput(printable(reply["error"]))
         if pixels:
             height, width = reply["size"]
             rows = np.frombuffer(pixels, np.uint8).reshape(height, -1)  # Qt pads the rows
@@ -214,7 +235,7 @@ class Application:
 
 def _absolute_factory(factory: str, title: str) -> str:
     source, name = split(factory)
-    if not source.endswith(".py"):
+    if not is_script(source):
         return factory
     path = absolute(source)
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)

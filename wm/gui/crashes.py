@@ -14,6 +14,11 @@ from wm.gui.wire import Message
 _DUMP_START = "Fatal Python error"
 _DUMP_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
+_CHAINING = re.compile(r"\n\n(?:The above exception was|During handling of the above) .*:\n\n")
+# The heading and the frames before an exception's own line. A group's are drawn in a box.
+_STACK = re.compile(r"\A(?:(?:Traceback \(most|  \+ |  \|  |  [^|]).*\n)*")
+_PLACE = re.compile(r'^  File "(.*)", line (\d+)', re.MULTILINE)
+_LONGEST_SUMMARY = 200
 _OWN_FOLDER = Path(__file__).parent
 
 
@@ -25,8 +30,12 @@ class Crash:
 
     @property
     def summary(self) -> str:
-        lines = self.traceback.strip().splitlines()
-        return lines[-1 if self.kind == "exception" else 0]
+        """One short line. For an exception, its type and the start of its message."""
+        text = self.traceback
+        if self.kind == "exception":
+            text = _STACK.sub("", _CHAINING.split(text)[-1]).removeprefix("  | ")
+        line = text.strip().partition("\n")[0]
+        return line if len(line) <= _LONGEST_SUMMARY else f"{line[:_LONGEST_SUMMARY]}..."
 
 
 class _Frame(NamedTuple):
@@ -60,6 +69,15 @@ def from_hang(timeout: float, log: str, files: Container[str]) -> Crash:
     slot = frames[0] if frames else None
     name = _name("hang", "", slot, by_line=slot is not None and slot.function == "<lambda>")
     return Crash(name, "hang", f"The application did not answer within {timeout:g} s.\n{dump}")
+
+
+def why_no_start(crash: Crash | None, log: str) -> str:
+    if crash is not None and crash.kind == "exception":
+        places = [f" ({file}, line {line})" for file, line in _PLACE.findall(crash.traceback)]
+        return crash.summary + "".join(places[-1:])
+    reason = crash.summary if crash else "It quit or showed no window."
+    last = " ".join(_split(log)[0].strip().splitlines()[-3:])[-2 * _LONGEST_SUMMARY :]
+    return f"{reason} Its last output: {last}" if last else reason
 
 
 def _split(log: str) -> tuple[str, str]:

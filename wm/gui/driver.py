@@ -15,12 +15,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from wm.errors import BadInput
-from wm.gui import startup, wire
+from wm.gui import data_files, startup, wire
 from wm.gui.controls import read_screen
 from wm.gui.desktop import Desktop
 from wm.gui.file_dialogs import FileDialogFence, leave_sample_files
@@ -40,8 +41,13 @@ _FIRST_WINDOW_SECONDS = 20
 
 
 def run(
-    link: socket.socket, tracer: LineTracer, entry: str, size: list[int] | None, program: bool
+    link: socket.socket,
+    tracer: LineTracer,
+    entry: str,
+    size: list[int] | None,
+    program: wire.Message | None,
 ) -> NoReturn:
+    """A `program` has the `directory` that it would run in, and its `data` files there."""
     faulthandler.enable(2)
     random.seed(0)
     np.random.seed(0)
@@ -49,8 +55,11 @@ def run(
     if program and size:
         desktop = Desktop(None, QtCore.QSize(size[1], size[0]))
         leave_sample_files()
+        data_files.copy_here(program["data"], directory := Path(program["directory"]))
+        os.dup2(2, 1)  # If it does not start, what it printed may say why.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         driver = _Driver(link, tracer, desktop, fence, reads_controls=True)
-        driver.run(lambda: startup.run_program(entry, driver.attach))
+        driver.run(lambda: startup.run_program(entry, directory, driver.attach))
     try:
         window = startup.build_window(entry)
     except BadInput as error:
@@ -215,7 +224,9 @@ class _Driver:
         """PySide6 raises an exception from an overridden event handler in the nearest caller."""
         try:
             return call()
-        except SystemExit:
+        except SystemExit as leaving:
+            if not isinstance(leaving.code, int | None):
+                os.write(2, f"{leaving.code}\n".encode(errors="backslashreplace"))
             self._quit()
         except BadInput as error:
             _refuse(self._link, error)

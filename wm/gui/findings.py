@@ -3,7 +3,6 @@
 import copy
 import json
 import os
-import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +12,15 @@ from wm.errors import BadInput
 from wm.gui import steps
 from wm.gui.application import Application
 from wm.gui.crashes import Crash
-from wm.gui.programs import split
-from wm.gui.settings import Settings
+from wm.gui.programs import is_script, searching, split
+from wm.gui.settings import MAX_TIMEOUT, Settings
 from wm.gui.sources import absolute
 
 FORMAT = "wm-finding"
 VERSION = 2
 """Version 1 has the `clicks` on a factory's window, and version 2 the `steps` in a program."""
+WAIT = 0.3
+"""Seconds after the last step for a crash in a timer or a thread, unless a finding has `wait`."""
 
 Finding = dict[str, Any]
 
@@ -60,23 +61,39 @@ def read(path: Path) -> Finding:
 def replay(path: Path) -> Finding | None:
     """Play a finding on a fresh application; return the finding that occurs, if any."""
     finding = read(path)
-    settings = _relocated(_settings(finding), Path(finding["directory"]))
-    search_path = sys.path[:]
-    sys.path += [str(Path.cwd()), finding["directory"], *finding.get("module_folders", [])]
-    try:
-        app = Application(settings, program=finding["version"] > 1)
-    finally:
-        sys.path[:] = search_path
+    checkout, is_program = _checkout(finding, path), finding["version"] > 1
+    settings = _relocated(_settings(finding), checkout)
+    others = [str(Path.cwd()), finding["directory"], *finding.get("module_folders", [])]
+    with searching(checkout, others):
+        app = Application(settings, checkout if is_program else None)
     with closing(app):
-        app.start()
-        route = finding[route_key(finding)]
-        for count, move in enumerate(route, 1):
-            outcome = app.perform(move) if isinstance(move, dict) else app.click(*move)
-            if outcome.crash is not None:
-                return describe(outcome.crash, route[:count], settings)
-            if outcome.ended:
-                break
-    return None
+        return play(app, finding)[0]
+
+
+def play(app: Application, finding: Finding) -> tuple[Finding | None, int]:
+    """Start anew and take a finding's route. Returns the finding that occurs, and the steps."""
+    app.start()
+    route, count = finding[route_key(finding)], 0
+    for move in route:
+        outcome = app.perform(move) if isinstance(move, dict) else app.click(*move)
+        count += 1
+        if outcome.ended:
+            break
+    if app.running and finding["version"] > 1:
+        outcome = app.wait(finding.get("wait", WAIT))
+    return outcome.crash and describe(outcome.crash, route[:count], app.settings), count
+
+
+def _checkout(finding: Finding, path: Path) -> Path:
+    """The directory with the application: the current one, the run's, or one above the finding."""
+    source, recorded = split(finding["factory"])[0], Path(finding["directory"])
+    if Path(source).is_absolute():
+        return recorded
+    top = source.partition(".")[0]
+    names = [source] if is_script(source) else [f"{top}.py", f"{top}/__init__.py"]
+    places = (Path.cwd(), recorded, *path.resolve().parents)
+    holders = (place for place in places for name in names if os.path.isfile(place / name))  # noqa: PTH113
+    return next(holders, recorded)
 
 
 def _settings(finding: Finding) -> Settings:
@@ -93,6 +110,9 @@ def _check(finding: Finding) -> None:
     folders = finding.get("module_folders", [])
     if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
         raise BadInput("module_folders must list strings")
+    wait = finding.get("wait", WAIT)
+    if not (type(wait) in (int, float) and 0 <= wait <= MAX_TIMEOUT):
+        raise BadInput(f"wait must be from 0 to {MAX_TIMEOUT} seconds")
     size = _settings(finding).size
     if size is None:
         raise BadInput("size is missing")
@@ -120,6 +140,6 @@ def _relocated(settings: Settings, directory: Path) -> Settings:
         return str(directory / entry) if there and not here else entry
 
     source, _ = split(settings.factory)
-    located = locate(source) if source.endswith(".py") else source
+    located = locate(source) if is_script(source) else source
     factory = located + settings.factory.removeprefix(source)
     return replace(settings, factory=factory, cover=tuple(map(locate, settings.cover)))

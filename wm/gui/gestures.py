@@ -39,6 +39,8 @@ def motions(step: Step, desktop: Desktop) -> list[Motion]:
             return [focus, partial(press, step["keys"])]
         case "close":
             return [partial(_close, desktop, point)]
+        case "wait":
+            return [lambda: None]
     return click
 
 

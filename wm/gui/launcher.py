@@ -90,6 +90,7 @@ def _serve(control: socket.socket, owner: int, root: Path) -> None:
             def run(size: list[int] | None = request["size"]) -> None:
                 control.close()
                 _isolate(folder, size)
+                sys.path[:] = setup["search_path"]
                 driver.run(link, tracer, setup["factory"], size, setup["program"])
 
             pid = _fork(run)

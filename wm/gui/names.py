@@ -1,6 +1,7 @@
 """Names for widgets that do not depend on where they are placed."""
 
 import re
+import sys
 
 from wm.gui.qt import QtWidgets as qt
 from wm.gui.qt import QWidget, created_by_python, is_valid
@@ -8,9 +9,13 @@ from wm.gui.qt import QWidget, created_by_python, is_valid
 _LONGEST = 60
 
 
-def caption(text: object) -> str:
-    """Text as it is shown: without the mark of its mnemonic, and short."""
-    return " ".join(re.sub("&(.)", r"\1", str(text)[: 4 * _LONGEST]).split())[:_LONGEST]
+def short(text: str) -> str:
+    return " ".join(text[: 4 * _LONGEST].split())[:_LONGEST]
+
+
+def caption(text: str) -> str:
+    """The text of a button, a label, a tab or an entry, without the mark of its mnemonic."""
+    return short(re.sub("&(.)", r"\1", text[: 4 * _LONGEST]))
 
 
 def window_name(window: QWidget) -> str:
@@ -27,13 +32,20 @@ def window_name(window: QWidget) -> str:
         known = given_names([owner, *owner.findChildren(QWidget)]).get(id(parent))
         return "the list of " + (known or QWidget.objectName(parent) or f"combo box {number}")
     if isinstance(window, qt.QDialog) and type(window).__module__.startswith(("PySide6", "PyQt6")):
-        return f'{kind} "{caption(QWidget.windowTitle(window))}"'
+        return f'{kind} "{short(QWidget.windowTitle(window))}"'
     return kind
 
 
 def given_names(widgets: list[QWidget]) -> dict[int, str]:
-    """By `id`: the attributes under which the application keeps widgets, or else their labels."""
+    """By `id`: the attributes under which the application keeps widgets, or else their labels.
+
+    One with neither, and with no text or object name, goes by its first variable in the script.
+    """
     names = {}
+    for variable, value in reversed(list(vars(sys.modules["__main__"]).items())):
+        is_widget = isinstance(value, QWidget) and is_valid(value)
+        if is_widget and not (QWidget.objectName(value) or shown_text(value)):
+            names[id(value)] = variable
     for widget in widgets:
         if isinstance(widget, qt.QLabel) and (buddy := qt.QLabel.buddy(widget)) is not None:
             names[id(buddy)] = f'"{caption(qt.QLabel.text(widget))}"'
@@ -48,10 +60,10 @@ def shown_text(widget: QWidget) -> str:
     """What is written on a widget, in quotes, or ''."""
     text = ""
     if isinstance(widget, qt.QAbstractButton):
-        text = qt.QAbstractButton.text(widget) or QWidget.toolTip(widget)
+        text = caption(qt.QAbstractButton.text(widget)) or QWidget.toolTip(widget)
     elif isinstance(widget, qt.QGroupBox):
-        text = qt.QGroupBox.title(widget)
+        text = caption(qt.QGroupBox.title(widget))
     elif isinstance(widget, qt.QLineEdit):
         text = qt.QLineEdit.placeholderText(widget)
     text = text or QWidget.accessibleName(widget)
-    return f'"{caption(text)}"' if text else ""
+    return f'"{short(text)}"' if text else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from wm.gui import targets
-from wm.gui.names import caption
+from wm.gui.names import caption, short
 from wm.gui.qt import QAction, QPoint, QRect, Qt, QtCore, QWidget, created_by_python, own_methods
 from wm.gui.qt import QtWidgets as qt
 from wm.gui.screen import ACCEPT, ITEM, REJECT
@@ -152,7 +152,7 @@ def _items(view: qt.QAbstractItemView) -> Iterator[Part]:
             rows, above = [above.row() + 1, *rows], above.parent()
         name = f"row {'.'.join(map(str, rows))}, column {index.column() + 1}"
         text = index.data()
-        label = f'item "{caption(text)}"' if isinstance(text, str) and text else name
+        label = f'item "{short(text)}"' if isinstance(text, str) and text else name
         gestures: tuple[str, ...] = _CLICK if in_popup else ("click", "double_click")
         if edits and not in_popup and index.flags() & Qt.ItemFlag.ItemIsEditable:
             gestures = (*gestures, "edit")

@@ -2,9 +2,11 @@
 
 import ast
 import os
+import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +22,18 @@ def split(entry: str) -> tuple[str, str]:
     """A script or module, and the callable in it or ''."""
     source, colon, name = entry.rpartition(":")
     return (source, name) if colon and not entry.endswith(".py") else (entry, "")
+
+
+def is_script(source: str) -> bool:
+    """Not a module. One without a suffix is told by its slash: `bin/tool` or `./tool`."""
+    return source.endswith((".py", ".pyw")) or ("/" in source and not source.endswith("/"))
+
+
+def package_root(file: Path) -> Path:
+    """The outermost package that holds a file, or else the file."""
+    while (file.parent / "__init__.py").exists() and file.parent != file:
+        file = file.parent
+    return file
 
 
 def own_code(entry: str) -> list[str]:
@@ -39,10 +53,24 @@ def own_code(entry: str) -> list[str]:
     return [str(root.relative_to(here) if root.is_relative_to(here) else root) for root in roots]
 
 
+def own_files(entry: str) -> list[str]:
+    return source_files(own_code(entry))
+
+
+@contextmanager
+def searching(first: Path, last: Iterable[str] = ()) -> Iterator[None]:
+    """Find modules in these folders too. Keep it short: they may hide modules that we need."""
+    before = sys.path[:]
+    sys.path[:] = [str(first), *before, *last]
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
 def binding_of(entry: str, files: Iterable[str]) -> str:
     """The installed binding that the program's files import most."""
-    own = source_files(own_code(entry))
-    imported = Counter(name for file in {*own, *files} for name in _imports(file))
+    imported = Counter(name for file in {*own_files(entry), *files} for name in _imports(file))
     named = sorted((name for name in BINDINGS if imported[name]), key=lambda n: -imported[n])
     if not named and (old := [name for name in _OLD_BINDINGS if imported[name]]):
         raise BadInput(f"'{entry}' uses {old[0]}. Only PySide6 and PyQt6 can be tested.")
@@ -52,9 +80,18 @@ def binding_of(entry: str, files: Iterable[str]) -> str:
     return binding or BINDINGS[0]
 
 
+def syntax(file: str) -> list[ast.AST]:
+    """All nodes of a file. One that cannot be parsed has none, and is reported later."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(Path(file).read_bytes())))
+    except (SyntaxError, ValueError, OSError, RecursionError):
+        return []
+
+
 def _root(source: str) -> Path:
     """The outermost package that holds a script or module, or else its file."""
-    if not source.endswith(".py"):
+    if not is_script(source):
         if not (found := module_paths(source)):
             forms = "a script (app.py), a module (app.main) or a callable (app.py:create_window)"
             raise BadInput(f"There is no module '{source}'. Name {forms}.")
@@ -62,10 +99,7 @@ def _root(source: str) -> Path:
     root = absolute(source)
     if not os.path.isfile(root):  # noqa: PTH113 (Path.is_file raises on an overlong name)
         raise BadInput(f"There is no file {root}")
-    root = root.resolve()
-    while (root.parent / "__init__.py").exists() and root.parent != root:
-        root = root.parent
-    return root
+    return package_root(root.resolve())
 
 
 def _project_path(name: str, beside: list[Path]) -> Path | None:
@@ -86,12 +120,8 @@ def _installed(path: Path) -> bool:
 
 
 def _imports(file: str) -> set[str]:
-    """The top-level names that a file imports. One that cannot be parsed is reported later."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
-    except (SyntaxError, ValueError, OSError, RecursionError):
-        return set()
+    """The top-level names that a file imports."""
+    nodes = syntax(file)
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level]
     return {name.partition(".")[0] for name in names} - {"__main__"}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from wm.gui.application import Application, Outcome
-from wm.gui.findings import route_key
+from wm.gui.findings import WAIT, route_key
 from wm.gui.steps import locate
 
 Clicks = list[Any]
@@ -16,6 +16,7 @@ Clicks = list[Any]
 MAX_TRIALS = 400
 MAX_CLICKS = 10_000
 MAX_HANGS = 8  # each costs a whole timeout
+MAX_WAITS = 25  # for a late crash that does not come
 
 
 def shrink(
@@ -25,6 +26,7 @@ def shrink(
     search = _Search(app, finding, on_click, deadline)
     reproduced = search.attempt(search.best)
     if reproduced:
+        search.notice_delay()
         search.attempt(search.effective)
         previous = None
         while previous != search.best and not search.exhausted:
@@ -36,6 +38,8 @@ def shrink(
         "traceback": search.traceback,
         "reproduced": reproduced,
     }
+    if search.wait:
+        shrunk["wait"] = round(search.wait, 2)
     return finding | shrunk, search.clicks_spent
 
 
@@ -54,7 +58,12 @@ class _Search:
         self._app, self._on_click, self._deadline = app, on_click, deadline
         self._name = finding["name"]
         self._tried: set[str] = set()
-        self._hangs = 0
+        self._hangs = self._waits = 0
+        self._seconds = 0.0
+        """From the first step of the best attempt to its crash."""
+        self._late = False
+        """Whether that came only after its last step."""
+        self.wait = WAIT if finding["version"] > 1 else 0.0
         self.clicks_spent = 0
         self.traceback: str = finding["traceback"]
         self.best: Clicks = list(finding[route_key(finding)])
@@ -63,12 +72,21 @@ class _Search:
     @property
     def exhausted(self) -> bool:
         enough = len(self._tried) >= MAX_TRIALS or self.clicks_spent >= MAX_CLICKS
-        return enough or self._hangs >= MAX_HANGS or time.monotonic() > self._deadline
+        slow = self._hangs >= MAX_HANGS or self._waits >= MAX_WAITS
+        return enough or slow or time.monotonic() > self._deadline
+
+    def notice_delay(self) -> None:
+        """Go on waiting after each attempt only if a timer or a thread brings the crash."""
+        if self.wait and not self._late and len(self.best) > 1:
+            self._late = self.attempt(self.best[:-1])
+        self.wait = self._seconds + WAIT if self._late else 0.0
 
     def cut(self, length: int) -> None:
-        """Try leaving out runs of this length, keeping the last click, which sets off the crash."""
+        """Try leaving out runs of this length, keeping the last click if it sets off the crash."""
         start = 0
-        while start + length < len(self.best) and not self.exhausted:
+        while length < len(self.best) and not self.exhausted:
+            if start + length >= len(self.best) + bool(self.wait):
+                break
             if not self.attempt(self.best[:start] + self.best[start + length :]):
                 start += max(1, length // 3)
 
@@ -78,7 +96,7 @@ class _Search:
             return False
         self._tried.add(str(clicks))
         self._app.start()
-        played, effective = [], []
+        played, effective, began = [], [], time.monotonic()
         for click in clicks:
             if (outcome := self._play(click)) is None:
                 continue
@@ -87,15 +105,18 @@ class _Search:
             self._on_click()
             if outcome.repainted or outcome.lines or outcome.ended:
                 effective.append(click)
-            if crash := outcome.crash:
-                self._hangs += crash.kind == "hang"
-                if crash.name == self._name:
-                    self.best, self.effective = played, effective
-                    self.traceback = crash.traceback
-                    return True
             if outcome.ended:
+                crash, late = outcome.crash, False
                 break
-        return False
+        else:
+            crash, late = self._app.wait(self.wait).crash, True
+        self._hangs += crash is not None and crash.kind == "hang"
+        if crash is None or crash.name != self._name or not played:
+            self._waits += late and bool(self.wait)
+            return False
+        self.best, self.effective, self.traceback = played, effective, crash.traceback
+        self._seconds, self._late = time.monotonic() - began, late
+        return True
 
     def _play(self, click: Any) -> Outcome | None:
         """A step whose control is gone is left out: its position now means something else."""

@@ -63,7 +63,9 @@ def module_paths(name: str) -> list[Path]:
     if not all(part.isidentifier() for part in parts):
         return []
     try:
-        spec = find_spec(top)
+        # `find_spec` alone would answer with a namesake that this process has loaded.
+        spec = PathFinder.find_spec(top)
+        spec = spec if spec and spec.origin else find_spec(top)
     except ValueError:
         return []
     for part in rest:
@@ -79,7 +81,7 @@ def module_paths(name: str) -> list[Path]:
 
 def _python_files(root: Path) -> Iterator[Path]:
     """Python files at or under `root`, leaving out hidden folders and virtual environments."""
-    if root.is_file() and root.suffix == ".py":
+    if root.is_file() and root.suffix in (".py", ".pyw", ""):
         yield root
     walked: set[Path] = set()
     # A worker's directory consists of links.

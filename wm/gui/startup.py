@@ -1,20 +1,23 @@
 """Starts the user's code inside the application's process: a factory, or a whole program."""
 
+import ast
 import importlib
 import importlib.util
 import operator
 import os
+import pkgutil
 import runpy
 import sys
 import traceback
 from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
 from wm.errors import BadInput
 from wm.gui.mouse import DOUBLE_CLICK_MS
-from wm.gui.programs import BINDINGS, split
-from wm.gui.qt import BINDING, QApplication, Qt, QtGui, QWidget, destroy
+from wm.gui.programs import BINDINGS, is_script, package_root, split, syntax
+from wm.gui.qt import BINDING, QApplication, Qt, QtGui, QtWidgets, QWidget, destroy
 
 _ours: list[QApplication] = []  # PyQt6 destroys a QApplication that nothing refers to.
 
@@ -33,7 +36,7 @@ def build_window(factory: str) -> QWidget:
     return QWidget.window(window)
 
 
-def run_program(entry: str, attach: Callable[[], None]) -> None:
+def run_program(entry: str, directory: Path, attach: Callable[[], None]) -> None:
     """Run a script, a module or a callable to its end. `attach` follows its QApplication."""
     # Code that can use either binding must take the one that is loaded.
     sys.modules.update(dict.fromkeys(set(BINDINGS) - {BINDING}))  # type: ignore[arg-type]
@@ -41,10 +44,12 @@ def run_program(entry: str, attach: Callable[[], None]) -> None:
     _follow_applications(attach)
     source, name = split(entry)
     sys.argv = [source]
+    if not is_script(source):
+        _search_first(directory)
     if name:
         _run_callable(entry)
-    elif source.endswith(".py"):
-        sys.path.insert(0, str(Path(source).parent))
+    elif is_script(source):
+        _search_first(Path(source).resolve().parent)
         runpy.run_path(source, run_name="__main__")
     else:
         runpy.run_module(source, run_name="__main__", alter_sys=True)
@@ -58,9 +63,18 @@ def application_frames(error: BaseException) -> list[traceback.FrameSummary]:
 
 def _run_callable(entry: str) -> None:
     """It may return a window, show one, or be a `main` that runs its own event loop."""
+
+    def make_way(kind: type[QApplication], *_: Any, **__: Any) -> QApplication:
+        if _ours:  # The callable makes its own after all.
+            destroy(_ours.pop())
+        return QApplication.__new__(kind)
+
+    # PySide6 refuses a second one in `__new__`, which only a subclass can replace.
+    replaceable = type("QApplication", (QApplication,), {"__new__": make_way})
+    vars(QtWidgets)["QApplication"] = replaceable
     create = _callable(entry, f"application '{entry}'")
     if QApplication.instance() is None:
-        _ours.append(QApplication(sys.argv))
+        _ours.append(replaceable(sys.argv))
     window = create()
     if isinstance(window, QWidget):
         QWidget.window(window).show()
@@ -72,8 +86,6 @@ def _follow_applications(attach: Callable[[], None]) -> None:
     construct = QApplication.__init__
 
     def construct_and_attach(self: QApplication, *arguments: Any, **options: Any) -> None:
-        if _ours:  # A callable makes its own after all.
-            destroy(_ours.pop())
         construct(self, *arguments, **options)
         _prepare()
         attach()
@@ -105,15 +117,37 @@ def _callable(entry: str, title: str) -> Callable[[], Any]:
 
 
 def _import(source: str) -> Any:
-    if not source.endswith(".py"):
+    if not is_script(source):
         return importlib.import_module(source)
     path = Path(source)
-    sys.path.insert(0, str(path.parent))
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None and spec.loader is not None
+    above = package_root(path).parent
+    relative = (isinstance(node, ast.ImportFrom) and node.level for node in syntax(source))
+    if above != path.parent and any(relative):
+        _search_first(above)
+        parts = path.relative_to(above).with_suffix("").parts
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    _search_first(path.parent)
+    sys.path.append(str(above))
+    loader = SourceFileLoader(path.stem, source)
+    spec = importlib.util.spec_from_file_location(path.stem, path, loader=loader)
+    assert spec is not None
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module
+
+
+def _search_first(folder: Path) -> None:
+    """Its modules also go before their namesakes that we have loaded, as in a fresh Python."""
+    sys.path.insert(0, str(folder))
+    for name in {each.name for each in pkgutil.iter_modules([str(folder)])} - {"__main__"}:
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        if (
+            spec
+            and spec.has_location
+            and folder.resolve() not in Path(spec.origin).resolve().parents[:2]
+        ):
+            for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                del sys.modules[loaded]
 
 
 def _summary(error: BaseException) -> str:

@@ -14,7 +14,8 @@ widgets += [bar, tabs, table, qt.QGraphicsView(scene)]
 layout = qt.QGridLayout(window)
 for number, widget in enumerate(widgets):
     layout.addWidget(widget, *divmod(number, 4))
-tabs.addTab("Tab")
+tabs.addTab("&Tab")
+table.setItem(0, 0, qt.QTableWidgetItem("R&D"))
 scene.addItem(shape)
 menu, action = qt.QMenu("File", window), QtGui.QAction("Save")
 action.setShortcut(QtGui.QKeySequence("Ctrl+S"))

@@ -26,7 +26,7 @@ FINDINGS = sorted((Path(__file__).resolve().parent / "findings").glob("*.json"))
 
 @pytest.mark.parametrize("finding", FINDINGS, ids=[path.stem for path in FINDINGS])
 def test_the_crash_is_fixed(finding):
-    command = [sys.executable, "-m", "wm", "replay", str(finding)]
+    command = [sys.executable, "-P", "-m", "wm", "replay", str(finding)]
     replay = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert replay.returncode == 0, replay.stdout + replay.stderr
 '''

@@ -18,6 +18,7 @@ REPORT = "report.html"
 PAGES = "coverage"
 COBERTURA = "coverage.xml"
 JUNIT = "junit.xml"
+SET_ASIDE = "set-aside"
 TESTS = "test_findings.py"
 
 _OPTIONS = {"app": "APP", "cover": "--cover", "seed": "--seed", "strategy": "--strategy"}
@@ -47,12 +48,18 @@ def check(folder: Path, options: dict[str, Any]) -> dict[str, Any] | None:
     return marker
 
 
+def earlier_findings(folder: Path) -> list[Path]:
+    """Of the runs that were set aside, the latest file for each crash."""
+    paths = sorted(folder.glob(f"{SET_ASIDE}/*/{FINDINGS}/*.json"))
+    return list({path.name: path for path in paths}.values())
+
+
 def claim(folder: Path, options: dict[str, Any], sources: list[str]) -> None:
     """Mark the folder. A run on other source code is set aside: its line numbers are void."""
     marker = check(folder, options)
     code = files.digest([files.file_digest(Path(file)) for file in sources])
     if marker is not None and marker.get("code") != code:
-        places = (folder / "set-aside" / f"{number:04d}" for number in count())
+        places = (folder / SET_ASIDE / f"{number:04d}" for number in count())
         aside = next(place for place in places if not place.exists())
         with files.writing(aside):
             aside.mkdir(parents=True)

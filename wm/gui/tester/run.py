@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -15,10 +14,9 @@ from wm import files
 from wm.gui import findings, shrinking
 from wm.gui.application import Application
 from wm.gui.findings import Finding
-from wm.gui.programs import own_code, split
+from wm.gui.programs import is_script, own_code, searching, split
 from wm.gui.settings import Settings
 from wm.gui.sources import module_paths
-from wm.gui.steps import printable
 from wm.gui.tester import exports, folder, report
 from wm.gui.tester.journal import Entry, Journal
 from wm.gui.tester.learner import Learner
@@ -39,14 +37,11 @@ _LOG_SECONDS = 10
 @contextmanager
 def application(entry: str, cover: tuple[str, ...] = ()) -> Iterator[Application]:
     """A program, found as `python` would find it. By default its own code is measured."""
-    search_path = sys.path[:]
-    sys.path.insert(0, str(Path.cwd()))
-    try:
+    with searching(Path.cwd()):
         settings = Settings.checked(entry, cover or own_code(entry), SCREEN, HANG_SECONDS, True)
-        with closing(Application(settings, program=True)) as app:
-            yield app
-    finally:
-        sys.path[:] = search_path
+        app = Application(settings, Path.cwd())
+    with closing(app):
+        yield app
 
 
 class Run:
@@ -68,7 +63,7 @@ class Run:
         try:
             self._explore(steps, seconds)
             deadline = time.monotonic() + _SHRINKING_SHARE * seconds
-            for name in self._session.crashes:
+            for name in self._names():
                 self._shrink(name, deadline)
         finally:
             results = self._write() if self._curve else {}
@@ -82,7 +77,9 @@ class Run:
 
         if session.steps and unfinished():
             log.info("Going on from step %d", session.steps)
-        replayed = session.return_to_episode() if unfinished() else 0
+        replayed = 0
+        if unfinished():
+            replayed = session.return_to_episode() if self._curve else self._recheck()
         total, logged = None if steps == math.inf else steps, -math.inf
         with tqdm(total=total, initial=session.steps, unit=" steps", disable=None) as bar:
             while unfinished():
@@ -98,25 +95,48 @@ class Run:
                     logged = self._seconds
                     log.info("step %d: %s", session.steps, state)
 
+    def _recheck(self) -> int:
+        """Keep the findings on earlier code that still crash. Returns the steps taken."""
+        spent = 0
+        for path in folder.earlier_findings(self._path):
+            earlier = findings.read(path)
+            finding, steps = findings.play(self._session.app, earlier)
+            spent += steps
+            if finding is None:
+                log.info("%s crashes no more", path.stem)
+            else:
+                self._save(finding | {"wait": earlier.get("wait", findings.WAIT)})
+        return spent
+
+    def _save(self, finding: Finding) -> None:
+        path, step = self._file(finding["name"]), self._session.steps
+        files.write_json(path, finding | self._module_folders() | {"found_at": step})
+        log.info("Found at step %d: %s (%s)", step, exports.summary(finding), path)
+
+    def _names(self) -> list[str]:
+        """Of the saved findings: those kept from earlier code, then this session's in order."""
+        saved = sorted(path.stem for path in (self._path / folder.FINDINGS).glob("*.json"))
+        met = [name for name in self._session.crashes if name in saved]
+        return [*(name for name in saved if name not in met), *met]
+
     def _state(self) -> str:
         session = self._session
         covered, total = len(session.covered), len(session.statements)
-        return f"{covered} of {total} statements, {len(session.crashes)} finding(s)"
+        return f"{covered} of {total} statements, {len(self._names())} finding(s)"
 
     def _note(self, entry: Entry) -> None:
         session, crash = self._session, entry.event.crash
         self._seconds, self._replayed = entry.seconds, self._replayed + entry.replayed
         if not self._curve or len(session.covered) > self._curve[-1][2]:
             self._curve.append((session.steps, entry.seconds, len(session.covered)))
-        if crash is not None and not (path := self._file(crash.name)).exists():
-            finding = findings.describe(*session.crashes[crash.name], session.app.settings)
-            files.write_json(path, finding | self._module_folders() | {"found_at": session.steps})
-            log.info("Found at step %d: %s (%s)", session.steps, printable(crash.summary), path)
+        if crash is not None and not self._file(crash.name).exists():
+            self._save(findings.describe(*session.crashes[crash.name], session.app.settings))
 
     def _module_folders(self) -> dict[str, list[str]]:
         """Where a module was found, for a replay that has another search path."""
         source = split(self._session.app.settings.factory)[0]
-        roots = [] if source.endswith(".py") else module_paths(source.partition(".")[0])
+        with searching(Path.cwd()):
+            roots = [] if is_script(source) else module_paths(source.partition(".")[0])
         return {"module_folders": [str(root.parent) for root in roots]}
 
     def _shrink(self, name: str, deadline: float) -> None:
@@ -138,8 +158,7 @@ class Run:
 
     def _write(self) -> dict[str, Any]:
         session, path = self._session, self._path
-        saved = filter(Path.exists, map(self._file, session.crashes))
-        found: list[Finding] = [findings.read(file) for file in saved]
+        found = [findings.read(self._file(name)) for name in self._names()]
         results = self._options | {
             "steps": session.steps,
             "replayed_steps": self._replayed + sum(f.get("steps_to_shrink", 0) for f in found),
