@@ -143,3 +143,12 @@ def test_a_late_crash_is_put_down_to_its_step_and_replays_in_a_moved_checkout(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "old").rename(tmp_path / "new")
     assert findings.replay(tmp_path / "new/tests/findings/late.json")["name"] == found["name"]
+
+
+def test_a_replay_takes_the_module_on_the_search_path_before_the_runs(tmp_path, monkeypatch):
+    write(tmp_path, {"old/shop.py": "", "new/shop.py": ""})
+    monkeypatch.chdir(tmp_path)
+    finding = {"factory": "shop", "directory": str(tmp_path / "old")}
+    assert findings._checkout(finding, tmp_path / "a.json") == tmp_path / "old"
+    monkeypatch.syspath_prepend(tmp_path / "new")
+    assert findings._checkout(finding, tmp_path / "a.json") == tmp_path

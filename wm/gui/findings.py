@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from wm.gui.application import Application
 from wm.gui.crashes import Crash
 from wm.gui.programs import is_script, searching, split
 from wm.gui.settings import MAX_TIMEOUT, Settings
-from wm.gui.sources import absolute
+from wm.gui.sources import absolute, module_paths
 
 FORMAT = "wm-finding"
 VERSION = 2
@@ -62,9 +63,9 @@ def replay(path: Path) -> Finding | None:
     """Play a finding on a fresh application; return the finding that occurs, if any."""
     finding = read(path)
     checkout, is_program = _checkout(finding, path), finding["version"] > 1
-    settings = _relocated(_settings(finding), checkout)
-    others = [str(Path.cwd()), finding["directory"], *finding.get("module_folders", [])]
-    with searching(checkout, others):
+    settings = _relocated(_relocated(_settings(finding), checkout), Path(finding["directory"]))
+    others = [Path.cwd(), checkout, finding["directory"], *finding.get("module_folders", [])]
+    with searching([checkout] if is_program else [], others):
         app = Application(settings, checkout if is_program else None)
     with closing(app):
         return play(app, finding)[0]
@@ -81,19 +82,22 @@ def play(app: Application, finding: Finding) -> tuple[Finding | None, int]:
             break
     if app.running and finding["version"] > 1:
         outcome = app.wait(finding.get("wait", WAIT))
-    return outcome.crash and describe(outcome.crash, route[:count], app.settings), count
+    crash = outcome.crash
+    return describe(crash, route[:count], app.settings) if crash else None, count
 
 
 def _checkout(finding: Finding, path: Path) -> Path:
     """The directory with the application: the current one, the run's, or one above the finding."""
-    source, recorded = split(finding["factory"])[0], Path(finding["directory"])
-    if Path(source).is_absolute():
-        return recorded
+    source, recorded, here = split(finding["factory"])[0], Path(finding["directory"]), Path.cwd()
     top = source.partition(".")[0]
     names = [source] if is_script(source) else [f"{top}.py", f"{top}/__init__.py"]
-    places = (Path.cwd(), recorded, *path.resolve().parents)
+    places = () if Path(source).is_absolute() else (here, recorded, *path.resolve().parents)
     holders = (place for place in places for name in names if os.path.isfile(place / name))  # noqa: PTH113
-    return next(holders, recorded)
+    if (holder := next(holders, None)) is None:
+        return recorded if os.path.isdir(recorded) else here  # noqa: PTH112
+    # A module on the search path goes before the copy that another checkout has.
+    found = not is_script(source) and top not in sys.stdlib_module_names and module_paths(source)
+    return here if found and not found[0].is_relative_to(holder) else holder
 
 
 def _settings(finding: Finding) -> Settings:

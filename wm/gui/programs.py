@@ -58,10 +58,10 @@ def own_files(entry: str) -> list[str]:
 
 
 @contextmanager
-def searching(first: Path, last: Iterable[str] = ()) -> Iterator[None]:
+def searching(first: Iterable[Path], last: Iterable[Path | str] = ()) -> Iterator[None]:
     """Find modules in these folders too. Keep it short: they may hide modules that we need."""
     before = sys.path[:]
-    sys.path[:] = [str(first), *before, *last]
+    sys.path[:] = [*map(str, first), *before, *map(str, last)]
     try:
         yield
     finally:

@@ -63,7 +63,7 @@ class _Search:
         """From the first step of the best attempt to its crash."""
         self._late = False
         """Whether that came only after its last step."""
-        self.wait = WAIT if finding["version"] > 1 else 0.0
+        self.wait: float = finding.get("wait", WAIT) if finding["version"] > 1 else 0.0
         self.clicks_spent = 0
         self.traceback: str = finding["traceback"]
         self.best: Clicks = list(finding[route_key(finding)])

@@ -37,7 +37,7 @@ _LOG_SECONDS = 10
 @contextmanager
 def application(entry: str, cover: tuple[str, ...] = ()) -> Iterator[Application]:
     """A program, found as `python` would find it. By default its own code is measured."""
-    with searching(Path.cwd()):
+    with searching([Path.cwd()]):
         settings = Settings.checked(entry, cover or own_code(entry), SCREEN, HANG_SECONDS, True)
         app = Application(settings, Path.cwd())
     with closing(app):
@@ -135,7 +135,7 @@ class Run:
     def _module_folders(self) -> dict[str, list[str]]:
         """Where a module was found, for a replay that has another search path."""
         source = split(self._session.app.settings.factory)[0]
-        with searching(Path.cwd()):
+        with searching([Path.cwd()]):
             roots = [] if is_script(source) else module_paths(source.partition(".")[0])
         return {"module_folders": [str(root.parent) for root in roots]}
 
