@@ -15,12 +15,13 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from wm.errors import BadInput
-from wm.gui import startup, wire
+from wm.gui import data_files, startup, wire
 from wm.gui.controls import read_screen
 from wm.gui.desktop import Desktop
 from wm.gui.file_dialogs import FileDialogFence, leave_sample_files
@@ -40,8 +41,13 @@ _FIRST_WINDOW_SECONDS = 20
 
 
 def run(
-    link: socket.socket, tracer: LineTracer, entry: str, size: list[int] | None, program: bool
+    link: socket.socket,
+    tracer: LineTracer,
+    entry: str,
+    size: list[int] | None,
+    program: wire.Message | None,
 ) -> NoReturn:
+    """A `program` has the `directory` that it would run in, and its `data` files there."""
     faulthandler.enable(2)
     random.seed(0)
     np.random.seed(0)
@@ -49,8 +55,11 @@ def run(
     if program and size:
         desktop = Desktop(None, QtCore.QSize(size[1], size[0]))
         leave_sample_files()
+        data_files.copy_here(program["data"], directory := Path(program["directory"]))
+        os.dup2(2, 1)  # If it does not start, what it printed may say why.
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         driver = _Driver(link, tracer, desktop, fence, reads_controls=True)
-        driver.run(lambda: startup.run_program(entry, driver.attach))
+        driver.run(lambda: startup.run_program(entry, directory, driver.attach))
     try:
         window = startup.build_window(entry)
     except BadInput as error:
@@ -59,7 +68,7 @@ def run(
         window.resize(size[1], size[0])
     window.move(0, 0)
     window.show()
-    desktop = Desktop(window, QtCore.QSize(size[1], size[0]) if size else window.size())
+    desktop = Desktop(window, QtCore.QSize(size[1], size[0]) if size else QWidget.size(window))
     driver = _Driver(link, tracer, desktop, fence, reads_controls=False)
     driver.attach()
     driver.run(QApplication.exec)
@@ -72,15 +81,16 @@ def _refuse(link: socket.socket, error: BadInput) -> NoReturn:
 
 def _running_animations(windows: list[QWidget]) -> list[QAbstractAnimation]:
     every = (each for window in windows for each in window.findChildren(QAbstractAnimation))
-    return [a for a in every if a.state() == QAbstractAnimation.State.Running and a.group() is None]
+    running = (a for a in every if QAbstractAnimation.state(a) == QAbstractAnimation.State.Running)
+    return [each for each in running if QAbstractAnimation.group(each) is None]
 
 
 def _skip(animations: list[QAbstractAnimation]) -> None:
     """Jump to the end of each animation. Endless ones are held at their start."""
     for animation in filter(is_valid, animations):
-        duration = animation.totalDuration()
+        duration = QAbstractAnimation.totalDuration(animation)
         if duration < 0:
-            animation.pause()
+            QAbstractAnimation.pause(animation)
         animation.setCurrentTime(max(0, duration))
 
 
@@ -120,10 +130,11 @@ class _Driver:
 
     def _await_window(self) -> None:
         """A program may open its window from a timer, or after a splash screen."""
-        shown = (
-            each.windowType() != Qt.WindowType.SplashScreen for each in self._desktop.windows()
-        )
-        if any(shown) or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS:
+        kinds = set(map(QWidget.windowType, self._desktop.windows()))
+        if (
+            kinds - {Qt.WindowType.SplashScreen}
+            or time.monotonic() > self._began + _FIRST_WINDOW_SECONDS
+        ):
             self._settle()
         else:
             time.sleep(0.01)
@@ -213,7 +224,9 @@ class _Driver:
         """PySide6 raises an exception from an overridden event handler in the nearest caller."""
         try:
             return call()
-        except SystemExit:
+        except SystemExit as leaving:
+            if not isinstance(leaving.code, int | None):
+                os.write(2, f"{leaving.code}\n".encode(errors="backslashreplace"))
             self._quit()
         except BadInput as error:
             _refuse(self._link, error)

@@ -6,7 +6,7 @@ from functools import partial
 from wm.gui import keyboard
 from wm.gui.desktop import Desktop
 from wm.gui.mouse import Mouse
-from wm.gui.qt import QApplication, QPoint, Qt, QtWidgets
+from wm.gui.qt import QApplication, QPoint, Qt, QtWidgets, QWidget
 from wm.gui.steps import Step
 
 Motion = Callable[[], object]
@@ -39,6 +39,8 @@ def motions(step: Step, desktop: Desktop) -> list[Motion]:
             return [focus, partial(press, step["keys"])]
         case "close":
             return [partial(_close, desktop, point)]
+        case "wait":
+            return [lambda: None]
     return click
 
 
@@ -46,7 +48,7 @@ def _select_text() -> None:
     """Ctrl+A would do, but an application may have taken that for something else."""
     widget = QApplication.focusWidget()
     if isinstance(widget, QtWidgets.QComboBox):
-        widget = widget.lineEdit()
+        widget = QtWidgets.QComboBox.lineEdit(widget)
     fields = QtWidgets.QLineEdit | QtWidgets.QAbstractSpinBox
     if isinstance(widget, fields | QtWidgets.QTextEdit | QtWidgets.QPlainTextEdit):
         widget.selectAll()
@@ -54,4 +56,4 @@ def _select_text() -> None:
 
 def _close(desktop: Desktop, point: QPoint) -> None:
     if layer := desktop.layer_at(point):
-        layer.window.close()
+        QWidget.close(layer.window)
