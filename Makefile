@@ -14,7 +14,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/wm run -c dodge
 
+# The tests start hundreds of processes, which need not each compile the source.
 test: setup
+	$(BIN)/python -m compileall -q wm examples
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup

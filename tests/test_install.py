@@ -9,7 +9,7 @@ from support import ROOT, results
 
 def test_a_wheel_runs_the_smoke_preset_outside_the_checkout(tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "logs", "tests"))
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "tests"))
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     shutil.rmtree(source)

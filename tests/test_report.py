@@ -117,7 +117,7 @@ def test_the_page_is_whole_self_contained_and_keeps_text_as_text(run):
 def test_a_vector_environment_gets_plots_in_place_of_frames(match_run):
     wm.diagnose(match_run)
     page = (match_run / "report.html").read_text()
-    assert "Observation [2]" in page
+    assert "observation[2]" in page
     assert "image/png" not in page
 
 

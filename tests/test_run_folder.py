@@ -240,7 +240,7 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
     next(run.rglob("*.npz")).unlink()
     repaired = wm.train(run / "config.yaml", run, debug=True)
     assert repaired["stage_seconds"]["vae"] == stored["stage_seconds"]["vae"]
-    assert wm.evaluate(run, debug=True)["real"] == stored["real"]
+    assert wm.evaluate(run, debug=True)["real"] == stored["real"] | {"cut": 0}
     assert wm.DreamEnv(run).reset(seed=0)[0].shape == (16, 16, 3)
     longer = {"controller.max_generations": stored["generations"] + 1}
     extended = wm.train(run / "config.yaml", run, overrides=longer, debug=True)

@@ -2,6 +2,7 @@
 
 import copy
 import faulthandler
+import gc
 import multiprocessing
 import os
 import pickle
@@ -53,6 +54,7 @@ def _leave_ctrl_c_to_parent() -> None:
 
 def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
     _leave_ctrl_c_to_parent()
+    gc.set_threshold(20_000)  # With the last line: a quicker import of torch, and a quicker exit.
     os.chdir(folder)
     os.dup2(2, 1)  # Standard output is kept for results.
     faulthandler.enable()
@@ -71,6 +73,7 @@ def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
             state.clear()
         results.put(answer)
     state.clear()
+    gc.freeze()
 
 
 class Worker:
