@@ -6,11 +6,13 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from support import TINY_LEARN, command, results
+from support import TINY_LEARN, command, results, train
 from toy_envs import Slider
 
 import wm
-from wm.tools.learn import default_folder
+from wm.config import layer_of_values
+from wm.config.document import Node
+from wm.tools.learn import default_folder, learning_request
 
 SLIDER = "toy_envs:Slider-v0"
 COLUMNS = {"observation": ["<b>place", "speed"], "action": "push", "reward": "gain", "episode": "n"}
@@ -130,6 +132,14 @@ def test_a_run_follows_its_data_and_outlives_them(tmp_path, frame):
 def test_learning_from_a_run_does_not_replace_it():
     assert default_folder(None, ["runs/plant"]).name == "plant-offline"
     assert default_folder(None, ["old/plant"]).name == "plant"
+
+
+def test_a_run_as_the_source_is_trained_on_as_long_as_a_table_of_its_size(tmp_path):
+    source = tmp_path / "source"
+    train(source, {"env.id": SLIDER, "collect.steps": 8000}, stage="collect")
+    own = layer_of_values({"data.sources": [str(source)]}, "")
+    request = learning_request(None, Node(None, ""), tmp_path / "run", own, debug=True)
+    assert request.config.rnn.batches == 8000 / 5
 
 
 def test_it_starts_from_logs_and_goes_on_in_the_environment(tmp_path, frame):

@@ -107,7 +107,7 @@ def _stored_bytes(config: Config, interface: Interface, loop: bool) -> int:
     limits, length = config.loop.limits, config.loop.round_steps
     if loop and limits.seconds == limits.target == math.inf:  # Those may end it at any round.
         rounds = int(max(1, min(limits.rounds, (limits.steps - steps) / length)))
-    if loop:
+    if loop and not config.offline:
         steps = min(steps + rounds * length, max(steps, config.loop.store_steps or 2**63))
     frame = math.prod(vae.image or [0]) + _FLOAT * vae.vector
     row = _FLOAT * (2 * vae.latents + rnn.action.size + 1) * (2 if config.collect.mirror else 1)

@@ -71,6 +71,12 @@ def _stores(path: str) -> list[EpisodeStore]:
     return stores
 
 
+def steps_of_runs(config: Config) -> int:
+    stores = (store for source in _runs(config) for store in _stores(source))
+    kept = (store for store in stores if (store.folder / "episodes").exists())
+    return sum({entry.sha256: entry.steps for store in kept for entry in store.entries}.values())
+
+
 def _check_alike(own: Interface, theirs: Interface, source: object) -> None:
     differences = {
         "other actions": own.action != theirs.action,

@@ -19,7 +19,7 @@ from wm.errors import BadInput, DamagedFile
 from wm.logs.sources import IN_MEMORY, Reward
 from wm.pipeline import interface_for
 from wm.run.folder import CONFIG, Run, next_numbered
-from wm.run.imports import with_logs
+from wm.run.imports import steps_of_runs, with_logs
 from wm.run.lineage import changes, settings_of
 from wm.run.request import Request, make_request
 from wm.run.stage import Record
@@ -123,9 +123,9 @@ def learning_request(
     first = with_logs(request({}), *objects)
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
         interface = probe(first.config, pool) if env_id else interface_for(first, pool)
-    run, rows = Run(first.output), sum(len(e.rewards) for x in first.logs for e in x.episodes)
+    run = Run(first.output)
     if not env_id:
-        recipe = effort(first.config, interface) | offline_recipe(rows or _reused(first))
+        recipe = effort(first.config, interface) | offline_recipe(_logged_steps(first))
     else:
         recipe = schedule(first.config, interface, first.config.loop.max_steps or 0)
         if run.exists() and (begun := _collecting(run)):
@@ -140,10 +140,14 @@ def learning_request(
     return replace(final, config=final.config.changed(data=first.config.data), logs=first.logs)
 
 
-def _reused(request: Request) -> int:
-    """The steps that a run has taken from logs which are gone."""
-    record = Run(request.output).stage("collect").finished()
-    return record.summary.get("reused_steps", 0) if record and request.config.data.sha256 else 0
+def _logged_steps(request: Request) -> int:
+    """Where the run goes on with its own copy, those of the copy: a source may be gone or grown."""
+    config, record = request.config, Run(request.output).stage("collect").finished()
+    copied = {"data.sources": list(config.data.sources), "data.sha256": config.data.sha256}
+    if record and all(record.settings.get(key) == value for key, value in copied.items()):
+        return int(record.summary.get("reused_steps", 0))
+    rows = sum(len(episode.rewards) for each in request.logs for episode in each.episodes)
+    return rows + steps_of_runs(config)
 
 
 def _collecting(run: Run) -> Record | None:
