@@ -6,9 +6,11 @@ LOWEST := .venv/lowest
 
 setup: .venv/installed
 
+# pip would compile on one core. Some packages hold files that do not compile, which is harmless.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
 	touch $@
 
 demo: setup

@@ -79,6 +79,8 @@ class SpawnPool(QueuedPool):
                 worker.kill(grace=3)
             for thread in self._threads:
                 thread.join(5)
+            for worker in self._workers.values():
+                worker.release()
         finally:
             self._scratch.close()
             self._workers.clear()

@@ -173,3 +173,9 @@ class Worker:
         self.ended = True
         self._process.kill()
         self._process.join(5)
+
+    def release(self) -> None:
+        """The queue's thread would else free its locks as Python exits, and be cut off midway."""
+        self._parameters.close()
+        if self._parameters._thread:
+            self._parameters._thread.join(1)

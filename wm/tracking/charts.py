@@ -19,6 +19,10 @@ _STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor
 _STYLE |= {"axes.grid": True, "axes.axisbelow": True, "grid.color": "#eceef1"}
 _STYLE |= dict.fromkeys(["axes.labelcolor", "xtick.color", "ytick.color"], "#48505a")
 _STYLE |= {"legend.frameon": False, "legend.fontsize": 8, "text.parse_math": False}
+# Fixed margins halve the time to draw. Longer numbers get a common factor, and so fit them.
+_STYLE |= {"figure.subplot.left": 0.17, "figure.subplot.right": 0.96}
+_STYLE |= {"figure.subplot.bottom": 0.17, "figure.subplot.top": 0.93}
+_STYLE |= {"axes.formatter.limits": (-3, 5)}
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ def _uri(kind: str, data: bytes) -> str:
 def chart(panels: list[Panel], title: str, x: str, y: str = "", note: str = "") -> Iterator[Any]:
     """Draw on the axes that this yields; the finished chart joins `panels`."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.2, 2.7), layout="constrained")
+        figure = Figure(figsize=(4.2, 2.7))
         axes = figure.add_subplot(xlabel=x, ylabel=y)
         yield axes
         if axes.get_legend_handles_labels()[0]:
