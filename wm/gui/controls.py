@@ -109,8 +109,10 @@ def _window_controls(layer: Layer, title: str) -> Iterator[Control]:
 
 
 def _tells(widget: QWidget) -> bool:
-    """Whether the application can read its state: its own widgets, and a dialog's one field."""
-    asked = isinstance(QWidget.parentWidget(widget), QtWidgets.QFileDialog | QtWidgets.QInputDialog)
+    """Whether the application can read its state: its own widgets, and the field of a dialog or
+    of an editable list."""
+    owners = QtWidgets.QFileDialog | QtWidgets.QInputDialog | QtWidgets.QComboBox
+    asked = isinstance(QWidget.parentWidget(widget), owners)
     return created_by_python(widget) or (asked and isinstance(widget, QtWidgets.QLineEdit))
 
 

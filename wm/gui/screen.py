@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 Area = tuple[int, int, int, int]
 """x, y, width and height on the screen."""
+TYPED = ("nothing typed", "a number typed", "text typed")
+"""The states of a line of text."""
 Fact = tuple[str, str]
 """A widget's name and its rough state: this one is ticked, that one is empty."""
 

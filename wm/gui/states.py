@@ -5,6 +5,7 @@ from typing import Any
 
 from wm.gui.qt import QtWidgets as qt
 from wm.gui.qt import QWidget
+from wm.gui.screen import TYPED
 
 
 def state(widget: QWidget) -> object:
@@ -15,7 +16,9 @@ def state(widget: QWidget) -> object:
             return read("checked")
         case qt.QLineEdit():
             text = qt.QLineEdit.text(widget)
-            return "number" if text.lstrip("-").replace(".", "").isdecimal() else bool(text)
+            nothing, number, other = TYPED
+            is_number = text.lstrip("-").replace(".", "").isdecimal()
+            return number if is_number else other if text else nothing
         case qt.QTextEdit() | qt.QPlainTextEdit():
             kind: Any = qt.QTextEdit if isinstance(widget, qt.QTextEdit) else qt.QPlainTextEdit
             document = kind.document(widget)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from wm.gui.screen import Fact
+from wm.gui.screen import TYPED, Fact
 
 
 class Facts:
@@ -29,6 +29,11 @@ class Facts:
     def are_new(self, facts: set[Fact], action: int) -> bool:
         """Whether an action has met one of these widgets, but never in that state."""
         return any(widget in self._met_widgets[action] for widget, _ in facts - self._met[action])
+
+    def new_to_the_text(self, actions: list[int]) -> list[int]:
+        """Those that have never run beside what some line of text holds now."""
+        typed = {fact for fact in self.now if fact[1] in TYPED}
+        return [action for action in actions if not typed <= self._met[action]]
 
     def preparations(self, triggers: list[int]) -> Iterator[tuple[int, int]]:
         """Each action that could bring a trigger new facts, with the first such trigger."""

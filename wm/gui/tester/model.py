@@ -27,6 +27,7 @@ PRIORS = {
     "its siblings' frontier": (1.0, 0.2),
     "new screen": (0.3, 0.2),
     "new facts": (1.2, 0.3),
+    "new text": (2.5, 0.05),
 }
 """What is measured of an action, and the prior mean and deviation of its weight in `Gains`."""
 
@@ -94,7 +95,7 @@ class WorldModel:
             "failures": failures,
             "failures, if it varies": failures * self._actions["varies"],
             **dict.fromkeys(["own and untried", "its siblings' frontier"], 0 * failures),
-            **dict.fromkeys(["new screen", "new facts"], 0 * failures),
+            **dict.fromkeys(["new screen", "new facts", "new text"], 0 * failures),
         }
         gain = np.maximum(self._gain({}), self._preparations())
         by_action = gain, self._gain(after_a_failure), self._actions["tries"]
@@ -146,12 +147,14 @@ class WorldModel:
         untried, failures = actions["tries"] == 0, np.log1p(actions["failures"])
         frontier, widgets = self._frontier.sizes(len(actions)), actions["groups"][:, 0]
         triggers = (frontier > _SOME_FRONTIER) | actions["accepts"]
-        new_facts, new_screen = np.zeros((2, len(actions)))
+        new_facts, new_screen, new_text = np.zeros((3, len(actions)))
         for number in np.flatnonzero(triggers & ~untried).tolist():
             new_facts[number] = self._facts.are_new(self._facts.now, number)
         here = self._transitions.offers[screen]
         new_screen[here] = actions["runs_code"][here]
         new_screen[list(self._tried_on[screen])] = 0
+        # Code that is covered already may still crash on an empty field, or on words for a number.
+        new_text[self._facts.new_to_the_text(here[actions["runs_code"][here]].tolist())] = 1
         return {
             "always": np.ones(len(actions)),
             "own": actions["own"],
@@ -166,6 +169,7 @@ class WorldModel:
             "its siblings' frontier": untried * np.log1p(np.bincount(widgets, frontier)[widgets]),
             "new screen": new_screen,
             "new facts": new_facts,
+            "new text": new_text,
             "triggers": triggers,
         }
 
