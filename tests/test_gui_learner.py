@@ -45,6 +45,6 @@ def test_it_evolves_its_policy_and_tries_covered_code_on_an_emptied_field(tmp_pa
             session.advance()
         ((crash, steps),) = session.crashes.values()
     assert "ValueError" in crash.traceback
-    assert "apply" in steps[-1]["widget"]
+    assert "Apply" in steps[-1]["widget"]
     assert session.strategy.weights[:2].sum() > 0
     assert "nothing typed" in {state for _, state in session.strategy.model._facts._ever}
