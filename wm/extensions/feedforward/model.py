@@ -47,6 +47,15 @@ class FeedForward(MdnRnn):
         self.keep.fill_(1)
         self.step_scale.copy_(torch.where(spread > 0, spread, 0.25))
 
+    def _take_statistics(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
+        """A flag, which has two values, gets no room beyond them: it would drift there."""
+        super()._take_statistics(z, next_z, rewards, hazard)
+        seen = torch.cat([z, next_z])
+        low, high = seen.aminmax(dim=0)
+        flags = (torch.minimum(seen - low, high - seen) <= 0.01 * (high - low)).all(0)
+        self.low.copy_(low.where(flags, self.low))
+        self.high.copy_(high.where(flags, self.high))
+
     def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         x = linear_silu(torch.cat([self.action_features(actions), z], -1), self.input)
         return linear_silu(x, self.second).float(), memory

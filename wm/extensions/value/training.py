@@ -24,6 +24,10 @@ from wm.seeds import Purpose, generator
 _DREAMT_STEPS = 20_000
 _BEYOND_EVOLUTION = 3
 """Its dreams last so many steps longer than evolution's, whose last states it must know."""
+_OF_THE_HORIZON = 1 / 8
+"""Without real steps to correct it, they also last this share of what the discount looks ahead.
+Else evolution steers to states that the value has only guessed at, and it grows without end."""
+_LONGEST, _FEWEST_DREAMS = 50, 1000
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
@@ -37,11 +41,13 @@ def discount_for(interface: Interface, latents: Latents) -> float:
     return 1 - 1 / min(max(interface.decisions / 3, 20), 400 if may_fall else 50)
 
 
-def lambda_returns(rewards: Tensor, survivals: Tensor, next_values: Tensor) -> Tensor:
+def lambda_returns(
+    rewards: Tensor, survivals: Tensor, next_values: Tensor, trace: float = _LAMBDA
+) -> Tensor:
     """All are `[T, ...]`, and the survivals hold the discount."""
     returns = [next_values[-1]]
     for step in reversed(range(len(rewards))):
-        later = next_values[step].lerp(returns[-1], _LAMBDA)
+        later = next_values[step].lerp(returns[-1], trace)
         returns.append(torch.addcmul(rewards[step], survivals[step], later))
     return torch.stack(returns[:0:-1])
 
@@ -58,15 +64,18 @@ def value_training(
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
-    steps = config.controller.time_limit + _BEYOND_EVOLUTION
-    count = min(math.ceil(_DREAMT_STEPS / steps), len(starts.mean))
+    steps, dreamt = config.controller.time_limit + _BEYOND_EVOLUTION, _DREAMT_STEPS
+    if config.offline:
+        steps = max(steps, min(int(_OF_THE_HORIZON / (1 - float(value.discount))), _LONGEST))
+        dreamt = max(dreamt, min(steps, _LONGEST) * _FEWEST_DREAMS)
+    count, trace = min(math.ceil(dreamt / steps), len(starts.mean)), max(_LAMBDA, 1 - 2 / steps)
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     start = starts.state(np.arange(count), normal, 1, torch.device("cpu"))
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
     dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
-    value.rescale(_Sweeps(value, dreams).returns)
-    sweeps = _Sweeps(value.requires_grad_(), dreams)
+    value.rescale(_Sweeps(value, dreams, trace).returns)
+    sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
 
     def batch(step: int) -> Arrays:
         rows = generator(root, Purpose.VALUE, step).integers(steps * count, size=_BATCH)
@@ -92,8 +101,9 @@ class _Sweeps(nn.Module):
     survival: Tensor
     alive: Tensor
 
-    def __init__(self, value: Value, dreams: Batch) -> None:
+    def __init__(self, value: Value, dreams: Batch, trace: float) -> None:
         super().__init__()
+        self.trace = trace
         self.value, self.fixed = value, copy.deepcopy(value).requires_grad_(False)
         for name, column in dreams.items():
             self.register_buffer(name, column, persistent=False)
@@ -105,7 +115,8 @@ class _Sweeps(nn.Module):
     @cached_property
     @torch.no_grad()
     def returns(self) -> Tensor:
-        return lambda_returns(self.reward, self.survival, self.fixed(self.seen[1:])).flatten()
+        values = torch.stack([self.fixed(seen) for seen in self.seen[1:]])  # Each fits the cache.
+        return lambda_returns(self.reward, self.survival, values, self.trace).flatten()
 
     def loss(self, rows: Tensor) -> Tensor:
         with full_precision(rows):
