@@ -32,6 +32,8 @@ _LOGS = ["data.sha256"]
 _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 20
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
+_SIMPLE_BODY = 12
+"""Numbers in an observation. M is wrong sooner about more, so dreams are shorter."""
 _SHORTEST_ROUND = 400
 _PREFILL = 0.04
 _UPDATES_IN_A_ROUND = 200
@@ -63,6 +65,8 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"loop.exploration": 0.1, "controller.sigma": 1.2}
     elif interface.action.categories:
         values |= {"loop.exploration": 0.25}
+    elif not compresses and assembly.vae_shape(config.vae, interface).latents > _SIMPLE_BODY:
+        values |= {"controller.time_limit": 3, "loop.generations": 75}
     if compresses:
         values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
         values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}

@@ -1,4 +1,4 @@
-"""Train the value by TD(lambda), on dreams of the present controller from recorded states."""
+"""Train the value by TD(lambda), on dreams of the present controller and on real steps."""
 
 import copy
 import math
@@ -28,6 +28,9 @@ _OF_THE_HORIZON = 1 / 8
 """Without real steps to correct it, they also last this share of what the discount looks ahead.
 Else evolution steers to states that the value has only guessed at, and it grows without end."""
 _LONGEST, _FEWEST_DREAMS = 50, 1000
+_REAL_SHARE = 0.3
+"""Of its sequences, where actors play the controller's amounts plus noise, and M has no memory.
+Real falls keep it from believing in a balance that only the model's errors allow."""
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
@@ -74,6 +77,10 @@ def value_training(
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
     dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
+    if not (config.offline or shape.action.categories or rnn.shape.hidden):
+        share = int(_REAL_SHARE * count)
+        real = _recorded(latents.windows(rng, *latents.positions(rng, share), steps), value)
+        dreams = {name: torch.cat([real[name], x[:, share:]], 1) for name, x in dreams.items()}
     value.rescale(_Sweeps(value, dreams, trace).returns)
     sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
 
@@ -141,6 +148,15 @@ def _dreams(
     alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
     dreams = {"seen": torch.cat([start.seen, seen]), "reward": reward, "survival": survival}
     return dreams | {"alive": alive}
+
+
+def _recorded(windows: Arrays, value: Value) -> Batch:
+    """Real steps in the form of dreams. After a cut, the last state waits without a discount."""
+    z, reward, valid, ended = (
+        torch.tensor(windows[name]).transpose(0, 1) for name in ("z", "reward", "valid", "ended")
+    )
+    survival = (1 - ended) * torch.where(valid > 0, value.discount, 1)
+    return {"seen": z, "reward": reward * valid, "survival": survival, "alive": valid}
 
 
 def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> None:

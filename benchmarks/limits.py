@@ -1,0 +1,78 @@
+"""The dreams of `wm learn`, and gradient steps of V and M, as shares of one core's limit.
+
+The limit is the rate of a large float32 matrix product. Only multiplications in products and
+convolutions count as work, by torch's own counter. Batches are ready, and of random numbers.
+"""
+
+import json
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from unittest import mock
+
+import click
+import torch
+from dream import SQUARE, rate
+from gpu import candidates, dreamer, placed, trainings
+from torch.utils.flop_counter import FlopCounterMode
+
+from wm import assembly
+from wm.compute.products import product
+from wm.config.loading import read_config
+from wm.extensions.feedforward.model import feed_forward_shape
+from wm.method.fit import Training, gradient_step
+from wm.models import ActionShape
+
+Work = Callable[[], object]
+
+LATENTS, ACTIONS = 11, 3
+"""Hopper's."""
+
+
+def step_of(training: Training, batch: dict[str, torch.Tensor]) -> Work:
+    return partial(gradient_step, *placed(training, torch.device("cpu")), batch, 0.0)
+
+
+def works() -> Iterator[tuple[str, Work]]:
+    auto = read_config({"extends": "auto", "env.id": "none"})
+    core = feed_forward_shape(LATENTS, ActionShape(ACTIONS), 2 * auto.rnn.hidden_size)
+    dream = dreamer(assembly.rnn_shape(auto.rnn, core), "cpu", **auto.controller.model_dump())
+    yield "dreams of wm learn", partial(dream, candidates(dream, 768, 0), [0])
+
+    size = auto.rnn.batch_size * auto.rnn.sequence_length
+    shapes = {"z": (2, LATENTS), "action": (1, ACTIONS), "reward": (1,), "ended": (1,)}
+    batch = {name: torch.rand(size, *shape) for name, shape in shapes.items()}
+    losses = partial(lambda model, x, _: {"loss": model.step_loss(x, 1, 1)}, model := core.build())
+    yield "M, feed-forward", step_of(Training(model, auto.rnn, dict, list, losses, 0, 25), batch)
+    for name, training in trainings(32):
+        batch = {key: torch.tensor(array) for key, array in training.batch(0).items()}
+        yield {"vae": "V, 64 x 64", "rnn": "M, LSTM of 256"}[name], step_of(training, batch)
+
+
+def operations(work: Work) -> int:
+    """The counter does not know oneDNN's kernels."""
+    plainly = mock.patch("wm.compute.products._PREFER_ONEDNN", False)
+    with (
+        plainly,
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
+        work()
+    return counter.get_total_flops()
+
+
+@click.command(help=__doc__)
+@click.option("--rounds", default=5)
+def main(rounds: int) -> None:
+    torch.set_num_threads(1)
+    left, right, out = torch.randn(3, SQUARE, SQUARE)
+    limit = (partial(product, left, right, out), 2 * SQUARE**3)
+    for name, work in works():
+        pair = ((work, operations(work)), limit)
+        rates = [[rate(*each, seconds=0.4) for each in pair] for _ in range(rounds + 1)][1:]
+        own, most = map(statistics.median, zip(*rates, strict=True))
+        click.echo(json.dumps({"work": name, "gigaflops": own / 1e9, "share_of_limit": own / most}))
+
+
+if __name__ == "__main__":
+    main()
