@@ -14,7 +14,7 @@ setup: .venv/installed
 	touch $@
 
 demo: setup
-	$(BIN)/wm run -c dodge
+	$(BIN)/wm run -c demo
 
 # The tests start hundreds of processes, which need not each compile the source.
 test: setup

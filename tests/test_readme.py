@@ -72,7 +72,7 @@ def test_the_commands_in_blocks_run_in_their_order(shell, tmp_path):
             assert process.wait(60) in (0, 143)
         elif line != "make test":
             assert shell(line).wait(300) == 0, line
-    assert (tmp_path / "runs/dodge/report.html").exists()
+    assert (tmp_path / "runs/demo/report.html").exists()
     assert results(tmp_path / "runs/mine-loop")["rounds"] == 1
     assert (tmp_path / "docs/real-and-dream.png").read_bytes() != (
         ROOT / "docs/real-and-dream.png"

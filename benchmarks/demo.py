@@ -1,0 +1,39 @@
+"""The wall time and return of `make demo`, beside those of `wm run -c dodge` in another checkout.
+
+For the first release's demo: `git worktree add ../first 3c3a608`, and pass `../first`.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+
+def run(tree: Path, preset: str, seed: int) -> dict[str, float]:
+    variables = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "wm", "run", "-c", preset, f"--set=seed={seed}", "-o", "r"]
+        began, variables["PYTHONPATH"] = time.monotonic(), str(tree)
+        subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
+        results = json.loads(Path(folder, "r", "results.json").read_text())
+    facts = {"seconds": time.monotonic() - began, "real_steps": results["real_steps"]}
+    others = {name: results[name]["mean"] for name in ("dream", "random")}
+    return facts | results["real"] | others | results["stage_seconds"]
+
+
+@click.command(help=__doc__)
+@click.argument("other", type=click.Path(exists=True, path_type=Path, resolve_path=True))
+@click.option("--seed", default=0)
+def main(other: Path, seed: int) -> None:
+    click.echo(json.dumps(ours := run(Path(__file__).resolve().parents[1], "demo", seed)))
+    click.echo(json.dumps(theirs := run(other, "dodge", seed)))
+    click.echo(json.dumps({"share_of_its_time": ours["seconds"] / theirs["seconds"]}))
+
+
+if __name__ == "__main__":
+    main()
