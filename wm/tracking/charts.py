@@ -20,7 +20,7 @@ _STYLE |= {"axes.grid": True, "axes.axisbelow": True, "grid.color": "#eceef1"}
 _STYLE |= dict.fromkeys(["axes.labelcolor", "xtick.color", "ytick.color"], "#48505a")
 _STYLE |= {"legend.frameon": False, "legend.fontsize": 8, "text.parse_math": False}
 # Fixed margins halve the time to draw. Longer numbers get a common factor, and so fit them.
-_STYLE |= {"figure.subplot.left": 0.17, "figure.subplot.right": 0.96}
+_STYLE |= {"figure.subplot.left": 0.21, "figure.subplot.right": 0.96}
 _STYLE |= {"figure.subplot.bottom": 0.17, "figure.subplot.top": 0.93}
 _STYLE |= {"axes.formatter.limits": (-3, 5)}
 
