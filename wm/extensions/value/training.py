@@ -28,9 +28,10 @@ _OF_THE_HORIZON = 1 / 8
 """Without real steps to correct it, they also last this share of what the discount looks ahead.
 Else evolution steers to states that the value has only guessed at, and it grows without end."""
 _LONGEST, _FEWEST_DREAMS = 50, 1000
-_REAL_SHARE = 0.3
+_REAL_SHARE, _FAR_SIGHTED = 0.3, 0.975
 """Of its sequences, where actors play the controller's amounts plus noise, and M has no memory.
-Real falls keep it from believing in a balance that only the model's errors allow."""
+Real falls keep it from believing in a balance that only the model's errors allow. Under a
+shorter discount they only slow it, as they hold the choices of earlier controllers."""
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
@@ -77,7 +78,8 @@ def value_training(
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
     dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
-    if not (config.offline or shape.action.categories or rnn.shape.hidden):
+    plain = not (config.offline or shape.action.categories or rnn.shape.hidden)
+    if plain and value.discount > _FAR_SIGHTED:
         share = int(_REAL_SHARE * count)
         real = _recorded(latents.windows(rng, *latents.positions(rng, share), steps), value)
         dreams = {name: torch.cat([real[name], x[:, share:]], 1) for name, x in dreams.items()}
