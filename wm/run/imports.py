@@ -1,9 +1,10 @@
 """What `data.sources` brings into a run: the episodes of other runs, and logs."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,23 @@ def _stores(path: str) -> list[EpisodeStore]:
     return stores
 
 
+def _episodes_of_runs(
+    config: Config, on_damage: Callable[[DamagedFile], None]
+) -> Iterator[tuple[Entry, bytes]]:
+    """Each comes once. Those that `loop.store_steps` has deleted are gone."""
+    seen: set[str] = set()
+    for store in (store for source in _runs(config) for store in _stores(source)):
+        for entry in store.entries:
+            if entry.sha256 not in seen and (store.folder / "episodes").exists():
+                try:
+                    yield entry, store.verified(entry)
+                    seen.add(entry.sha256)
+                except DamagedFile as error:
+                    on_damage(error)
+
+
 def steps_of_runs(config: Config) -> int:
-    stores = (store for source in _runs(config) for store in _stores(source))
-    kept = (store for store in stores if (store.folder / "episodes").exists())
-    return sum({entry.sha256: entry.steps for store in kept for entry in store.entries}.values())
+    return sum(entry.steps for entry, _ in _episodes_of_runs(config, lambda _: None))
 
 
 def _check_alike(own: Interface, theirs: Interface, source: object) -> None:
@@ -114,17 +128,9 @@ def fitted_to_sources(request: Request, interface: Interface | None) -> Interfac
 def imported(
     config: Config, logs: list[Log], interface: Interface
 ) -> Iterator[tuple[Entry, bytes]]:
-    """A run's episodes come once each. Those that `loop.store_steps` has deleted are gone."""
-    seen: set[str] = set()
     for store in (store for source in _runs(config) for store in _stores(source)):
         _check_alike(interface, store.interface, store.folder)
-        for entry in store.entries:
-            if entry.sha256 not in seen and (store.folder / "episodes").exists():
-                try:
-                    yield entry, store.verified(entry)
-                    seen.add(entry.sha256)
-                except DamagedFile as error:
-                    log.warning("%s; it is left out", error)
+    yield from _episodes_of_runs(config, partial(log.warning, "%s; it is left out"))
     if len(_runs(config)) < len(config.data.sources) and not logs:
         raise BadInput("the run's copy is damaged, and the sources are gone", "data.sources")
     for episode in stored_episodes(logs, interface) if logs else ():
