@@ -64,6 +64,19 @@ def rate(work: Callable[[], object], steps: float, seconds: float) -> float:
     return calls * steps / (time.perf_counter() - began)
 
 
+def rates_and_limit(
+    works: list[tuple[Callable[[], object], float]], units: float, rounds: int
+) -> list[float]:
+    """Each work's median rate, and last that of the fastest matrix product, worth `units`."""
+    left, right, out = torch.randn(3, SQUARE, SQUARE)
+    products = [lambda: torch.mm(left, right, out=out), lambda: product(left, right, out)]
+    timed = works + [(each, units) for each in (*products, multiplier(left, right, out))]
+    # They take turns, so that a busy moment hits all. The first round warms up.
+    rates = [[rate(*each, seconds=0.4) for each in timed] for _ in range(rounds + 1)][1:]
+    medians = [statistics.median(column) for column in zip(*rates, strict=True)]
+    return [*medians[: len(works)], max(medians[len(works) :])]
+
+
 def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]:
     latents, hidden, gaussians, candidates, rollouts = size
     rng = np.random.default_rng(0)
@@ -77,7 +90,6 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
     )
     parameters = rng.standard_normal((candidates, shape.size), np.float32) / 10
     controller = torch.nn.Linear(shape.features, ACTIONS)
-    left, right, out = torch.randn(3, SQUARE, SQUARE)
     matrices = (rnn.input.weight, *rnn.lstm.all_weights[0][:2], rnn.head.weight, controller.weight)
     steps_in_a_product = SQUARE**3 / sum(matrix.numel() for matrix in matrices)
     settings = ControllerConfig(population_size=candidates, number_of_samples=rollouts)
@@ -86,18 +98,13 @@ def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]
     work = [
         (lambda: one_rollout(rnn, controller), STEPS),
         (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
-        (lambda: torch.mm(left, right, out=out), steps_in_a_product),
-        (lambda: product(left, right, out), steps_in_a_product),
-        (multiplier(left, right, out), steps_in_a_product),
     ]
-    # They take turns, so that a busy moment hits all. The first round warms up.
-    rates = [[rate(*each, seconds=0.4) for each in work] for _ in range(rounds + 1)][1:]
-    baseline, batched, *limits = (statistics.median(column) for column in zip(*rates, strict=True))
+    baseline, batched, limit = rates_and_limit(work, steps_in_a_product, rounds)
     return {
         "baseline_steps_per_second": baseline,
         "steps_per_second": batched,
         "speedup": batched / baseline,
-        "share_of_limit": batched / max(limits),
+        "share_of_limit": batched / limit,
     }
 
 

@@ -5,19 +5,17 @@ convolutions count as work, by torch's own counter. Batches are ready, and of ra
 """
 
 import json
-import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from unittest import mock
 
 import click
 import torch
-from dream import SQUARE, rate
+from dream import SQUARE, rates_and_limit
 from gpu import candidates, dreamer, placed, trainings
 from torch.utils.flop_counter import FlopCounterMode
 
 from wm import assembly
-from wm.compute.products import product
 from wm.config.loading import read_config
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.method.fit import Training, gradient_step
@@ -65,12 +63,8 @@ def operations(work: Work) -> int:
 @click.option("--rounds", default=5)
 def main(rounds: int) -> None:
     torch.set_num_threads(1)
-    left, right, out = torch.randn(3, SQUARE, SQUARE)
-    limit = (partial(product, left, right, out), 2 * SQUARE**3)
     for name, work in works():
-        pair = ((work, operations(work)), limit)
-        rates = [[rate(*each, seconds=0.4) for each in pair] for _ in range(rounds + 1)][1:]
-        own, most = map(statistics.median, zip(*rates, strict=True))
+        own, most = rates_and_limit([(work, operations(work))], 2 * SQUARE**3, rounds)
         click.echo(json.dumps({"work": name, "gigaflops": own / 1e9, "share_of_limit": own / most}))
 
 

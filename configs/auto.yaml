@@ -1,5 +1,5 @@
 # The recipe of `wm learn`, which adds the keys that follow from the spaces and the budget.
-collect: {correlation: 0.7, hold: 3, validation_share: 0.02}
+collect: {correlation: 0.9, hold: 3, validation_share: 0.02}
 vae: {form: auto}
 rnn:
   form: auto
@@ -13,7 +13,8 @@ rnn:
   value_batches: 200
 controller:
   optimiser: low_rank
-  hidden_size: 64
+  hidden_size: 256
+  learning_rate: 0.04
   population_size: 768
   number_of_samples: 1
   sigma: 0.4
@@ -25,10 +26,11 @@ loop:
   round_steps: 1000
   lag: 0
   environments: 1
-  exploration: 0.5
+  exploration: [0, 0.9]
+  correlation: 0.7
   updates_per_step: 0.2
   learning_rate_factor: 1
-  generations: 55
+  generations: 40
   half_life: 50
   validation_episodes: 3
   validation_share: 0.06

@@ -15,7 +15,6 @@ from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.envs import probe_env
 from wm.extensions.feedforward.model import feed_forward_shape
-from wm.extensions.value import Value, training
 from wm.models import ActionShape
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
@@ -224,16 +223,3 @@ def test_a_flag_stays_between_its_values_and_an_amount_has_room():
     z = torch.tensor([[0.0, 0.0], [2.0, 1.0], [0.0, 2.0]])
     model.calibrate(z, z.roll(1, 0), torch.ones(2, 2), 0.1)
     assert (model.low.tolist(), model.high.tolist()) == ([0, -1], [2, 3])
-
-
-def test_real_steps_end_at_a_fall_and_pass_the_value_on_at_a_cut():
-    """Both windows have two steps of three. The value is 10 everywhere, and the discount half."""
-    windows = {"z": np.zeros((2, 4, 1)), "reward": np.ones((2, 3))}
-    windows |= {"valid": np.array([[1.0, 1, 0]] * 2), "ended": np.array([[0.0, 1, 0], [0, 0, 0]])}
-    value = Value(1)
-    value.discount.fill_(0.5)
-    real = training._recorded(windows, value)
-    returns = training.lambda_returns(
-        real["reward"], real["survival"], torch.full((3, 2), 10.0).double(), 1
-    )
-    assert returns[:2].tolist() == [[1.5, 4], [1, 6]]

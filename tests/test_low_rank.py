@@ -10,8 +10,8 @@ from wm.extensions.value import Value, ValueDynamics
 from wm.extensions.value.training import lambda_returns
 from wm.method.dream import RnnDynamics
 from wm.method.starts import DreamNoise, as_noise, noise_sizes
-from wm.models import Controllers, Decision
-from wm.optimisers.low_rank import LowRankEs
+from wm.models import ActionShape, Controllers, ControllerShape, Decision
+from wm.optimisers.low_rank import LowRankEs, initial
 
 
 def asked(action, **options):
@@ -39,13 +39,13 @@ def test_pairs_dream_as_their_full_weights_would(action, forecasts):
     np.testing.assert_allclose(dream(pairs, [3]), expected, rtol=1e-3, atol=1e-3)
 
 
-def test_a_pair_is_mirrored_and_shifts_the_first_layer_at_its_start_by_its_noise():
+def test_a_pair_is_mirrored_and_shifts_the_outputs_at_its_start_by_its_noise():
     dream, search, pairs = asked(ACTIONS[0])
     full = torch.tensor(np.asarray(pairs))
     np.testing.assert_allclose((full[::2] + full[1::2]) / 2, [search.mean] * 7, atol=1e-6)
     seen = torch.tensor(search._seen[pairs.starts.repeat(2)])[:, None]
-    units = Controllers(dream.controller, full).first_layer(seen)[..., 0]
-    np.testing.assert_allclose((units[::2] - units[1::2]) / 2, pairs.factors[0][1], atol=1e-5)
+    units = Controllers(dream.controller, full).network(seen)[:, 0]
+    np.testing.assert_allclose((units[::2] - units[1::2]) / 2, pairs.u, atol=1e-5)
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 5, 14, 99])
@@ -62,6 +62,22 @@ def test_only_the_difference_within_a_pair_moves_the_mean():
     first.tell(fitness)
     second.tell(1000 * fitness + 1e4 * np.arange(7).repeat(2))
     np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
+
+
+def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_layer():
+    rng, shape = np.random.default_rng(0), ControllerShape(2, ActionShape(1), 64)
+    seen, first = rng.standard_normal((500, 2), np.float32), initial(shape, rng)
+    wanted, search = seen.prod(1).clip(-1, 1), LowRankEs(first, 0.4, 200, 0, shape, seen, 0.05)
+
+    def outputs(parameters, inputs):
+        weights = torch.tensor(np.asarray(parameters, np.float32))
+        return Controllers(shape, weights).network(torch.tensor(inputs)).numpy()[..., 0]
+
+    for _ in range(150):
+        rows = (pairs := search.ask()).starts.repeat(2)
+        search.tell(-((outputs(pairs, seen[rows, None])[:, 0] - wanted[rows]) ** 2))
+    assert np.mean((outputs([search.mean], seen[None]) - wanted) ** 2) < wanted.var() / 3
+    np.testing.assert_array_equal(search.mean[: 3 * 64], first[: 3 * 64])
 
 
 def test_lambda_returns_mix_the_returns_of_every_length():

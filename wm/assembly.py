@@ -51,9 +51,9 @@ from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, VaeShape
 from wm.models.rnn import Batch
 from wm.models.weights import Weights, arrays_of, fill, frozen_rnn
 from wm.optimisers.cma_es import CmaEs
-from wm.optimisers.low_rank import LowRankEs
+from wm.optimisers.low_rank import LowRankEs, initial
 from wm.pool import Pool, Shared, worker_index
-from wm.seeds import Purpose, private_global_random, seed
+from wm.seeds import Purpose, generator, private_global_random, seed
 
 log = logging.getLogger(__name__)
 
@@ -204,6 +204,11 @@ def shared_dreamer(
     plain = {"time_limit": plain_steps, "stop_when_total_reward_exceeded": False, "trust": None}
     settings = config.controller.changed(**plain if plain_steps else {})
     return Shared("dream", dreamer, rnn, starts, settings, device, not plain_steps)
+
+
+def first_controller(config: Config, rnn: RnnShape) -> np.ndarray:
+    shape, rng = controller_shape(config.controller, rnn), generator(config.seed, Purpose.SEARCH)
+    return initial(shape, rng) if config.controller.optimiser == "low_rank" else shape.initial(rng)
 
 
 def optimiser(

@@ -31,7 +31,7 @@ loop: {prefill_steps: null, round_steps: 5000, lag: 1, environments: 4, explorat
   updates_per_step: 0.1, vae_updates_per_step: 0.02, learning_rate_factor: 0.5, generations: 30,
   half_life: null, surprise: 0.0, store_steps: null, validation_episodes: 5, variants: [],
   clip_every: 5, max_rounds: null, max_steps: null, max_seconds: null, target_return: null,
-  validation_share: null}
+  validation_share: null, correlation: null}
 evaluation: {episodes: 100, stop_mode: episodes, amount: null, time_limit: 1000}
 logging: {progress_bars: true, scalar_frequency: 1, checkpoint_seconds: 15.0,
   save_checkpoints: true, tensorboard: true, comet: auto, mlflow: null, wandb: 'off', project: wm,

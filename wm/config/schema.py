@@ -67,6 +67,13 @@ def _range(value: list[float]) -> list[float]:
     return value
 
 
+def _shares(value: Any) -> Any:
+    shares = isinstance(value, list) and [type(x) in (int, float) and 0 <= x <= 1 for x in value]
+    if shares not in (False, [True, True]):
+        raise ValueError("should be a number from 0 to 1, or [from, to] of two such")
+    return value
+
+
 def _pairs(value: Any) -> Any:
     return [value] if isinstance(value, list) and value and type(value[0]) is not list else value
 
@@ -300,7 +307,7 @@ class ControllerConfig(Section):
     """`cma`; `low_rank`, an evolution strategy for thousands of weights, in which each pair of
     candidates has one dream of its own; or a class of your own as `module:Class`."""
     learning_rate: Positive = 0.01
-    """How far `low_rank` moves a weight in one generation, at most."""
+    """The size of `low_rank`'s step, as a share of a mutation."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1
@@ -369,9 +376,12 @@ class LoopConfig(Section):
     """Round k collects with snapshot k - 1 - lag. 0: actors and learner take turns."""
     environments: Annotated[int, Field(ge=1, le=256), _NUMBER] = 4
     """Environments that one actor steps as a batch."""
-    exploration: Share = 0.2
+    exploration: Annotated[Share | list[Share], BeforeValidator(_shares)] = 0.2
     """For Box actions, the share of the exploring policy's action that is added as noise. For other
-    actions and pointers, the chance that the exploring policy decides instead."""
+    actions and pointers, the chance that the exploring policy decides instead. With `[from, to]`,
+    each episode draws its own."""
+    correlation: Share | None = None
+    """Replaces `collect.correlation` in that noise. Empty: it is the same."""
     updates_per_step: Positive = 0.1
     """Batches of the RNN for each step that a round collects."""
     vae_updates_per_step: Weight = 0.02

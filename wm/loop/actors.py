@@ -27,11 +27,17 @@ class Environments:
 
 
 class NoisyPolicy:
-    """Each row's explorer is added to continuous actions, and now and then replaces others."""
+    """Each row's explorer is added to continuous actions, and now and then replaces others.
 
-    def __init__(self, policy: ControllerPolicy, explorers: list[Policy], strength: float) -> None:
-        self._policy, self._explorers, self._strength = policy, explorers, strength
-        self._rows: dict[int, tuple[Any, np.random.Generator]] = {}
+    Each episode draws its strength from a range.
+    """
+
+    def __init__(
+        self, policy: ControllerPolicy, explorers: list[Policy], strength: float | list[float]
+    ) -> None:
+        self._policy, self._explorers = policy, explorers
+        self._range = strength if isinstance(strength, list) else [strength, strength]
+        self._rows: dict[int, tuple[Any, np.random.Generator, float]] = {}
 
     def start(self, seeds: Sequence[int]) -> Any:
         state = self._policy.start(seeds)
@@ -41,16 +47,18 @@ class NoisyPolicy:
 
     def restart(self, state: Any, row: int, seed: int) -> None:
         self._policy.restart(state, row, seed)
-        self._rows[row] = (self._explorers[row].start([seed]), np.random.default_rng([seed, 2]))
+        walk, (low, high) = self._explorers[row].start([seed]), self._range
+        strength = low + (high - low) * np.random.default_rng([seed, 3]).random()
+        self._rows[row] = (walk, np.random.default_rng([seed, 2]), strength)
 
     def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
-        (walk, rng), shape = self._rows[row], self._policy.rnn.shape.action
+        (walk, rng, strength), shape = self._rows[row], self._policy.rnn.shape.action
         (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
-        added = (action + self._strength * other).clip(-1, 1)
+        added = (action + strength * other).clip(-1, 1)
         if shape.continuous:
             return added
         choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
-        chosen = other if rng.random() < self._strength else action
+        chosen = other if rng.random() < strength else action
         return np.concatenate([chosen[:choices], added[choices:]])
 
     def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
@@ -66,7 +74,9 @@ def act_shard(
 ) -> list[Collected]:
     """All episodes of a shard, in no more environments than can each reach the time limit."""
     envs = environments.all[: max(1, shard.left // rules.interface.time_limit)]
-    explorers = [explorer(config.collect, rules.interface.action, env) for env in envs]
+    own = config.loop.correlation
+    settings = config.collect if own is None else config.collect.changed(correlation=own)
+    explorers = [explorer(settings, rules.interface.action, env) for env in envs]
     noisy = NoisyPolicy(policy, explorers, config.loop.exploration)
     episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
     return [Collected(played) for played in episodes]

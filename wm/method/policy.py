@@ -67,5 +67,6 @@ class ControllerPolicy:
         z, _ = self.vae.encode({name: torch.tensor(x) for name, x in observations.items()})
         uniform = np.stack([rng.random(size, np.float32) for rng in generators])
         actions = disturb(self.decide(State(z[None], *(x[None] for x in memory)), uniform))
-        _, memory = self.rnn.remember(z[:, None], torch.from_numpy(actions)[:, None], memory)
+        if self.rnn.shape.hidden:
+            _, memory = self.rnn.remember(z[:, None], torch.from_numpy(actions)[:, None], memory)
         return actions, (memory, generators)

@@ -15,7 +15,7 @@ from wm.method.interfaces import Noise, State
 from wm.models import MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
-_STARTS = 4096
+STARTS = 4096
 _NOISE_BLOCK = 20
 
 
@@ -33,7 +33,7 @@ class Starts(NamedTuple):
 
 
 def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
-    rows = latents.first_rows[:_STARTS]
+    rows = latents.first_rows[:STARTS]
     memory = [x.numpy() for x in rnn.blank(len(rows))]
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], memory)
 
@@ -41,12 +41,12 @@ def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
 @torch.no_grad()
 def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator) -> Starts:
     """Any recorded states, each after the `warmup` real steps before it, or all that there are."""
-    episodes, steps = latents.positions(rng, _STARTS)
-    memory = [x.numpy() for x in rnn.blank(_STARTS)]
+    episodes, steps = latents.positions(rng, STARTS)
+    memory = [x.numpy() for x in rnn.blank(STARTS)]
     warmups = np.minimum(steps, warmup if rnn.shape.hidden else 0)
     for length in np.unique(warmups[warmups > 0]):
         (alike,) = np.nonzero(warmups == length)
-        for group in np.array_split(alike, -(-len(alike) * length // _STARTS)):
+        for group in np.array_split(alike, -(-len(alike) * length // STARTS)):
             window = latents.windows(rng, episodes[group], steps[group] - length, length)
             z, actions = torch.tensor(window["z"][:, :-1]), torch.tensor(window["action"])
             _, reached = rnn.remember(z, actions, rnn.blank(len(group)))

@@ -21,7 +21,7 @@ def _cases(request: Request, interface: Interface) -> Iterator[tuple[object, str
     kind, loop, logs = explorer_kind(collect, interface.action), config.loop, config.logging
     yield request.debug, "workers worker_timeout ray", "under --debug"
     yield kind != "held", "collect.hold", f"with the {kind} policy"
-    yield kind != "correlated", "collect.correlation", f"with the {kind} policy"
+    yield kind != "correlated", "collect.correlation loop.correlation", f"with the {kind} policy"
     floored = max(collect.task_steps, Config().collect.task_steps) <= limit
     yield floored, "collect.task_steps", f"up to the time limit, {limit}"
     whole = min(config.rnn.sequence_length, Config().rnn.sequence_length) >= interface.decisions

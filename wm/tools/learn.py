@@ -62,11 +62,12 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
     values["loop.vae_updates_per_step"] = 0
     if len(interface.action.categories) == interface.action.size:
         # A mutation counts only if it changes a choice. Such large ones would bias an amount.
-        values |= {"loop.exploration": 0.1, "controller.sigma": 1.2}
+        values |= {"loop.exploration": [0, 0.2], "controller.sigma": 1.2}
     elif interface.action.categories:
-        values |= {"loop.exploration": 0.25}
+        values |= {"loop.exploration": [0, 0.5]}
     elif not compresses and assembly.vae_shape(config.vae, interface).latents > _SIMPLE_BODY:
-        values |= {"controller.time_limit": 3, "loop.generations": 75}
+        values |= {"controller.time_limit": 3, "loop.generations": 50}
+        values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
         values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}

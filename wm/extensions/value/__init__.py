@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from wm.compute.products import linear_silu
 from wm.extensions.value.doubt import Doubt
@@ -41,7 +42,9 @@ class Value(nn.Module):
         return self.unbounded(seen).clamp(*self.limits)
 
     def unbounded(self, seen: Tensor) -> Tensor:
-        x = linear_silu(linear_silu(seen, self.first), self.second)
+        # The norm keeps its guesses tame far from the states that it has seen.
+        x = functional.silu(functional.layer_norm(self.first(seen), (_WIDTH,)))
+        x = linear_silu(x, self.second)
         return self.centre + self.scale * self.head(x).squeeze(-1)
 
     @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Train the value by TD(lambda), on dreams of the present controller and on real steps."""
+"""Train the value by TD(lambda), on dreams of the present controller."""
 
 import copy
 import math
@@ -22,16 +22,13 @@ from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
 _DREAMT_STEPS = 20_000
-_BEYOND_EVOLUTION = 3
-"""Its dreams last so many steps longer than evolution's, whose last states it must know."""
+_BEYOND_EVOLUTION = 8
+"""Its dreams last up to so many steps longer than evolution's, whose last states it must know.
+Fewer where those are short, since M is then wrong sooner."""
 _OF_THE_HORIZON = 1 / 8
-"""Without real steps to correct it, they also last this share of what the discount looks ahead.
+"""Without new steps to correct it, they also last this share of what the discount looks ahead.
 Else evolution steers to states that the value has only guessed at, and it grows without end."""
 _LONGEST, _FEWEST_DREAMS = 50, 1000
-_REAL_SHARE, _FAR_SIGHTED = 0.3, 0.975
-"""Of its sequences, where actors play the controller's amounts plus noise, and M has no memory.
-Real falls keep it from believing in a balance that only the model's errors allow. Under a
-shorter discount they only slow it, as they hold the choices of earlier controllers."""
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
@@ -40,9 +37,8 @@ _DECAY = 0.01
 
 def discount_for(interface: Interface, latents: Latents) -> float:
     """A long view gathers the model's errors and drowns a single choice, so it is kept short,
-    except where continuous control can fail: a fall must cost more than the dash before it pays."""
-    may_fall = latents.terminated.any() and not interface.action.categories
-    return 1 - 1 / min(max(interface.decisions / 3, 20), 400 if may_fall else 50)
+    except where episodes can end: a fall must cost more than the dash before it pays."""
+    return 1 - 1 / min(max(interface.decisions / 3, 20), 200 if latents.terminated.any() else 50)
 
 
 def lambda_returns(
@@ -68,7 +64,8 @@ def value_training(
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
-    steps, dreamt = config.controller.time_limit + _BEYOND_EVOLUTION, _DREAMT_STEPS
+    steps, dreamt = config.controller.time_limit, _DREAMT_STEPS
+    steps += min(steps**2 // 3, _BEYOND_EVOLUTION) or 1
     if config.offline:
         steps = max(steps, min(int(_OF_THE_HORIZON / (1 - float(value.discount))), _LONGEST))
         dreamt = max(dreamt, min(steps, _LONGEST) * _FEWEST_DREAMS)
@@ -78,11 +75,6 @@ def value_training(
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
     dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
-    plain = not (config.offline or shape.action.categories or rnn.shape.hidden)
-    if plain and value.discount > _FAR_SIGHTED:
-        share = int(_REAL_SHARE * count)
-        real = _recorded(latents.windows(rng, *latents.positions(rng, share), steps), value)
-        dreams = {name: torch.cat([real[name], x[:, share:]], 1) for name, x in dreams.items()}
     value.rescale(_Sweeps(value, dreams, trace).returns)
     sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
 
@@ -150,15 +142,6 @@ def _dreams(
     alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
     dreams = {"seen": torch.cat([start.seen, seen]), "reward": reward, "survival": survival}
     return dreams | {"alive": alive}
-
-
-def _recorded(windows: Arrays, value: Value) -> Batch:
-    """Real steps in the form of dreams. After a cut, the last state waits without a discount."""
-    z, reward, valid, ended = (
-        torch.tensor(windows[name]).transpose(0, 1) for name in ("z", "reward", "valid", "ended")
-    )
-    survival = (1 - ended) * torch.where(valid > 0, value.discount, 1)
-    return {"seen": z, "reward": reward * valid, "survival": survival, "alive": valid}
 
 
 def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> None:

@@ -18,7 +18,6 @@ from wm.run.objectives import RealObjective, dream_objective, dream_pool
 from wm.run.snapshots import BEST, write_weights
 from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED, Loaded
-from wm.seeds import Purpose, generator
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +67,7 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
     config, rnn = job.config, job.world.rnn
     loaded = Loaded.read(stage / LOADED) if (stage / LOADED).exists() else None
     if start is None:
-        shape = assembly.controller_shape(config.controller, rnn.shape)
-        rng = generator(config.seed, Purpose.SEARCH)
-        start = loaded.parameters if loaded else shape.initial(rng)
+        start = loaded.parameters if loaded else assembly.first_controller(config, rnn.shape)
     dreaming = (dream_pool(job), job.dream_device)
     optimiser = assembly.optimiser(config, start, rnn, job.latents(), *dreaming)
     real = config.controller.objective == "real"
