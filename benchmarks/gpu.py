@@ -80,7 +80,7 @@ def check_dreams(device: str) -> Iterator[Row]:
     for name, (shape, settings) in {
         "small": (lstm("small", box), short),
         "discrete": (lstm("small", ActionShape(1, (3,))), short | {"sample_actions": True}),
-        "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 64}),
+        "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 256}),
     }.items():
         pair, errors = [dreamer(shape, place, **settings) for place in ("cpu", device)], []
         for call in range(CALLS):

@@ -14,7 +14,6 @@ rnn:
 controller:
   optimiser: low_rank
   hidden_size: 256
-  learning_rate: 0.04
   population_size: 768
   number_of_samples: 1
   sigma: 0.4

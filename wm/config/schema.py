@@ -306,7 +306,7 @@ class ControllerConfig(Section):
     optimiser: Annotated[str, AfterValidator(_optimiser)] = "cma"
     """`cma`; `low_rank`, an evolution strategy for thousands of weights, in which each pair of
     candidates has one dream of its own; or a class of your own as `module:Class`."""
-    learning_rate: Positive = 0.01
+    learning_rate: Positive = 0.04
     """The size of `low_rank`'s step, as a share of a mutation."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
@@ -327,7 +327,8 @@ class ControllerConfig(Section):
     stop_when_total_reward_exceeded: bool = False
     """End a dream once its return reaches 1."""
     hidden_size: Size | None = None
-    """The width of a tanh layer in the controller. Empty: linear."""
+    """The width of a tanh layer in the controller. Empty: linear. `low_rank` leaves it random,
+    so it needs a wide one, such as 256; its step costs the cube of the width."""
     sample_actions: bool = False
     """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
     trust: Annotated[float, Field(ge=1), _NUMBER] | None = None

@@ -67,7 +67,7 @@ def _shapes(config: Config, interface: Interface) -> tuple[VaeShape, RnnShape]:
     return vae, assembly.rnn_shape(settings, assembly.core_shape(settings, interface, vae.latents))
 
 
-def _evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, int]:
+def evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, int]:
     """Those that the optimiser holds, and those of one task's dreams."""
     settings, shape = config.controller, assembly.controller_shape(config.controller, rnn)
     population, low_rank = settings.population_size, settings.optimiser == "low_rank"
@@ -94,7 +94,7 @@ def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[i
     models += [(*_rnn_numbers(rnn, config), config.rnn.batch_size * steps)]
     training = max(_COPIES_TO_TRAIN * weights + each * batch for weights, each, batch in models)
     saving = _COPIES_TO_SAVE * max(weights for weights, _, _ in models)
-    held, task = _evolution_numbers(config, rnn, "cpu" if config.ray else device)
+    held, task = evolution_numbers(config, rnn, "cpu" if config.ray else device)
     workers = 0 if config.ray else worker_count(config.workers)
     if device == "cpu":
         tasks = config.controller.population_size / candidates_per_task(config.controller, device)

@@ -28,7 +28,7 @@ from wm.method.starts import episode_starts
 from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
 from wm.pool import Pool
-from wm.run.capacity import check_capacity
+from wm.run.capacity import check_capacity, evolution_numbers
 from wm.run.dashboards import check_extras
 from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.objectives import candidates_per_task, most_real_steps
@@ -127,10 +127,10 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     most = episodes * interface.time_limit + most_real_steps(settings, generations, interface)
     seconds["real episodes, at most"] = most * (per_step + per_act) / pool.size
 
-    covariance = 0 if size > settings.diagonal_above else 32 * size**2
     # A worker that has loaded torch is about as large as this process.
     memory = psutil.Process().memory_info().rss * (1 + pool.size)
-    memory += covariance + 40 * size * settings.population_size
+    held, task = evolution_numbers(config, rnn.shape, "cpu")
+    memory += 4 * (held + task * pool.size)
     sampled = sum((scratch / entry.file).stat().st_size for entry in store.entries)
     disk = sampled * steps // sum(entry.steps for entry in store.entries)
     disk += min(decisions * frame_bytes(store), MOST_BYTES) + 8 * shape.latents * decisions

@@ -129,6 +129,6 @@ def _of_the_loop(evidence: Evidence) -> Iterator[Problem]:
         )
         advice = (
             "If its return is all that the task allows, fewer steps will do. "
-            "Otherwise try another seed, or raise loop.exploration or env.action_repeat."
+            "Otherwise try another seed, more loop.exploration, or a higher env.action_repeat."
         )
         yield Problem("learning_stalled", "loop", seen, advice)
