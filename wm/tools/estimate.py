@@ -129,8 +129,8 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
 
     # A worker that has loaded torch is about as large as this process.
     memory = psutil.Process().memory_info().rss * (1 + pool.size)
-    held, task = evolution_numbers(config, rnn.shape, "cpu")
-    memory += 4 * (held + task * pool.size)
+    held, _ = evolution_numbers(config, rnn.shape, "cpu")
+    memory += 8 * held  # Twice the least that they take.
     sampled = sum((scratch / entry.file).stat().st_size for entry in store.entries)
     disk = sampled * steps // sum(entry.steps for entry in store.entries)
     disk += min(decisions * frame_bytes(store), MOST_BYTES) + 8 * shape.latents * decisions
