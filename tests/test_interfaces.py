@@ -165,7 +165,7 @@ def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monke
     def make():
         if name in ("foresight", "low_rank"):
             own = {"foresight": [1], "foresight_every": 8}
-            own = own if name == "foresight" else {"optimiser": name, "learning_rate": 0.05}
+            own = own if name == "foresight" else {"optimiser": name, "learning_rate": 0.5}
             config = job.config.changed(controller=own)
             rnn, latents = job.world.rnn, job.latents()
             return assembly.optimiser(config, np.zeros(size), rnn, latents, job.pool, "cpu")

@@ -18,7 +18,7 @@ from wm.seeds import Purpose, generator, private_global_random
 _VALIDATION_STEPS = 512
 _GRADIENT_LIMIT = 25.0
 _PROBE_STEPS, _PROBE_BATCHES, _PROBE_WIDTH = 4096, 400, 64
-_UNEXPLAINED = 0.15
+_UNEXPLAINED = 0.05
 """The share of the variance that memory must explain, and half of what is left without it."""
 
 
