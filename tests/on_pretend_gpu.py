@@ -26,6 +26,7 @@ AS_LEARN |= {"controller.hidden_size": 4, "loop.max_rounds": 1, "loop.round_step
 RUNS = {
     "pixels": {},
     "as wm learn": AS_LEARN,
+    "flags": AS_LEARN | {"env.id": "toy_envs:Match-v0"},
     "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
     "forecasts": {"env.id": "toy_envs:Match-v0", "rnn.forecasts": [2], "rnn.forecast_batches": 4},
     "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},

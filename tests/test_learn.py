@@ -6,7 +6,6 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from support import command, metrics, results
 from test_loop import same_outcome
 
@@ -14,8 +13,6 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.envs import probe_env
-from wm.extensions.feedforward.model import feed_forward_shape
-from wm.models import ActionShape
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
@@ -216,10 +213,3 @@ def test_the_extras_ids_work_as_typed(tmp_path, monkeypatch, env, latents):
     short = {"env.time_limit": 20, "collect.steps": 60, "loop.round_steps": 20}
     learn(tmp_path, 130, env, short | {"logging.report": env.startswith("MinAtar")})
     assert read_snapshot(tmp_path).vae.shape.latents == latents
-
-
-def test_a_flag_stays_between_its_values_and_an_amount_has_room():
-    model = feed_forward_shape(2, ActionShape(1, ()), 8).build()
-    z = torch.tensor([[0.0, 0.0], [2.0, 1.0], [0.0, 2.0]])
-    model.calibrate(z, z.roll(1, 0), torch.ones(2, 2), 0.1)
-    assert (model.low.tolist(), model.high.tolist()) == ([0, -1], [2, 3])

@@ -14,7 +14,7 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
     seen = json.loads(command(cwd=tmp_path, script="tests/on_pretend_gpu.py")[0])
     assert len(seen["refusals"]) == 3
     assert seen["failed captures"] == []
-    for name in ("pixels", "as wm learn", "pointer", "forecasts", "foresight"):
+    for name in ("pixels", "as wm learn", "flags", "pointer", "forecasts", "foresight"):
         run = seen[name]
         assert run["pretend"] == pytest.approx(run["cpu"], rel=2e-3, abs=1e-3), name
         assert run["counts"]["replays"] >= 6, name

@@ -187,12 +187,10 @@ def dreamer(
             world = _masked(kind(matrices, grid), rnn)
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
-        value = value_of(rnn)
-        return (
-            ValueDynamics(_wary(world, rnn), value, shape, _RESTRAINT)
-            if value and valued
-            else world
-        )
+        if not (valued and (value := value_of(rnn))):
+            return world
+        restraint = _RESTRAINT if shape.action.amounts else 0  # Fine choices need large logits.
+        return ValueDynamics(_wary(world, rnn), value, shape, restraint)
 
     return Dreamer(rnn, dynamics, seen, shape, starts, settings)
 

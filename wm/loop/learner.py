@@ -44,7 +44,7 @@ def _last_candidate(stage: StageFolder) -> np.ndarray:
 
 def _publish(round: Round, job: Job, parameters: np.ndarray, before: np.ndarray) -> Summary:
     write_snapshot(round.folder / round.snapshot_name, job.snapshot(parameters))
-    fitness, dreamt = dream_scores(job, np.stack([parameters, before]), round.validated)
+    fitness, dreamt = dream_scores(job, np.stack([parameters, before]), int(round.validated))
     scores = {"fitness": fitness[0], "dream": dreamt[0], "rescored": fitness[1]}
     summary = {"snapshot": round.snapshot_name, "losses": job.world.losses}
     return summary | {name: describe(returns) for name, returns in scores.items()}

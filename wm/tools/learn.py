@@ -63,6 +63,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
     if len(interface.action.categories) == interface.action.size:
         # A mutation counts only if it changes a choice. Such large ones would bias an amount.
         values |= {"loop.exploration": [0, 0.2], "controller.sigma": 1.2}
+        values |= {"controller.learning_rate": 0.12}
     elif interface.action.categories:
         values |= {"loop.exploration": [0, 0.5]}
     elif not compresses and assembly.vae_shape(config.vae, interface).latents > _SIMPLE_BODY:

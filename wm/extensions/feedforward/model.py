@@ -1,7 +1,12 @@
-"""M without memory: two layers from `z` and the action to one Gaussian over the change of `z`."""
+"""M without memory: two layers from `z` and the action to one Gaussian over the change of `z`.
+
+A flag, which is a number that has shown at most two values, gets the chance of the higher one
+instead. As an amount it would creep, and dreams would slip past the event that it marks.
+"""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +16,12 @@ from wm.compute.products import linear, linear_silu
 from wm.extensions.feedforward.standardiser import spread_of
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import ActionShape, Batch, Decision, MdnRnn, Memory, RnnShape
+from wm.models.mixture import Mixture
 from wm.models.rnn import LOG_STD_RANGE, Prediction, best_gaussian_loss
+
+_FLAG_WEIGHT = 5.0
+_LOGISTIC = 1.7
+"""A normal number times this is distributed almost as a logistic one."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,10 @@ class FeedForward(MdnRnn):
 
     shape: FeedForwardShape
     reward_range: Tensor
+    flags: Tensor
+    """`[Z]`: 1 for a flag, whose values are `low` and `high`."""
+    habit: Tensor
+    """`[2, Z]`: the offset and slope that give a flag's logit from its own last value alone."""
 
     def add_layers(self) -> None:
         shape = self.shape
@@ -39,6 +53,13 @@ class FeedForward(MdnRnn):
         self.head = nn.Linear(shape.width, sum(shape.heads))
         self.register_buffer("keep", torch.ones(1, shape.latents))
         self.register_buffer("reward_range", torch.tensor([-math.inf, math.inf]))
+        self.register_buffer("flags", torch.zeros(shape.latents))
+        self.register_buffer("habit", torch.zeros(2, shape.latents))
+
+    @cached_property
+    def has_flags(self) -> bool:
+        """Asked once, since the answer waits for the device."""
+        return bool(self.flags.any())
 
     @torch.no_grad()
     def calibrate(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
@@ -48,17 +69,37 @@ class FeedForward(MdnRnn):
         self.step_scale.copy_(torch.where(spread > 0, spread, 0.25))
 
     def _take_statistics(self, z: Tensor, next_z: Tensor, rewards: Tensor, hazard: float) -> None:
-        """A flag, which has two values, gets no room beyond them: it would drift there."""
         super()._take_statistics(z, next_z, rewards, hazard)
         seen = torch.cat([z, next_z])
         low, high = seen.aminmax(dim=0)
         flags = (torch.minimum(seen - low, high - seen) <= 0.01 * (high - low)).all(0)
         self.low.copy_(low.where(flags, self.low))
         self.high.copy_(high.where(flags, self.high))
+        self.flags.copy_(flags)
+        vars(self).pop("has_flags", None)
+        up, then = self._raised(z), self._raised(next_z)
+        off, on = ((((x * then).sum(0) + 0.5) / (x.sum(0) + 1)).logit() for x in (1 - up, up))
+        slope = (on - off) / (high - low).clamp(min=1e-3)
+        self.habit.copy_(torch.stack([off - slope * low, slope]))
+
+    def _raised(self, z: Tensor) -> Tensor:
+        return (z > (self.low + self.high) / 2).float()
+
+    def flag_logits(self, z: Tensor, change: Tensor) -> Tensor:
+        """`change` is the head's output for each number."""
+        return torch.addcmul(self.habit[0], self.habit[1], z).add_(change)
 
     def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         x = linear_silu(torch.cat([self.action_features(actions), z], -1), self.input)
         return linear_silu(x, self.second).float(), memory
+
+    def mixture(self, z: Tensor, head: Tensor) -> Mixture:
+        """A flag has the mean and the deviation of its draw."""
+        logits, mean, log_std = super().mixture(z, head)
+        chance = self.flag_logits(z, head.split(self.shape.heads, -1)[1]).sigmoid().unsqueeze(-2)
+        spread = ((self.high - self.low) * (chance * (1 - chance)).sqrt()).clamp(min=1e-3)
+        mean = mean.lerp(self.low.lerp(self.high, chance), self.flags)
+        return Mixture(logits, mean, log_std.lerp(spread.log(), self.flags))
 
     def outcome(self, head: Tensor) -> tuple[Tensor, Tensor]:
         rewards, end_logit = super().outcome(head)
@@ -76,7 +117,10 @@ class FeedForward(MdnRnn):
         (z, next_z), ended = batch["z"].unbind(1), batch["ended"][:, 0]
         hidden, _ = self.remember(z, batch["action"][:, 0], self.blank(0))
         head = self.head(hidden).float()
-        errors = (head[:, 1 : 1 + z.shape[1]] - (next_z - z) / self.step_scale).square()
+        change = head[:, 1 : 1 + z.shape[1]]
+        errors = (change - (next_z - z) / self.step_scale).square()
+        if self.has_flags:
+            errors = errors * (1 - self.flags)
         rows = slice(1 + z.shape[1], -3)
         log_std = functional.linear(hidden.detach(), self.head.weight[rows], self.head.bias[rows])
         variance = (2 * log_std.float().clamp(max=LOG_STD_RANGE[1])).exp()
@@ -87,12 +131,18 @@ class FeedForward(MdnRnn):
         misses = head[:, -3:-1] - (batch["reward"] - self.reward_mean) / scales
         reward = misses[:, 0].square().lerp(misses[:, 1].square(), ended)
         end = functional.binary_cross_entropy_with_logits(head[:, -1] + self.hazard_logit, ended)
-        return 20 * latent.mean() + reward_weight * reward.mean() + termination_weight * end
+        loss = 20 * latent.mean() + reward_weight * reward.mean() + termination_weight * end
+        if self.has_flags:
+            guesses = (self.flag_logits(z, change), self._raised(next_z))
+            each = functional.binary_cross_entropy_with_logits(*guesses, reduction="none")
+            loss = loss + _FLAG_WEIGHT * ((each * self.flags).sum(1) * (1 - ended)).mean()
+        return loss
 
 
 @dataclass
 class FeedForwardDynamics(Dynamics):
-    """As `RnnDynamics`, without the work of a mixture and a memory."""
+    """As `RnnDynamics`, without the work of a mixture and a memory. Flags are drawn at their
+    chances, whatever the temperature."""
 
     model: FeedForward
     temperature: float
@@ -103,8 +153,11 @@ class FeedForwardDynamics(Dynamics):
         head = linear(hidden, model.head.weight, model.head.bias)
         _, change, log_std, _, _ = head.split(model.shape.heads, -1)
         normal = math.sqrt(self.temperature) * noise.normal.T
-        change = torch.addcmul(change, log_std.clamp(*LOG_STD_RANGE).exp_(), normal)
-        z = torch.addcmul(state.z, model.step_scale, change).clamp_(model.low, model.high)
+        drawn = torch.addcmul(change, log_std.clamp(*LOG_STD_RANGE).exp_(), normal)
+        z = torch.addcmul(state.z, model.step_scale, drawn).clamp_(model.low, model.high)
+        if model.has_flags:
+            up = model.flag_logits(state.z, change).add_(noise.normal.T, alpha=_LOGISTIC).gt_(0)
+            z.lerp_(model.low.lerp(model.high, up), model.flags)
         rewards, end_logit = model.outcome(head)
         survival = torch.sigmoid(-end_logit)
         reward = rewards[..., 1].lerp(rewards[..., 0], survival)

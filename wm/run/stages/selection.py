@@ -26,14 +26,14 @@ _LONG_DREAMS = 32
 _SHOWN = ("generation", "fitness", "dream", "real", "real_same_horizon")
 
 
-def dream_scores(job: Job, parameters: np.ndarray, whole: bool = True) -> tuple[Any, Any]:
-    """Returns `[P, R]` on fresh dreams: evolution's kind and, if asked, `whole` episodes."""
+def dream_scores(job: Job, parameters: np.ndarray, whole: int) -> tuple[Any, Any]:
+    """Returns `[P, R]` on fresh dreams: evolution's kind and, for the first `whole`, episodes."""
     fresh = seeds(job.config.seed, Purpose.RESCORE, 0, count=_DREAMS)
     fitness = dream_objective(job)(parameters, fresh, few=True)
     if not whole:
         return fitness, fitness[:, :0]
     episodes = dream_objective(job, compared_decisions(job))
-    return fitness, episodes(parameters, fresh[:_LONG_DREAMS], few=True)
+    return fitness, episodes(parameters[:whole], fresh[:_LONG_DREAMS], few=True)
 
 
 def validate(
@@ -56,7 +56,7 @@ def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str,
     picked = shortlist(facts["generations"], settings.validation_candidates if episodes else 1)
     parameters = arrays["parameters"][picked]
     generations = [facts["generations"][position] for position in picked]
-    fitness, dreamt = dream_scores(job, parameters)
+    fitness, dreamt = dream_scores(job, parameters, len(parameters))
     policy = Shared("policy", assembly.policy, job.snapshot(parameters[-1]))
     held_out = seeds(job.config.seed, Purpose.SELECT, count=episodes)
     rows, scores = validate(job, stage, policy, [(job.env, row) for row in parameters], held_out)
