@@ -75,6 +75,15 @@ def test_memory_is_used_where_the_task_needs_it(tmp_path, blind):
     assert read_snapshot(tmp_path).rnn.shape.hidden == (8 if blind else 0)
 
 
+def test_a_task_that_is_merely_hard_to_predict_gets_no_memory(tmp_path):
+    """The last change halves the probe's error here, though the observation tells all."""
+    own = BRIEF | {"env.action_repeat": 2, "loop.max_rounds": 1, "evaluation.episodes": 0}
+    own |= {"loop.validation_episodes": 0}
+    task = "dm_control/cartpole-swingup-v0"
+    wm.learn(task, 100_000, output=tmp_path, seed=101, overrides=own, debug=True)
+    assert read_snapshot(tmp_path).rnn.shape.hidden == 0
+
+
 def test_a_short_observation_loses_nothing_and_a_picture_gets_a_vae(brief_run, tmp_path):
     evidence = Evidence(Run(brief_run))
     real = evidence.episode(evidence.entries[0]).observations["vector"]

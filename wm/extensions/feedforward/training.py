@@ -19,7 +19,10 @@ _VALIDATION_STEPS = 512
 _GRADIENT_LIMIT = 25.0
 _PROBE_STEPS, _PROBE_BATCHES, _PROBE_WIDTH = 4096, 400, 64
 _UNEXPLAINED = 0.05
-"""The share of the variance that memory must explain, and half of what is left without it."""
+"""The share of the variance that memory must explain."""
+_GAIN = 5
+"""By how much it must divide the error. The last change also helps where nothing is hidden, as a
+short cut through curved dynamics, but only two or three times. A hidden speed gives ten or more."""
 
 
 def feed_forward_training(
@@ -66,7 +69,7 @@ def needs_memory(latents: Latents, action: ActionShape) -> bool:
     present = torch.cat([z[:, 1], actions[:, 1]], 1)
     both = torch.cat([present, changes[:, 0], actions[:, 0]], 1)
     without, given = (_held_out_error(x, targets[:, varies]) for x in (present, both))
-    return without - given > max(_UNEXPLAINED, without / 2)
+    return without > max(given + _UNEXPLAINED, _GAIN * given)
 
 
 @private_global_random(0)
