@@ -5,6 +5,7 @@ convolutions count as work, by torch's own counter. Batches are ready, and of ra
 """
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from unittest import mock
@@ -20,6 +21,7 @@ from wm.config.loading import read_config
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.method.fit import Training, gradient_step
 from wm.models import ActionShape
+from wm.run.objectives import candidates_per_task
 
 Work = Callable[[], object]
 
@@ -35,7 +37,8 @@ def works() -> Iterator[tuple[str, Work]]:
     auto = read_config({"extends": "auto", "env.id": "none"})
     core = feed_forward_shape(LATENTS, ActionShape(ACTIONS), 2 * auto.rnn.hidden_size)
     dream = dreamer(assembly.rnn_shape(auto.rnn, core), "cpu", **auto.controller.model_dump())
-    yield "dreams of wm learn", partial(dream, candidates(dream, 768, 0), [0])
+    task = candidates(dream, candidates_per_task(auto.controller, "cpu"), 0)
+    yield "dreams of wm learn", partial(dream, task, [0])
 
     size = auto.rnn.batch_size * auto.rnn.sequence_length
     shapes = {"z": (2, LATENTS), "action": (1, ACTIONS), "reward": (1,), "ended": (1,)}
@@ -49,9 +52,8 @@ def works() -> Iterator[tuple[str, Work]]:
 
 def operations(work: Work) -> int:
     """The counter does not know oneDNN's kernels."""
-    plainly = mock.patch("wm.compute.products._PREFER_ONEDNN", False)
     with (
-        plainly,
+        mock.patch("wm.compute.products._PREFER_ONEDNN", False),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
     ):
@@ -63,8 +65,10 @@ def operations(work: Work) -> int:
 @click.option("--rounds", default=5)
 def main(rounds: int) -> None:
     torch.set_num_threads(1)
-    for name, work in works():
-        own, most = rates_and_limit([(work, operations(work))], 2 * SQUARE**3, rounds)
+    with mock.patch("wm.assembly.WIDE", math.inf):  # Nor does it know ours.
+        counts = [operations(work) for _, work in works()]
+    for (name, work), count in zip(works(), counts, strict=True):
+        own, most = rates_and_limit([(work, count)], 2 * SQUARE**3, rounds)
         click.echo(json.dumps({"work": name, "gigaflops": own / 1e9, "share_of_limit": own / most}))
 
 

@@ -1,10 +1,13 @@
 """Numbers with two values, in the feed-forward M."""
 
+from functools import partial
+
 import pytest
 import torch
 
 from wm.compute.adam import Adam
-from wm.extensions.feedforward.model import FeedForwardDynamics, feed_forward_shape
+from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
+from wm.extensions.feedforward.model import feed_forward_shape
 from wm.method.interfaces import Noise, State
 from wm.models import ActionShape, Decision
 
@@ -47,12 +50,13 @@ def touching():
     return model.requires_grad_(False)
 
 
+@pytest.mark.parametrize("kind", [FeedForwardDynamics, partial(FastFeedForward, grid=(1, ROWS))])
 @pytest.mark.parametrize(("z", "chance"), [([-1.0, -1.0], 0.3), ([1.0, -1.0], 0), ([1.0, 2.0], 1)])
-def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, chance):
+def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, chance, kind):
     z, empty = torch.tensor(z).expand(1, ROWS, 2), torch.zeros(1, ROWS, 0)
     z = z * torch.stack([0.5 + torch.rand(ROWS), torch.ones(ROWS)], 1)
     actions, normal = torch.zeros(1, ROWS, 1), torch.randn(2, ROWS)
-    step = FeedForwardDynamics(touching, 0.01).step(
+    step = kind(touching, 0.01).step(
         State(z, empty, empty, empty), Decision(actions, None), Noise(None, normal, None)
     )
     flag = step.state.z[..., 1]

@@ -19,7 +19,7 @@ import wm
 from wm import assembly
 from wm.config import CollectConfig
 from wm.envs import explorer, seeded_env
-from wm.extensions.feedforward.model import FeedForwardDynamics
+from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
 from wm.extensions.forecasts.training import BranchDynamics
 from wm.extensions.pointer import PointerDynamics
 from wm.fast import Eager, Fused
@@ -76,6 +76,7 @@ def pointing(kind):  # noqa: F811
         pytest.param(POINTS, (), pointing(Fused), marks=needs_compiler),
         (CHOICES, (2, 8), BranchDynamics),
         *((action, None, partial(FeedForwardDynamics, temperature=1.0)) for action in ACTIONS[:2]),
+        *((a, None, partial(FastFeedForward, temperature=1.0, grid=GRID)) for a in ACTIONS[:2]),
         (BOX, (), lambda rnn: defined("Taxed")(RnnDynamics(rnn, 1.0), 0)),
     ],
 )

@@ -12,6 +12,7 @@ from wm import fast
 from wm.compute.products import product
 from wm.fast.compiler import compiled
 from wm.fast.fused import chooser, multiplier
+from wm.fast.layers import Layers
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
@@ -47,6 +48,17 @@ def test_other_compilers_give_the_same_dreams(compiler, use_compiler, monkeypatc
     use_compiler(compiler)
     monkeypatch.setattr("wm.assembly.kernels", lambda *_: fast.Fused)
     np.testing.assert_allclose(returns(), eager, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
+@torch.no_grad()
+def test_fast_layers_give_what_torchs_give(compiler, use_compiler):
+    use_compiler(compiler)
+    first, last = torch.nn.Linear(5, 19), torch.nn.Linear(19, 4)
+    layers = Layers([first, last], (2, 37))
+    for x in 3 * torch.randn(2, 2, 37, 5):
+        expected = last(torch.nn.functional.silu(first(x)))
+        torch.testing.assert_close(layers(x[..., :2], x[..., 2:]), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("columns", [3, 700])

@@ -6,12 +6,12 @@ import torch
 from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
 from test_models import ACTIONS
 
-from wm.extensions.value import Value, ValueDynamics
+from wm.extensions.value import Value, ValueDynamics, ValueShape
 from wm.extensions.value.training import lambda_returns
 from wm.method.dream import RnnDynamics
 from wm.method.starts import DreamNoise, as_noise, noise_sizes
 from wm.models import ActionShape, Controllers, ControllerShape, Decision
-from wm.optimisers.low_rank import LowRankEs, initial
+from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 
 
 def asked(action, **options):
@@ -66,7 +66,7 @@ def test_only_the_difference_within_a_pair_moves_the_mean():
 
 def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_layer():
     rng, shape = np.random.default_rng(0), ControllerShape(2, ActionShape(1), 64)
-    seen, first = rng.standard_normal((500, 2), np.float32), initial(shape, rng)
+    seen, first = rng.standard_normal((500, 2), np.float32), initial(shape, [1, 1], rng)
     wanted, search = seen.prod(1).clip(-1, 1), LowRankEs(first, 0.4, 200, 0, shape, seen, 0.05)
 
     def outputs(parameters, inputs):
@@ -80,6 +80,18 @@ def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_lay
     np.testing.assert_array_equal(search.mean[: 3 * 64], first[: 3 * 64])
 
 
+@torch.no_grad()
+def test_a_quiet_memory_moves_the_controller_and_the_value_as_much_as_the_latent_does():
+    torch.manual_seed(0)
+    rnn, loud = ValueShape(64, ActionShape(1), 64, 1).build(), torch.randn(500, 64)
+    shape = ControllerShape(128, rnn.shape.action, 64)
+    hidden, _ = layers_of(shape, initial(shape, rnn.shape.gains, np.random.default_rng(0)))
+    rnn.value.head.weight.normal_()
+    z, h = torch.cat([loud, 0 * loud], 1), torch.cat([0 * loud, loud / 4], 1)
+    for reader in (lambda x: x @ torch.tensor(hidden[:-1]).float(), lambda x: rnn.value(x / 50)):
+        assert reader(h).std(0).mean() / reader(z).std(0).mean() == pytest.approx(1, abs=0.4)
+
+
 def test_lambda_returns_mix_the_returns_of_every_length():
     rewards, survivals, values = torch.tensor([[1.0, 2], [0.5, 0.8], [10, 20]])
     one, two = 1 + 0.5 * 10, 1 + 0.5 * (2 + 0.8 * 20)
@@ -89,7 +101,7 @@ def test_lambda_returns_mix_the_returns_of_every_length():
 
 @torch.no_grad()
 def test_new_units_leave_the_value_as_it_was():
-    value, seen = Value(4), torch.randn(9, 4)
+    value, seen = Value([1.0] * 4), torch.randn(9, 4)
     value.head.weight.normal_()
     before = value(seen)
     value.rescale(300 + 50 * torch.randn(100))
@@ -102,7 +114,7 @@ def test_a_dream_with_a_value_is_discounted_unsteady_and_restrained():
     source, _ = dreamer(ACTIONS[0], rules_of(1, 1.0))
     noise, plain = DreamNoise(source.rnn.shape, range(5), CPU), RnnDynamics(source.rnn, 1.0)
     start, draws = noise.start(source.starts), next(iter(noise))
-    valued = ValueDynamics(plain, Value(17), source.controller, restraint=0.1)
+    valued = ValueDynamics(plain, Value([1.0] * 17), source.controller, restraint=0.1)
     valued.value.centre.fill_(7)
     step = valued.step(start, Decision(torch.zeros(1, 5, 2), torch.full((1, 5, 2), 3.5)), draws)
     expected = plain.step(start, Decision(0.35 * (2 * draws.uniform.T[None] - 1), None), draws)

@@ -21,12 +21,8 @@ from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, pointer
-from wm.extensions.feedforward.model import (
-    FeedForward,
-    FeedForwardDynamics,
-    FeedForwardShape,
-    feed_forward_shape,
-)
+from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
+from wm.extensions.feedforward.model import FeedForward, FeedForwardShape, feed_forward_shape
 from wm.extensions.feedforward.standardiser import StandardiserShape, standardiser_shape
 from wm.extensions.feedforward.training import feed_forward_training, needs_memory
 from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
@@ -37,6 +33,7 @@ from wm.extensions.value import ValueDynamics, ValueShape, doubt_of, value_of
 from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
 from wm.extensions.value.training import discount_for, promise_and_truth, value_training
 from wm.fast import kernels
+from wm.fast.layers import WIDE
 from wm.fast.layout import Matrices
 from wm.files import Arrays
 from wm.gui import observer as gui
@@ -185,6 +182,8 @@ def dreamer(
         if matrices:
             kind = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])
             world = _masked(kind(matrices, grid), rnn)
+        elif isinstance(rnn, FeedForward) and rnn.keep.is_cpu and grid[0] * grid[1] >= WIDE:
+            world = _masked(FastFeedForward(rnn, settings.temperature, grid), rnn)
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         if not (valued and (value := value_of(rnn))):
@@ -206,7 +205,8 @@ def shared_dreamer(
 
 def first_controller(config: Config, rnn: RnnShape) -> np.ndarray:
     shape, rng = controller_shape(config.controller, rnn), generator(config.seed, Purpose.SEARCH)
-    return initial(shape, rng) if config.controller.optimiser == "low_rank" else shape.initial(rng)
+    low_rank = config.controller.optimiser == "low_rank"
+    return initial(shape, rnn.gains, rng) if low_rank else shape.initial(rng)
 
 
 def optimiser(

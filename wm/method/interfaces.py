@@ -26,7 +26,7 @@ class State:
     @cached_property
     def seen(self) -> Tensor:
         """`[z, h]`."""
-        return torch.cat([self.z, self.h], -1)
+        return torch.cat([self.z, self.h], -1) if self.h.shape[-1] else self.z
 
 
 class Noise(NamedTuple):

@@ -44,6 +44,12 @@ class RnnShape:
         return min(max(self.hidden, 32), 128)
 
     @property
+    def gains(self) -> list[float]:
+        """For each of `[z, h]`, what brings it to a deviation of about 1. Without that, a layer
+        that reads both hears little but `z`."""
+        return [1.0] * self.latents + [4.0] * self.hidden
+
+    @property
     def draws(self) -> int:
         """How many components are drawn for one latent."""
         return 1 if self.shared_components else self.latents

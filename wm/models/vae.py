@@ -81,7 +81,8 @@ class ImageVae(nn.Module):
         self.colour_weights.copy_((weights / (weights @ frequency)).clamp(max=_HEAVIEST_PIXEL))
 
     def _scaled(self, images: Tensor) -> Tensor:
-        return (images.float() - self.centre) * (_PIXEL_SCALE / 255)
+        rows = images.flatten(-2) - self.centre.repeat(self.width)  # Long rows are faster.
+        return rows.mul_(_PIXEL_SCALE / 255).view(images.shape)
 
     def _decoded(self, z: Tensor) -> Tensor:
         return self.decoder(z)[..., : self.height, : self.width].permute(0, 2, 3, 1).float()
@@ -104,7 +105,9 @@ def _colour(images: Tensor) -> Tensor:
     """Each pixel's bin, from three bits of each channel."""
     first, *others = (images >> 5).int().unbind(-1)
     for channel in others:
-        first = (first * 8 + channel) % (_COLOURS - 3)
+        first = first * 8 + channel
+        if len(others) > 2:  # Three channels stay below that anyway.
+            first %= _COLOURS - 3
     return first
 
 

@@ -42,10 +42,11 @@ def layers_of(shape: ControllerShape, parameters: np.ndarray) -> list[np.ndarray
     return [part.reshape(size) for part, size in zip(parts, sizes, strict=True)]
 
 
-def initial(shape: ControllerShape, rng: np.random.Generator) -> np.ndarray:
+def initial(shape: ControllerShape, gains: list[float], rng: np.random.Generator) -> np.ndarray:
     """With random biases, since tanh units without them can only make odd functions."""
     parameters = shape.initial(rng)
     for layer in layers_of(shape, parameters)[:-1]:
+        layer[:-1] *= np.array(gains)[:, None]
         layer[-1] = rng.normal(0, _BIAS, layer.shape[1])
     return parameters
 
@@ -83,8 +84,8 @@ class Pairs(Population):
         rnn, count, device = dreamer.rnn.shape, len(self.starts), dreamer.rnn.keep.device
         if not count:
             return np.zeros((0, len(seeds)))
-        arrays = (*layers_of(self.shape, self.mean), self.v, np.stack([self.u, -self.u]))
-        weights = list(map(dreamer.tensor, arrays))
+        mutations = (self.v.T.copy(), np.stack([self.u.T, -self.u.T], 1).copy())
+        weights = list(map(dreamer.tensor, (*layers_of(self.shape, self.mean), *mutations)))
 
         def returns(seed: int) -> Tensor:
             rng = np.random.default_rng([seed, int(self.starts[0])])
@@ -98,14 +99,19 @@ class Pairs(Population):
 
 
 def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> DreamPolicy:
-    """From the mean's layers, `v`, and `u` `[2, N, outputs]` with either sign."""
+    """From the mean's layers, `v`, and `u` with either sign. Dreams are columns, for speed."""
     *hidden, last, v, u = weights
+    if hidden:  # The layers take in tanh(x) = 2 sigmoid(2x) - 1, since a sigmoid is faster.
+        hidden = [2 * hidden[0]]
+        last, v = (torch.cat([2 * x[:-1], x[-1:] - x[:-1].sum(0)]) for x in (last, v))
 
-    def network(x: Tensor) -> Tensor:
+    def network(seen: Tensor) -> Tensor:
+        x = seen.flatten(0, 1).T
         for layer in hidden:
-            x = (x @ layer[:-1]).add_(layer[-1]).mul_(2).sigmoid_().mul_(2).sub_(1)  # A fast tanh.
-        along = (x * v[:, :-1]).sum(-1, keepdim=True).add_(v[:, -1:])
-        return (x @ last[:-1]).add_(last[-1]).addcmul_(along, u)
+            x = torch.addmm(layer[-1:].T, layer[:-1].T, x).sigmoid_()
+        along = (x.unflatten(1, (2, -1)) * v[:-1, None]).sum(0).add_(v[-1])
+        outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
+        return outputs.addcmul_(along, u).permute(1, 2, 0)
 
     return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
 

@@ -12,16 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wm.compute.products import linear, linear_silu
+from wm.compute.products import linear_silu
 from wm.extensions.feedforward.standardiser import spread_of
-from wm.method.interfaces import Dynamics, Noise, State, Step
-from wm.models import ActionShape, Batch, Decision, MdnRnn, Memory, RnnShape
+from wm.models import ActionShape, Batch, MdnRnn, Memory, RnnShape
 from wm.models.mixture import Mixture
 from wm.models.rnn import LOG_STD_RANGE, Prediction, best_gaussian_loss
 
 _FLAG_WEIGHT = 5.0
-_LOGISTIC = 1.7
-"""A normal number times this is distributed almost as a logistic one."""
 
 
 @dataclass(frozen=True)
@@ -137,28 +134,3 @@ class FeedForward(MdnRnn):
             each = functional.binary_cross_entropy_with_logits(*guesses, reduction="none")
             loss = loss + _FLAG_WEIGHT * ((each * self.flags).sum(1) * (1 - ended)).mean()
         return loss
-
-
-@dataclass
-class FeedForwardDynamics(Dynamics):
-    """As `RnnDynamics`, without the work of a mixture and a memory. Flags are drawn at their
-    chances, whatever the temperature."""
-
-    model: FeedForward
-    temperature: float
-
-    def step(self, state: State, decision: Decision, noise: Noise) -> Step:
-        model = self.model
-        hidden, _ = model.remember(state.z, decision.actions, Memory(state.h, state.h, state.h))
-        head = linear(hidden, model.head.weight, model.head.bias)
-        _, change, log_std, _, _ = head.split(model.shape.heads, -1)
-        normal = math.sqrt(self.temperature) * noise.normal.T
-        drawn = torch.addcmul(change, log_std.clamp(*LOG_STD_RANGE).exp_(), normal)
-        z = torch.addcmul(state.z, model.step_scale, drawn).clamp_(model.low, model.high)
-        if model.has_flags:
-            up = model.flag_logits(state.z, change).add_(noise.normal.T, alpha=_LOGISTIC).gt_(0)
-            z.lerp_(model.low.lerp(model.high, up), model.flags)
-        rewards, end_logit = model.outcome(head)
-        survival = torch.sigmoid(-end_logit)
-        reward = rewards[..., 1].lerp(rewards[..., 0], survival)
-        return Step(State(z, state.h, state.cell, state.extra), reward, survival)

@@ -26,11 +26,13 @@ class Value(nn.Module):
     scale: Tensor
     limits: Tensor
     discount: Tensor
+    gains: Tensor
 
-    def __init__(self, features: int) -> None:
+    def __init__(self, gains: list[float]) -> None:
         super().__init__()
+        self.register_buffer("gains", torch.tensor(gains), persistent=False)
         self.register_buffer("discount", torch.tensor(0.99))
-        self.first, self.second = nn.Linear(features, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
+        self.first, self.second = nn.Linear(len(gains), _WIDTH), nn.Linear(_WIDTH, _WIDTH)
         self.head = nn.Linear(_WIDTH, 1)
         for weights in self.head.parameters():
             nn.init.zeros_(weights)
@@ -42,8 +44,9 @@ class Value(nn.Module):
         return self.unbounded(seen).clamp(*self.limits)
 
     def unbounded(self, seen: Tensor) -> Tensor:
+        x = functional.linear(seen, self.first.weight * self.gains, self.first.bias)
         # The norm keeps its guesses tame far from the states that it has seen.
-        x = functional.silu(functional.layer_norm(self.first(seen), (_WIDTH,)))
+        x = functional.silu(functional.layer_norm(x, (_WIDTH,)))
         x = linear_silu(x, self.second)
         return self.centre + self.scale * self.head(x).squeeze(-1)
 
@@ -67,7 +70,7 @@ class ValueShape(RnnShape):
 
     def build(self) -> MdnRnn:
         rnn = super().build()
-        rnn.add_module("value", Value(self.latents + self.hidden))
+        rnn.add_module("value", Value(self.gains))
         if self.doubts:
             rnn.add_module("doubt", Doubt(self))
         return rnn

@@ -21,12 +21,9 @@ from wm.method.starts import as_noise, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
-_DREAMT_STEPS = 20_000
-_BEYOND_EVOLUTION = 8
-"""Its dreams last up to so many steps longer than evolution's, whose last states it must know.
-Fewer where those are short, since M is then wrong sooner."""
+_STEPS_PER_BATCH = 100
 _OF_THE_HORIZON = 1 / 8
-"""Without new steps to correct it, they also last this share of what the discount looks ahead.
+"""Without new steps to correct it, its dreams last this share of what the discount looks ahead.
 Else evolution steers to states that the value has only guessed at, and it grows without end."""
 _LONGEST, _FEWEST_DREAMS = 50, 1000
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
@@ -52,6 +49,18 @@ def lambda_returns(
     return torch.stack(returns[:0:-1])
 
 
+def _dream_sizes(config: Config, discount: float) -> tuple[int, int]:
+    """The length and the number of the value's dreams."""
+    evolutions, dreamt = config.controller.time_limit, _STEPS_PER_BATCH * config.rnn.value_batches
+    # The value must know where evolution's dreams end, so its own go on: 3 steps beyond 3, and 8
+    # beyond 5 or more. Where those are short, M is wrong sooner.
+    steps = evolutions + min(max(evolutions**2 // 3, 1), 8)
+    if config.offline:
+        steps = max(steps, min(int(_OF_THE_HORIZON / (1 - discount)), _LONGEST))
+        dreamt = max(dreamt, min(steps, _LONGEST) * _FEWEST_DREAMS)
+    return steps, math.ceil(dreamt / steps)
+
+
 def value_training(
     rnn: MdnRnn,
     world: Dynamics,
@@ -64,12 +73,8 @@ def value_training(
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
-    steps, dreamt = config.controller.time_limit, _DREAMT_STEPS
-    steps += min(steps**2 // 3, _BEYOND_EVOLUTION) or 1
-    if config.offline:
-        steps = max(steps, min(int(_OF_THE_HORIZON / (1 - float(value.discount))), _LONGEST))
-        dreamt = max(dreamt, min(steps, _LONGEST) * _FEWEST_DREAMS)
-    count, trace = min(math.ceil(dreamt / steps), len(starts.mean)), max(_LAMBDA, 1 - 2 / steps)
+    steps, count = _dream_sizes(config, float(value.discount))
+    count, trace = min(count, len(starts.mean)), max(_LAMBDA, 1 - 2 / steps)
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     start = starts.state(np.arange(count), normal, 1, torch.device("cpu"))
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)

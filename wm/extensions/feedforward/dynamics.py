@@ -1,0 +1,58 @@
+"""Dream in the feed-forward M."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from wm.compute.products import linear
+from wm.extensions.feedforward.model import FeedForward
+from wm.fast.layers import Layers
+from wm.method.interfaces import Dynamics, Noise, State, Step
+from wm.models import Decision, Memory
+from wm.models.rnn import LOG_STD_RANGE
+
+_LOGISTIC = 1.7
+"""A normal number times this is distributed almost as a logistic one."""
+
+
+class FeedForwardDynamics(Dynamics):
+    """As `RnnDynamics`, without the work of a mixture and a memory. Flags are drawn at their
+    chances, whatever the temperature."""
+
+    def __init__(self, model: FeedForward, temperature: float) -> None:
+        self.model, self.temperature = model, temperature
+
+    def head(self, state: State, actions: Tensor) -> Tensor:
+        hidden, _ = self.model.remember(state.z, actions, Memory(state.h, state.h, state.h))
+        return linear(hidden, self.model.head.weight, self.model.head.bias)
+
+    def step(self, state: State, decision: Decision, noise: Noise) -> Step:
+        model, head, normal = self.model, self.head(state, decision.actions), noise.normal.T
+        _, change, log_std, _, _ = head.split(model.shape.heads, -1)
+        std = log_std.clamp(*LOG_STD_RANGE).exp_()
+        drawn = torch.addcmul(change, std, normal, value=math.sqrt(self.temperature))
+        z = drawn.mul_(model.step_scale).add_(state.z).clamp_min_(model.low).clamp_max_(model.high)
+        if model.has_flags:
+            up = model.flag_logits(state.z, change).add_(normal, alpha=_LOGISTIC).gt_(0)
+            z.lerp_(up.mul_(model.high - model.low).add_(model.low), model.flags)
+        rewards, end_logit = model.outcome(head)
+        survival = end_logit.neg_().sigmoid_()
+        reward = rewards[..., 1].lerp(rewards[..., 0], survival)
+        return Step(State(z, state.h, state.cell, state.extra), reward, survival)
+
+
+class FastFeedForward(FeedForwardDynamics):
+    """For one size of batch. In memory, each feature's numbers lie together, which torch's
+    elementwise operations keep. They are then faster too."""
+
+    def __init__(self, model: FeedForward, temperature: float, grid: tuple[int, int]) -> None:
+        super().__init__(model, temperature)
+        self._layers = Layers([model.input, model.second, model.head], grid)
+
+    def start(self, state: State) -> State:
+        z = state.z.permute(2, 0, 1).contiguous().permute(1, 2, 0)
+        return State(z, state.h, state.cell, state.extra)
+
+    def head(self, state: State, actions: Tensor) -> Tensor:
+        return self._layers(self.model.action_features(actions), state.z)
