@@ -136,12 +136,13 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
     def planned(**own):
         layer = layer_of_values(own, "--set")
         config = learning_request(SLIDER, Node(10**5, ""), run, layer, debug=True).config
-        return config.collect.steps, config.loop.round_steps, config.loop.vae_updates_per_step
+        return config.collect.steps, config.loop.round_steps, config.loop.updates_per_step
 
-    assert planned() == (800, 400, 0)
+    assert planned() == (800, 400, 0.5)
     assert planned(vae={"form": "vae"}) == (800, 400, 0.5)
-    assert planned(seed=1) == (4000, 1000, 0)
-    assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0)
+    assert planned(seed=1) == (4000, 1000, 0.2)
+    assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0.2)
+    assert planned(seed=1, vae={"form": "vae"}) == (60_000, 4200, 200 / 4200)
 
 
 def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 
 from wm import optimisers
 from wm.compute.devices import spread
-from wm.config.schema import Config, ControllerConfig, RnnConfig, VaeConfig
-from wm.data.episodes import check_mirror
+from wm.config.schema import CollectConfig, Config, ControllerConfig, RnnConfig, VaeConfig
+from wm.data.episodes import EpisodeStore, check_mirror
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
@@ -29,6 +29,7 @@ from wm.extensions.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.masks import MaskedDynamics
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
+from wm.extensions.symmetry import find_mirror
 from wm.extensions.value import ValueDynamics, ValueShape, doubt_of, value_of
 from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
 from wm.extensions.value.training import discount_for, promise_and_truth, value_training
@@ -73,6 +74,14 @@ def vae_shape(settings: VaeConfig, interface: Interface) -> VaeShape:
 def compresses(config: Config, interface: Interface) -> bool:
     """Whether V is a VAE."""
     return not isinstance(vae_shape(config.vae, interface), StandardiserShape)
+
+
+def mirror_for(settings: CollectConfig, store: EpisodeStore) -> list[int]:
+    if settings.mirror != "auto":
+        return settings.mirror
+    if found := find_mirror(store):
+        log.info("vae: left and right look alike, so collect.mirror is taken as %s", found)
+    return found
 
 
 def core_shape(settings: RnnConfig, interface: Interface, latents: int) -> RnnShape:
@@ -288,7 +297,8 @@ def check(config: Config, interface: Interface) -> None:
         if used and action.categories and (action.amounts or (action.masked and action.size > 1)):
             raise BadInput("goes neither with mixed actions nor with several masked ones", key)
     foresight.check_foresight(settings, action)
-    check_mirror(config.collect.mirror, interface)
+    if config.collect.mirror != "auto":
+        check_mirror(config.collect.mirror, interface)
     if settings.optimiser not in ("cma", "low_rank"):
         optimisers.imported(settings.optimiser)
     older = {"rnn.forecasts": config.rnn.forecasts, "rnn.pointer_grid": config.rnn.pointer_grid}

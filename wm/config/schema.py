@@ -210,9 +210,10 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
-    mirror: Annotated[list[Whole], AfterValidator(_swaps), _BLANK] = []
+    mirror: Annotated[list[Whole], AfterValidator(_swaps), _BLANK] | Literal["auto"] = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
-    a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes."""
+    a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes. `auto`:
+    found from the collected episodes, or none."""
     seed: Seed | None = None
     """This stage's seed. Empty: the top-level seed."""
 

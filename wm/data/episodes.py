@@ -90,6 +90,12 @@ class Mirrored(Entry):
         return replace(episode, observations={"image": image} | masks, actions=actions)
 
 
+def can_mirror(interface: Interface) -> bool:
+    """Whether it has pictures alone, and Discrete actions."""
+    action = interface.action
+    return not interface.observation.vector_size and action.size == len(action.categories) == 1
+
+
 def check_mirror(mirror: Sequence[int], interface: Interface) -> None:
     if mirror and interface.observation.vector_size:
         message = "can mirror pictures only, and the observation holds a vector"

@@ -13,6 +13,7 @@ from wm import assembly
 from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack, validate
 from wm.config.document import Node
 from wm.config.loading import PRESETS
+from wm.data.episodes import can_mirror
 from wm.envs import Interface
 from wm.envs.objects import PREFIX
 from wm.errors import BadInput, DamagedFile
@@ -29,14 +30,35 @@ log = logging.getLogger(__name__)
 
 _ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
 _LOGS = ["data.sha256"]
-_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 20
+_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
 _SIMPLE_BODY = 12
 """Numbers in an observation. M is wrong sooner about more, so dreams are shorter."""
 _SHORTEST_ROUND = 400
-_PREFILL = 0.04
+_PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.6
+"""V is trained once, on the prefill. And what an action does shows in pictures only faintly, which
+M learns best from actions that do not depend on what is seen."""
 _UPDATES_IN_A_ROUND = 200
+_WITH_A_VAE = {
+    "collect.hold": 8,
+    "vae.batches": 3000,
+    "vae.batch_size": 64,
+    "rnn.hidden_size": 192,
+    "rnn.batches": 4000,
+    "rnn.batch_size": 32,
+    "rnn.sequence_length": 40,
+    "rnn.learning_rate": 0.004,
+    "rnn.weight_decay": 0.15,
+    "rnn.reward_weight": 5,
+    "rnn.termination_weight": 20,
+    "rnn.value_batches": 500,
+    "controller.temperature": 1,
+    "controller.warmup": 32,
+    "controller.learning_rate": 0.02,
+    "loop.generations": 80,
+    "loop.learning_rate_factor": 0.5,
+}
 
 
 def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]:
@@ -44,12 +66,13 @@ def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]
     limit, width = interface.time_limit, assembly.vae_shape(config.vae, interface).latents / _NARROW
     compresses = assembly.compresses(config, interface)
     rounds = _ROUNDS_WITH_A_VAE if compresses else _ROUNDS / max(1, width) ** 0.5
+    prefill = _PREFILL_WITH_A_VAE if compresses else _PREFILL
     length = max(_SHORTEST_ROUND, math.ceil(steps / rounds))
     if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * math.ceil(length / limit)
     return {
         "loop.round_steps": length,
-        "collect.steps": max(math.ceil(_PREFILL * steps), 2 * length, limit + length),
+        "collect.steps": max(math.ceil(prefill * steps), 2 * length, limit + length),
         "collect.task_steps": length,
         "loop.validation_episodes": min(3, max(1, steps // (20 * limit))),
     }
@@ -70,11 +93,9 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"controller.time_limit": 3, "loop.generations": 50}
         values["loop.updates_per_step"] *= 1.75
     if compresses:
-        values |= {"loop.vae_updates_per_step": _UPDATES_IN_A_ROUND / length}
-        values |= {"rnn.sequence_length": 32, "rnn.batch_size": 32, "rnn.batches": 2000}
-        values |= {"loop.updates_per_step": 2 * _UPDATES_IN_A_ROUND / length}
-        values |= {"loop.generations": 120, "rnn.value_batches": 400, "controller.temperature": 1}
-        values |= {"loop.learning_rate_factor": 0.4, "controller.learning_rate": 0.02}
+        values |= _WITH_A_VAE | {"collect.mirror": "auto" if can_mirror(interface) else []}
+        if len(interface.action.categories) == interface.action.size:
+            values["loop.exploration"] = [0.1, 0.6]
     return values
 
 

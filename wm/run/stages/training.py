@@ -27,7 +27,12 @@ _TRIVIAL = [("latent", "repeating"), ("reward", "constant"), ("termination", "co
 
 def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
     config, show = job.config, partial(job.tracker.image, "vae", "reconstructions")
-    splits = job.store.split(config.collect.validation_share, config.collect.mirror)
+    mirror = (
+        job.world.mirror(config.collect)
+        if start
+        else assembly.mirror_for(config.collect, job.store)
+    )
+    splits = job.store.split(config.collect.validation_share, mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
     shape = assembly.vae_shape(config.vae, job.store.interface)
     training = vae_training(shape, config, (frames, held_out), start, show)
@@ -35,7 +40,8 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     if list(training.model.parameters()):
         best, losses = fit(training, job.device, StageJournal(job, stage))
     write_weights(stage / BEST, Weights(shape, best))
-    return [BEST], {"validation": losses, "distinct_frames": frames.count}
+    found = {"mirror": mirror} if config.collect.mirror == "auto" else {}
+    return [BEST], {"validation": losses, "distinct_frames": frames.count} | found
 
 
 def train_rnn(
