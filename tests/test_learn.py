@@ -120,6 +120,15 @@ def test_a_stop_after_any_checkpoint_changes_nothing(brief_run, tmp_path, monkey
     same_outcome(tmp_path, brief_run)
 
 
+def test_a_higher_budget_goes_on_with_a_vae_too(tmp_path):
+    own = {"vae.form": "vae", "vae.batches": 5, "loop.max_rounds": 1}
+    learn(tmp_path, 1500, overrides=own)
+    before = {path: path.read_bytes() for path in tmp_path.glob("vae/*.safetensors")}
+    assert learn(tmp_path, 9000, overrides=own | {"loop.max_rounds": 2})["rounds"] == 2
+    assert before and {path: path.read_bytes() for path in before} == before
+    assert Run(tmp_path).config().collect.steps == 900
+
+
 def test_a_higher_budget_goes_on_with_the_same_rounds(brief_run, tmp_path):
     run = shutil.copytree(brief_run, tmp_path / "run")
     before = {path: path.read_bytes() for path in run.glob("loop/*/stage.json")}
@@ -139,7 +148,7 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
         return config.collect.steps, config.loop.round_steps, config.loop.updates_per_step
 
     assert planned() == (800, 400, 0.5)
-    assert planned(vae={"form": "vae"}) == (800, 400, 0.5)
+    assert planned(rnn={"form": "lstm"}) == (800, 400, 0.5)
     assert planned(seed=1) == (4000, 1000, 0.2)
     assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0.2)
     assert planned(seed=1, vae={"form": "vae"}) == (60_000, 4180, 200 / 4180)
@@ -171,10 +180,11 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
         assert ("learning_stalled" in names) == stalled
 
 
-@pytest.mark.parametrize("steps", [5000, 10**4, 10**5, 10**7])
+@pytest.mark.parametrize("form", ["auto", "vae"])
+@pytest.mark.parametrize("steps", [2800, 10**4, 10**5, 10**7])
 @pytest.mark.parametrize("limit", [1, 20, 999, 1000])
-def test_any_budget_gets_two_episodes_first_and_at_most_a_hundred_rounds(brief_run, steps, limit):
-    config = Run(brief_run).config()
+def test_any_budget_gets_two_episodes_and_at_most_a_hundred_rounds(brief_run, steps, limit, form):
+    config = Run(brief_run).config().changed(vae={"form": form})
     interface = probe_env(config.env.changed(time_limit=limit), config.collect)
     values = schedule(config, interface, steps)
     assert values["collect.steps"] > limit and steps / values["loop.round_steps"] <= 100

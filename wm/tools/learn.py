@@ -70,11 +70,13 @@ def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]
     length = max(_SHORTEST_ROUND, math.ceil(steps / rounds))
     if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * math.ceil(length / limit)
+    episodes = min(3, max(1, steps // (20 * limit)))
+    first = min(math.ceil(prefill * steps), steps - length - episodes * limit)
     return {
         "loop.round_steps": length,
-        "collect.steps": max(math.ceil(prefill * steps), 2 * length, limit + length),
+        "collect.steps": max(first, 2 * length, limit + length),
         "collect.task_steps": length,
-        "loop.validation_episodes": min(3, max(1, steps // (20 * limit))),
+        "loop.validation_episodes": episodes,
     }
 
 
@@ -150,18 +152,21 @@ def learning_request(
     first = with_logs(request({}), *objects)
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
         interface = probe(first.config, pool) if env_id else interface_for(first, pool)
+
+    def scheduled(rounds: dict[str, Any]) -> Request:
+        return request(rounds | effort(request(rounds).config, interface))
+
     run = Run(first.output)
     if not env_id:
-        recipe = effort(first.config, interface) | offline_recipe(_logged_steps(first))
+        final = request(effort(first.config, interface) | offline_recipe(_logged_steps(first)))
     else:
-        recipe = schedule(first.config, interface, first.config.loop.max_steps or 0)
+        rounds = schedule(first.config, interface, first.config.loop.max_steps or 0)
+        final = scheduled(rounds)
         if run.exists() and (begun := _collecting(run)):
             # Whatever the budget is now, a run that keeps its episodes keeps its rounds.
-            kept = {key: run.config().flat()[key] for key in recipe}
-            if changes(begun.settings, settings_of(request(kept).config, "collect")) in ([], _LOGS):
-                recipe = kept
-        recipe |= effort(request(recipe).config, interface)
-    final = request(recipe)
+            kept = scheduled({key: run.config().flat()[key] for key in rounds})
+            if changes(begun.settings, settings_of(kept.config, "collect")) in ([], _LOGS):
+                final = kept
     if not first.logs:
         return final
     return replace(final, config=final.config.changed(data=first.config.data), logs=first.logs)

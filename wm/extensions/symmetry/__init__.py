@@ -20,6 +20,7 @@ from wm.method.fit import rate_factor
 from wm.seeds import private_global_random
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 1000, 10_000, 2**27
+_MOST_CHOICES = 32
 _BATCHES, _BATCH, _CHANNELS, _WIDEST_MAP = 600, 64, 24, 16
 _RECOGNISED = 0.5
 """The share of an action's steps that the mirror must turn into one and the same action."""
@@ -100,7 +101,7 @@ def _trained(steps: _Steps, choices: int) -> _Probe:
 def find_mirror(store: EpisodeStore) -> list[int]:
     """A value for `collect.mirror`. It is empty unless the episodes speak for one."""
     image, action = store.interface.observation.image_shape, store.interface.action
-    if not (image and can_mirror(store.interface)):
+    if not (image and can_mirror(store.interface)) or action.categories[0] > _MOST_CHOICES:
         return []
     most = min(_MOST_STEPS, _MOST_BYTES // (2 * int(np.prod(image))))
     if not (steps := _steps(map(store.read, store.entries), most)):
