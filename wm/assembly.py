@@ -22,6 +22,7 @@ from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, pointer
 from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
+from wm.extensions.feedforward.fields import smooth_weights
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape, feed_forward_shape
 from wm.extensions.feedforward.standardiser import StandardiserShape, standardiser_shape
 from wm.extensions.feedforward.training import feed_forward_training, needs_memory
@@ -43,13 +44,13 @@ from wm.method.dream import Dreamer, RnnDynamics
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, Features, Optimiser
 from wm.method.policy import ControllerPolicy, Snapshot
-from wm.method.starts import Starts, evolution_starts
+from wm.method.starts import STARTS, Starts, evolution_starts
 from wm.method.train_rnn import rnn_training
 from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, VaeShape
 from wm.models.rnn import Batch
 from wm.models.weights import Weights, arrays_of, fill, frozen_rnn
 from wm.optimisers.cma_es import CmaEs
-from wm.optimisers.low_rank import LowRankEs, initial
+from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 from wm.pool import Pool, Shared, worker_index
 from wm.seeds import Purpose, generator, private_global_random, seed
 
@@ -212,10 +213,18 @@ def shared_dreamer(
     return Shared("dream", dreamer, rnn, starts, settings, device, not plain_steps)
 
 
-def first_controller(config: Config, rnn: RnnShape) -> np.ndarray:
+def first_controller(
+    config: Config, vae: Weights[VaeShape], rnn: RnnShape, latents: Latents
+) -> np.ndarray:
     shape, rng = controller_shape(config.controller, rnn), generator(config.seed, Purpose.SEARCH)
-    low_rank = config.controller.optimiser == "low_rank"
-    return initial(shape, rnn.gains, rng) if low_rank else shape.initial(rng)
+    if config.controller.optimiser != "low_rank":
+        return shape.initial(rng)
+    parameters = initial(shape, rnn.gains, rng)
+    if shape.hidden and isinstance(vae.shape, StandardiserShape) and vae.shape.image:
+        units = (vae.arrays["image.centre"], vae.arrays["image.spread"])
+        weights = smooth_weights(*units, latents.columns["mean"][:STARTS], shape.hidden, rng)
+        layers_of(shape, parameters)[0][: len(weights)] = weights
+    return parameters
 
 
 def optimiser(

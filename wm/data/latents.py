@@ -94,6 +94,7 @@ class Latents:
         self.columns = mapped_table(cache, _cached(store, entries, vae, self.files))
         self.priorities: np.ndarray | None = None
         """How often each episode's steps are drawn, relative to the others'. None: equally."""
+        self._chances: np.ndarray | None = None
         self.lengths = np.array([entry.length for entry in entries])
         self.terminated = np.array([entry.terminated for entry in entries])
         self.first_rows = np.cumsum(self.lengths + 1) - self.lengths - 1
@@ -109,16 +110,35 @@ class Latents:
         kinds = [[x for x in kind if len(x)] for kind in (running, final)]
         return np.array([_moments(kind or kinds[0] or kinds[1]) for kind in kinds]).T
 
+    def level_repeats(self) -> None:
+        """Where most steps repeat an observation, draw each distinct one equally often from now on.
+
+        The well-known opening of a game would else crowd out the states that few episodes reach.
+        """
+        bits = self.columns["mean"].view(np.uint32)
+        keys = np.einsum(
+            "ij,j", bits, np.random.default_rng(0).bit_generator.random_raw(len(bits.T))
+        )
+        decides = np.ones(len(keys), bool)
+        decides[self.first_rows + self.lengths] = False
+        _, kinds, counts = np.unique(keys[decides], return_inverse=True, return_counts=True)
+        if 2 * len(counts) < len(kinds):
+            own = 1 if self.priorities is None else self.priorities.repeat(self.lengths)
+            self._chances = np.cumsum(own / counts[kinds])
+
     def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
 
         The chance of a position never depends on what follows it, which would bias the hazard.
         """
         ends = np.cumsum(self.lengths + lead)
-        if self.priorities is not None:
+        if self._chances is not None and not lead:
+            drawn = np.searchsorted(self._chances, self._chances[-1] * rng.random(count))
+        elif self.priorities is not None:
             episodes = self._favoured(rng, count, self.lengths + lead)
             return episodes, np.maximum(rng.integers(-lead, self.lengths[episodes]), 0)
-        drawn = rng.integers(ends[-1], size=count)
+        else:
+            drawn = rng.integers(ends[-1], size=count)
         episodes = np.searchsorted(ends, drawn, side="right")
         return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
 
@@ -144,7 +164,8 @@ class Latents:
         }
         batch = {name: flag.astype(np.float32) for name, flag in flags.items()}
         batch |= {name: self.columns[name][rows] for name in ("action", "reward")}
-        return batch | {"z": mean + std * rng.standard_normal(mean.shape, np.float32)}
+        z = mean + std * rng.standard_normal(mean.shape, np.float32) if std.any() else mean
+        return batch | {"z": z}
 
     def batch(self, rng: Generator, size: int, length: int) -> Arrays:
         longest = int(self.lengths.max())

@@ -79,6 +79,8 @@ def _learn(round: Round, previous: Round, check: Callable[[], None], _: StageFol
         run_once(round.piece("vae"), partial(train_vae, job, start=last.vae.arrays))
         world.vae = read_weights(round.piece("vae") / BEST, VaeShape)
     job.latents().priorities = priorities(job, last.rnn)
+    if not last.rnn.shape.hidden:  # With a memory, one observation may be many states.
+        job.latents().level_repeats()
     start = last.parameters if previous.number else _last_candidate(run.stage("controller"))
     fitting = partial(train_rnn, job, start=last.rnn.arrays, controller=start)
     trained = run_once(round.piece("rnn"), fitting)

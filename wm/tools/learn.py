@@ -85,6 +85,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
     length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
     values: dict[str, Any] = {"loop.updates_per_step": _UPDATES_IN_A_ROUND / length}
     values["loop.vae_updates_per_step"] = 0
+    values["collect.mirror"] = "auto" if can_mirror(interface) else []
     if len(interface.action.categories) == interface.action.size:
         # A mutation counts only if it changes a choice. Such large ones would bias an amount.
         values |= {"loop.exploration": [0, 0.2], "controller.sigma": 1.2}
@@ -95,7 +96,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"controller.time_limit": 3, "loop.generations": 50}
         values["loop.updates_per_step"] *= 1.75
     if compresses:
-        values |= _WITH_A_VAE | {"collect.mirror": "auto" if can_mirror(interface) else []}
+        values |= _WITH_A_VAE
         if len(interface.action.categories) == interface.action.size:
             values["loop.exploration"] = [0.1, 0.6]
     return values

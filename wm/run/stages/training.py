@@ -72,8 +72,10 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
     """A loaded controller is the start too, and stays a candidate, as generation 0."""
     config, rnn = job.config, job.world.rnn
     loaded = Loaded.read(stage / LOADED) if (stage / LOADED).exists() else None
-    if start is None:
-        start = loaded.parameters if loaded else assembly.first_controller(config, rnn.shape)
+    if start is None and loaded:
+        start = loaded.parameters
+    elif start is None:
+        start = assembly.first_controller(config, job.world.vae, rnn.shape, job.latents())
     dreaming = (dream_pool(job), job.dream_device)
     optimiser = assembly.optimiser(config, start, rnn, job.latents(), *dreaming)
     real = config.controller.objective == "real"
