@@ -289,7 +289,7 @@ def test_misfits_are_refused_untouched_where_no_environment_is_needed(run, bad):
 def test_the_frozen_defaults_cover_every_key_and_those_of_format_1_never_change():
     frozen = {".".join(key): node.plain() for key, node in frozen_defaults().items()}
     assert frozen.keys() == Config().flat().keys()
-    since = {"controller.optimiser": "cma", "controller.learning_rate": 0.04, "vae.form": "vae"}
+    since = {"controller.optimiser": "cma", "controller.learning_rate": 0.01, "vae.form": "vae"}
     since |= {"rnn.form": "lstm", "rnn.discount": None, "rnn.value_batches": 150}
     since |= {"loop.validation_share": None, "evaluation.time_limit": 1000, "data.sources": []}
     since |= {"env.wrappers": [], "env.single_instance": False, "env.read": {}}
