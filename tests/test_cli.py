@@ -6,7 +6,7 @@ import sys
 import gymnasium
 import pytest
 from PIL import Image
-from support import ROOT, command, config_file, contents, results, train
+from support import ROOT, command, config_file, contents, results, start, train
 
 import wm
 from wm.seeds import Purpose, seeds
@@ -58,6 +58,7 @@ def test_the_staged_commands_and_root_scripts_add_up_to_a_run(pixel_run, tmp_pat
     [
         (["run", "-c", "smok"], "did you mean smoke"),
         (["run", "-c", "smoke", "--set", "vae.batches=many"], "--set: vae.batches: should be"),
+        (["run", "-c", "smoke", "--set", "collect.mirror=Auto"], "should be auto or a list"),
         (["run", "-c", "bad.yaml"], "bad.yaml, line 2: env.id: unknown environment Nothing-v0"),
         (["run", "-c", "smoke", "--from", "."], ". is not a run folder"),
         (["evaluate", "nowhere"], "nowhere does not exist"),
@@ -70,6 +71,12 @@ def test_bad_input_is_one_message_and_status_2(tmp_path, arguments, message):
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path):
+    with start("config", cwd=tmp_path) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 1)
 
 
 def test_a_failed_run_has_status_1(tmp_path):

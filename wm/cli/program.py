@@ -1,6 +1,7 @@
 """Run a command, and turn its failure into one message."""
 
 import logging
+import os
 import sys
 
 import click
@@ -44,6 +45,9 @@ def exit_status(command: str | None) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
+    except BrokenPipeError:  # The reader has left, as `head` does. Python flushes again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except WmError as error:
         return _failure(2 if isinstance(error, BadInput) else 1, str(error))
     except (MemoryError, RuntimeError) as error:

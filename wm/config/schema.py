@@ -49,6 +49,12 @@ def _menu(value: list[list[float]]) -> list[list[float]]:
     return value
 
 
+def _mirror(value: Any) -> Any:
+    if value not in (None, "auto") and not isinstance(value, list | tuple):
+        raise ValueError("should be auto or a list, such as [0, 2, 1]")
+    return value or []
+
+
 def _swaps(value: list[int]) -> list[int]:
     if any(other >= len(value) or value[other] != own for own, other in enumerate(value)):
         raise ValueError("should swap actions in pairs, counted from 0, such as [0, 2, 1]")
@@ -98,6 +104,7 @@ _OFF = BeforeValidator(lambda value: None if value is False else value)
 _BLANK = BeforeValidator(lambda value: [] if value is None else value)
 _NUMBER = BeforeValidator(_not_a_flag)
 Whole = Annotated[int, Field(ge=0, le=10**12), _NUMBER]
+Swaps = Annotated[list[Whole], AfterValidator(_swaps)]
 Count = Annotated[int, Field(ge=1, le=10**12), _NUMBER]
 Size = Annotated[int, Field(ge=1, le=16384), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**64), _NUMBER]
@@ -210,7 +217,7 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
-    mirror: Annotated[list[Whole], AfterValidator(_swaps), _BLANK] | Literal["auto"] = []
+    mirror: Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror)] = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
     a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes. `auto`:
     found from the collected episodes, or none."""
