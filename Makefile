@@ -6,19 +6,18 @@ LOWEST := .venv/lowest
 
 setup: .venv/installed
 
-# pip would compile on one core. Some packages hold files that do not compile, which is harmless.
+# Few of the installed files are ever imported, so each is compiled at its first use, and kept.
+unexport PYTHONDONTWRITEBYTECODE
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
-	$(BIN)/python -m compileall -qq -j 0 .venv/lib 2>/dev/null || true
 	touch $@
 
 demo: setup
 	$(BIN)/wm run -c demo
 
-# The tests start hundreds of processes, which need not each compile the source.
 test: setup
-	$(BIN)/python -m compileall -q wm examples
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup

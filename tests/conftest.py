@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -18,6 +19,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     WANDB_ERROR_REPORTING="false",
 )
+gc.set_threshold(20_000)  # With this many libraries loaded, each full collection is slow.
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150
 )

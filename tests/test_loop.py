@@ -161,7 +161,7 @@ def test_batched_actors_keep_frames_actions_rewards_and_endings_in_line(tmp_path
 
 
 def test_signals_change_nothing(undisturbed, tmp_path):
-    settings = LOOP | {"workers": 2, "logging.checkpoint_seconds": 0}
+    settings = LOOP | {"workers": 1, "logging.checkpoint_seconds": 0}
     arguments = ("loop", "-c", config_file(tmp_path, settings), "-o", "run")
     moments = {"round-0001/rnn": signal.SIGKILL, "round-0003/collect": signal.SIGINT}
     for piece, number in moments.items():

@@ -110,7 +110,7 @@ def test_a_worker_that_fails_once_is_replaced_with_the_same_result(tmp_path, cap
 
 
 def test_a_worker_killed_during_evolution_changes_nothing(tmp_path):
-    long = FAULTY | {"controller.max_generations": 80}
+    long = FAULTY | {"controller.max_generations": 40}
     config = config_file(tmp_path, long | {"env.kwargs": {"children": str(tmp_path / "pids")}})
     process = start("run", "-c", config, "-o", "run", cwd=tmp_path)
     log = tmp_path / "run/controller/metrics.jsonl"

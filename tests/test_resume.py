@@ -60,7 +60,8 @@ def test_signals_in_every_stage_change_nothing(undisturbed, tmp_path):
     arguments = ("run", "-c", config_file(tmp_path, LONGER | {"workers": 1}), "-o", "run")
     signals = [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM] + [signal.SIGKILL] * 2
     for stage, number in zip(STAGES, signals, strict=True):
-        process = start(*arguments, cwd=tmp_path)
+        in_one_process = ["--debug"] if stage in ("rnn", "selection") else []
+        process = start(*arguments, *in_one_process, cwd=tmp_path)
         wait_for((tmp_path / "run" / stage / "previous.safetensors").exists)
         process.send_signal(number)
         _, err = process.communicate(timeout=60)
