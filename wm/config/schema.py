@@ -50,9 +50,9 @@ def _menu(value: list[list[float]]) -> list[list[float]]:
 
 
 def _mirror(value: Any) -> Any:
-    if value not in (None, "auto") and not isinstance(value, list | tuple):
+    if value != "auto" and not isinstance(value, list | tuple):
         raise ValueError("should be auto or a list, such as [0, 2, 1]")
-    return value or []
+    return value
 
 
 def _swaps(value: list[int]) -> list[int]:
@@ -217,7 +217,7 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
-    mirror: Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror)] = []
+    mirror: Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror), _BLANK] = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
     a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes. `auto`:
     found from the collected episodes, or none."""
