@@ -1,18 +1,24 @@
 """Check a GPU's dreams and gradient steps against the CPU's, and measure their speeds.
 
-Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, and
-`plain` launches every kernel from Python. The exit status is 1 if a check fails.
+Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, `torch` is
+that without Triton's kernels, and `plain` is that without graphs. The exit status is 1 if a check
+fails.
 """
 
 import copy
 import json
 import logging
 import math
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import click
 import numpy as np
@@ -20,12 +26,12 @@ import torch
 from dream import ACTIONS, SIZES, STEPS, rate
 from options import device_option
 
-import wm
 from wm import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
 from wm.extensions.feedforward.model import feed_forward_shape
+from wm.fast import Eager
 from wm.files import Arrays
 from wm.method.dream import Dreamer
 from wm.method.fit import Training, gradient_step, stepper
@@ -39,7 +45,12 @@ LARGE = (4096, 16)
 """Candidates and dreams of each, with which arithmetic sets the pace."""
 CALLS = 5
 """The first two run plainly, and the others are replays."""
-SECONDS = 2.0
+SECONDS = 1.0
+RUNS = {
+    "wm learn": (["learn", "Pendulum-v1", "--steps", "5000"], -300),
+    "demo": (["run", "-c", "demo"], 50),
+}
+"""Each command, and a return that shows learning. Random play gets -1232 and 27."""
 
 
 class Warnings(logging.Handler):
@@ -79,6 +90,7 @@ def check_dreams(device: str) -> Iterator[Row]:
     valued = assembly.rnn_shape(RnnConfig(discount=0.9), plain)
     for name, (shape, settings) in {
         "small": (lstm("small", box), short),
+        "small, compiled": (lstm("small", box), {"time_limit": 80}),
         "discrete": (lstm("small", ActionShape(1, (3,))), short | {"sample_actions": True}),
         "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 256}),
     }.items():
@@ -150,10 +162,12 @@ def plain_dreams(dream: Dreamer, parameters: np.ndarray, seeds: range) -> object
 def dream_speeds(device: str) -> Iterator[Row]:
     """With the copies to the device and back."""
     for size, grid in [*((name, row[3:]) for name, row in SIZES.items()), ("small", LARGE)]:
-        dream = dreamer(lstm(size, ActionShape(ACTIONS)), device, time_limit=STEPS)
+        shape, steps = lstm(size, ActionShape(ACTIONS)), STEPS * math.prod(grid)
+        dream, eager = (dreamer(shape, device, time_limit=STEPS) for _ in range(2))
         task = (candidates(dream, grid[0], 0), range(grid[1]))
-        ways = {"graph": partial(dream, *task), "plain": partial(plain_dreams, dream, *task)}
-        row = speeds(STEPS * math.prod(grid), **ways)
+        row = speeds(steps, graph=partial(dream, *task), plain=partial(plain_dreams, dream, *task))
+        with mock.patch("wm.assembly.kernels", return_value=Eager):
+            row |= speeds(steps, torch=partial(eager, *task))
         yield {"speed": f"dream steps a second, {size}", "batch": grid} | row
 
 
@@ -170,22 +184,31 @@ def training_speeds(device: str) -> Iterator[Row]:
         yield {"speed": f"gradient steps a second, {name}"} | speeds(10, graph=graph, plain=plain)
 
 
-def check_run(device: str) -> Iterator[Row]:
-    """A short loop with workers, which reaches every stage."""
-    settings = {"device": device, "workers": 2, "logging.progress_bars": False}
-    settings |= {"logging.tensorboard": False, "logging.comet": "off", "logging.report": False}
-    with tempfile.TemporaryDirectory() as folder:
-        mean = wm.train("smoke", folder, stage="loop", overrides=settings)["real"]["mean"]
-    yield {"check": "a whole loop", "return": mean, "passed": mean is not None}
+def whole_runs(device: str) -> Iterator[Row]:
+    """As a user starts them, on the GPU and then on the same machine's CPU."""
+    for name, (arguments, least) in RUNS.items():
+        for place in dict.fromkeys([device, "cpu"]):
+            with tempfile.TemporaryDirectory() as folder:
+                options = ["-o", folder, f"--set=device={place}", "--set=logging.comet=off"]
+                command, began = [sys.executable, "-m", "wm", *arguments, *options], time.time()
+                ended = subprocess.run(command, capture_output=True, text=True)
+                if ended.returncode:
+                    raise click.ClickException(ended.stderr)
+                results = json.loads((Path(folder) / "results.json").read_text())
+            stages = {stage: round(x, 1) for stage, x in results["stage_seconds"].items()}
+            mean, seconds = results["real"]["mean"], round(time.time() - began, 1)
+            row = {"check": f"{name}, {place}", "return": mean, "seconds": seconds} | stages
+            yield row | {"passed": mean > least and "slow" not in ended.stderr}
 
 
 @click.command(help=__doc__)
 @device_option("A GPU, such as cuda. With cpu, this tries only the script itself.")
 def main(device: str) -> None:
-    click.echo(json.dumps({"device": device, "torch": torch.__version__}))
+    name = torch.cuda.get_device_name(device) if device.startswith("cuda") else device
+    click.echo(json.dumps({"device": name, "torch": torch.__version__}))
     logging.getLogger("wm.compute.graphs").addHandler(warnings := Warnings())
     rows = []
-    for part in (check_dreams, check_training, dream_speeds, training_speeds, check_run):
+    for part in (check_dreams, check_training, dream_speeds, training_speeds, whole_runs):
         for row in part(device):
             rows.append(row)
             click.echo(json.dumps(row))

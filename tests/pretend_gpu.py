@@ -81,6 +81,9 @@ class Module(_DummyBackendModule):
 
     current_stream = Stream
 
+    def empty_cache(self):
+        pass
+
 
 _setup_privateuseone_for_python_backend("pretend", Module())
 DEVICE = torch.device("pretend", 0)

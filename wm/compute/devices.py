@@ -63,6 +63,16 @@ def using_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
+@contextmanager
+def repeatable_gradients() -> Iterator[None]:
+    """Some of cuDNN's kernels add in an order that changes from call to call."""
+    before, torch.backends.cudnn.deterministic = torch.backends.cudnn.deterministic, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic = before
+
+
 def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[dict[str, torch.Tensor]]:
     """For a GPU, a thread prepares the next batches in pinned memory."""
 

@@ -70,9 +70,12 @@ class Graphed:
     def _capture(self) -> Any:
         """No kernel runs in it."""
         graph = self._cuda.CUDAGraph()
+        self._cuda.empty_cache()  # Nothing else frees the memory of the graphs of earlier rounds.
         try:
-            # By default, a thread that pins the next batches meanwhile would spoil the capture.
-            graph.capture_begin(capture_error_mode="thread_local")
+            # It makes tensors for the random state, which all later captures write to.
+            with torch.inference_mode(False):
+                # By default, a thread that pins the next batches would spoil the capture.
+                graph.capture_begin(capture_error_mode="thread_local")
             try:
                 self._outputs = self._function(*self._inputs)
             finally:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from wm import files
 from wm.compute.adam import Adam
-from wm.compute.devices import mixed_precision, on_device, using_threads
+from wm.compute.devices import mixed_precision, on_device, repeatable_gradients, using_threads
 from wm.compute.graphs import Graphed, has_graphs
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import RunFailed
@@ -42,6 +42,8 @@ class Training:
     steady_from: float = math.inf
     """From this share on, `losses` depends on its batch and the weights alone, so that a GPU can
     replay the step as a graph."""
+    before_step: Callable[[float], None] = lambda done: None
+    """For work that only some steps need, which no graph can hold."""
 
 
 def rate_factor(schedule: str, done: float) -> float:
@@ -72,17 +74,16 @@ def stepper(
 ) -> Callable[[Batch, float], Batch]:
     """`gradient_step`, as one graph where the device and the losses allow."""
     plain = partial(gradient_step, training, optimiser)
-    if not has_graphs(device):
-        return plain
 
     def steady(batch: Batch, rate: Tensor) -> Batch:
         training.model.zero_grad()  # A failed capture leaves gradients that were never computed.
         return plain(batch, 1.0, rate)
 
-    graphed = Graphed(steady, device)
+    graphed = Graphed(steady, device) if has_graphs(device) else None
 
     def step(batch: Batch, done: float) -> Batch:
-        if done < training.steady_from:
+        training.before_step(done)
+        if not graphed or done < training.steady_from:
             return plain(batch, done)
         return graphed(batch, torch.full((), _rate(training, done), device=device))
 
@@ -106,6 +107,7 @@ def _check(name: str, losses: list[Tensor], last_step: int) -> None:
         raise RunFailed(f"{name}: the loss became NaN or infinite at step {step}. {advice}")
 
 
+@repeatable_gradients()
 def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arrays, Any]:
     """Train to the end; return the weights with the best validation loss, and their losses."""
     model, total = training.model.to(device), training.settings.batches

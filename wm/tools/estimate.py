@@ -22,7 +22,7 @@ from wm.data.latents import Latents, encode
 from wm.envs import Interface
 from wm.fast import WORTH_COMPILING
 from wm.method.collect import Shard, collect_shard
-from wm.method.fit import Training, gradient_step
+from wm.method.fit import Training, stepper
 from wm.method.play import Rules
 from wm.method.starts import episode_starts
 from wm.method.train_vae import vae_training
@@ -54,9 +54,9 @@ def _seconds(work: Callable[[], object]) -> float:
 def _training_seconds(training: Training, device: torch.device) -> float:
     if not list(training.model.parameters()):
         return 0.0
-    optimiser = Adam(training.model.to(device), 0)
+    descend = stepper(training, Adam(training.model.to(device), 0), device)
     (batch,) = on_device([training.batch(1)], device)
-    step = _seconds(lambda: gradient_step(training, optimiser, batch, 0.5)["loss"].item())
+    step = _seconds(lambda: descend(batch, 0.5)["loss"].item())
     return training.settings.batches * step
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -80,20 +79,22 @@ def value_training(
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
     dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
-    value.rescale(_Sweeps(value, dreams, trace).returns)
+    value.rescale(_Sweeps(value, dreams, trace).targets())
     sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
 
     def batch(step: int) -> Arrays:
         rows = generator(root, Purpose.VALUE, step).integers(steps * count, size=_BATCH)
         return {"rows": rows}
 
-    def losses(batch: Batch, done: float) -> Batch:
-        if torch.is_grad_enabled() and round(done * total) % _BATCHES_IN_A_SWEEP == 0:
-            sweeps.begin()
+    def losses(batch: Batch, _: float) -> Batch:
         return {"loss": sweeps.loss(batch["rows"])}
 
+    def before_step(done: float) -> None:
+        sweeps.prepare(begin=round(done * total) % _BATCHES_IN_A_SWEEP == 0)
+
     settings = config.rnn.changed(batches=total, learning_rate=_LEARNING_RATE)
-    return Training(sweeps, settings, batch, lambda: [batch(0)], losses, _DECAY)
+    parts = (sweeps, settings, batch, lambda: [batch(0)], losses, _DECAY)
+    return Training(*parts, steady_from=0, before_step=before_step)
 
 
 class _Sweeps(nn.Module):
@@ -106,21 +107,26 @@ class _Sweeps(nn.Module):
     reward: Tensor
     survival: Tensor
     alive: Tensor
+    returns: Tensor
 
     def __init__(self, value: Value, dreams: Batch, trace: float) -> None:
         super().__init__()
-        self.trace = trace
+        self.trace, self._prepared = trace, False
         self.value, self.fixed = value, copy.deepcopy(value).requires_grad_(False)
-        for name, column in dreams.items():
+        returns = torch.zeros(dreams["reward"].numel())
+        for name, column in (dreams | {"returns": returns}).items():
             self.register_buffer(name, column, persistent=False)
 
-    def begin(self) -> None:
-        self.fixed.load_state_dict(self.value.state_dict())
-        vars(self).pop("returns", None)
+    def prepare(self, begin: bool) -> None:
+        """A resumed training may join a sweep halfway."""
+        if begin:
+            self.fixed.load_state_dict(self.value.state_dict())
+        if begin or not self._prepared:
+            self.returns.copy_(self.targets())
+        self._prepared = True
 
-    @cached_property
     @torch.no_grad()
-    def returns(self) -> Tensor:
+    def targets(self) -> Tensor:
         values = torch.stack([self.fixed(seen) for seen in self.seen[1:]])  # Each fits the cache.
         return lambda_returns(self.reward, self.survival, values, self.trace).flatten()
 
