@@ -174,9 +174,11 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     assert len(metrics(tmp_path, "loop")) == 8
 
     stage = Run(tmp_path).stage("loop")
-    for chosen, stalled in [(2, True), (7, False)]:
+    random = {"random": learned["random"] | {"mean": 0, "ci95": [-1, 1]}}
+    for chosen, mean, stalled in [(2, 3, True), (7, 3, False), (7, 1.5, True)]:
         stage.write(replace(stage.read(), summary=stage.read().summary | {"chosen": chosen}))
-        names = [problem.name for problem in diagnose(Evidence(Run(tmp_path)), learned)]
+        real = {"real": learned["real"] | {"mean": mean, "ci95": [mean - 1, mean + 1]}}
+        names = [each.name for each in diagnose(Evidence(Run(tmp_path)), learned | real | random)]
         assert ("learning_stalled" in names) == stalled
 
 
@@ -216,6 +218,7 @@ def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):
         (SLIDER, 5000, {"controller.population_size": 9}, "should be even"),
         (SLIDER, 5000, {"controller.foresight": [2], "controller.hidden_size": None}, "low_rank"),
         ("CartPole-v1", 5000, {"rnn.forecasts": [2]}, "rnn.forecasts: does not go with"),
+        ("wm/Dodge-v0", 10**12, {}, "and steps 1000000000000: .* of disk"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_step(tmp_path, env, steps, overrides, message):

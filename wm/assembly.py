@@ -22,7 +22,7 @@ from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, pointer
 from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
-from wm.extensions.feedforward.fields import smooth_weights
+from wm.extensions.feedforward.fields import smooth_over_picture
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape, feed_forward_shape
 from wm.extensions.feedforward.standardiser import StandardiserShape, standardiser_shape
 from wm.extensions.feedforward.training import feed_forward_training, needs_memory
@@ -220,10 +220,8 @@ def first_controller(
     if config.controller.optimiser != "low_rank":
         return shape.initial(rng)
     parameters = initial(shape, rnn.gains, rng)
-    if shape.hidden and isinstance(vae.shape, StandardiserShape) and vae.shape.image:
-        units = (vae.arrays["image.centre"], vae.arrays["image.spread"])
-        weights = smooth_weights(*units, latents.columns["mean"][:STARTS], shape.hidden, rng)
-        layers_of(shape, parameters)[0][: len(weights)] = weights
+    for hidden in layers_of(shape, parameters)[:-1]:
+        smooth_over_picture(hidden, vae, latents.columns["mean"][:STARTS], rng)
     return parameters
 
 

@@ -28,7 +28,6 @@ from wm.run.workers import probe, worker_pool
 
 log = logging.getLogger(__name__)
 
-_ORIGIN = f"{PRESETS / 'auto.yaml'}, for this environment and budget"
 _LOGS = ["data.sha256"]
 _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
 _NARROW = 64
@@ -142,11 +141,13 @@ def learning_request(
         raise BadInput("name an environment and its steps, or data to learn from without either")
     own = stack([own, {("loop", "max_steps"): steps}])
     output = output or default_folder(env_id, sources)
+    given = f"this environment and {steps.origin} {steps.value}" if env_id else "these data"
+    origin = f"{PRESETS / 'auto.yaml'}, for {given}"
 
     def request(recipe: dict[str, Any]) -> Request:
         if ("loop", "prefill_steps") in own:
             recipe = {key: value for key, value in recipe.items() if key != "collect.steps"}
-        layer = stack([layer_of_values(recipe, _ORIGIN), own])
+        layer = stack([layer_of_values(recipe, origin), own])
         made = make_request("auto", layer, output, "loop", debug=debug)
         return replace(made, folders=[*written.folders, *made.folders])
 

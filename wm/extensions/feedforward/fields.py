@@ -6,6 +6,9 @@ and the controller must learn each place by itself.
 
 import numpy as np
 
+from wm.extensions.feedforward.standardiser import StandardiserShape
+from wm.models import VaeShape, Weights
+
 _WIDTH = 3
 """The blur's deviation, in cells."""
 _LIT = 255
@@ -32,3 +35,13 @@ def smooth_weights(
     weights = (fields * loudness[..., None]).reshape(-1, count)
     deviation = (z[:, : len(weights)] @ weights).std(0)
     return weights / np.where(deviation > 1e-6, deviation, np.linalg.norm(weights, axis=0))
+
+
+def smooth_over_picture(
+    layer: np.ndarray, vae: Weights[VaeShape], z: np.ndarray, rng: np.random.Generator
+) -> None:
+    """Replace the rows of `layer` that read such a picture, if there is one."""
+    if isinstance(vae.shape, StandardiserShape) and vae.shape.image:
+        units = (vae.arrays["image.centre"], vae.arrays["image.spread"])
+        weights = smooth_weights(*units, z, layer.shape[1], rng)
+        layer[: len(weights)] = weights

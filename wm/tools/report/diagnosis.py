@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import pstdev
 
 from wm import assembly
-from wm.run.results import Results, measured, number
+from wm.run.results import Results, measured, number, verdict
 from wm.tools.report.evidence import Evidence
 
 _MOTION_KEPT = 0.4
@@ -44,7 +44,7 @@ def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
         advice = _WITHOUT_AN_ENVIRONMENT
         return [replace(each, advice=advice.get(each.name, each.advice)) for each in problems]
     problems += _of_the_value(*promised) if promised else _of_the_controller(evidence, results)
-    return [*problems, *_of_the_loop(evidence)]
+    return [*problems, *_of_the_loop(evidence, results)]
 
 
 def _of_the_vae(evidence: Evidence) -> Iterator[Problem]:
@@ -117,18 +117,20 @@ def _of_the_value(promise: float, truth: float, spread: float) -> Iterator[Probl
         yield Problem("value_overestimates", "rnn", seen, advice)
 
 
-def _of_the_loop(evidence: Evidence) -> Iterator[Problem]:
-    if not (summary := evidence.run.summary("loop")):
+def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
+    summary = evidence.run.summary("loop")
+    if not summary or summary["rounds"][-1]["round"] < _FEWEST_ROUNDS:
         return
     best, last = summary["rounds"][summary["chosen"]], summary["rounds"][-1]
     early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
-    if early and last["round"] >= _FEWEST_ROUNDS:
+    remedy = "another seed, more loop.exploration, or a higher env.action_repeat."
+    if measured(results.get("real"), results.get("random")) and verdict(results)[0] == "bad":
+        seen = f"After {last['round']} rounds, the test shows no clear gain on random play."
+        yield Problem("learning_stalled", "loop", seen, f"Try more steps, {remedy}")
+    elif early:
         seen = (
             f"Learning has stalled: no snapshot beat that of round {best['round']} of "
             f"{last['round']}, after {best['real_steps']:,} real steps."
         )
-        advice = (
-            "If its return is all that the task allows, fewer steps will do. "
-            "Otherwise try another seed, more loop.exploration, or a higher env.action_repeat."
-        )
-        yield Problem("learning_stalled", "loop", seen, advice)
+        advice = "If its return is all that the task allows, fewer steps will do."
+        yield Problem("learning_stalled", "loop", seen, f"{advice} Otherwise try {remedy}")
