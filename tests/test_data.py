@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from support import train
 
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import Frames
 from wm.data.latents import Latents, encode
 from wm.errors import BadInput
-from wm.models.weights import frozen_vae
+from wm.method.starts import many_starts
+from wm.models.weights import frozen_rnn, frozen_vae
 from wm.run.folder import Run
 from wm.run.world import World
 from wm.seeds import Purpose, seeds
@@ -57,6 +59,27 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
     assert list(training.columns["action"][rows][:-1]) == list(-episode.actions % 3)
     other = World(run).latents(settings.model_copy(update={"mirror": [1, 0, 2]}), "cpu", False)
     assert not set(other.files) & set(training.files)
+
+
+@pytest.mark.parametrize("warmup", [0, 1000])
+def test_many_starts_pair_each_decision_with_the_memory_that_came_before_it(run, warmup):
+    world = World(Run(run))
+    latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen_rnn(world.rnn)
+    z = np.random.default_rng(0).standard_normal(latents.columns["mean"].shape, np.float32)
+    z[:, 0] = np.arange(len(z)) / 128
+    latents.columns = dict(latents.columns, mean=z, std=0 * z)
+    starts = many_starts(latents, rnn, warmup, np.random.default_rng(1), 160)
+    rows = (128 * starts.mean[:, 0]).astype(int)
+    assert 80 < len(rows) <= 160
+    assert not set(rows) & set(latents.first_rows + latents.lengths)
+    if not warmup:
+        assert (~starts.memory[0].any(1)).sum() == 10
+        return
+    for row, h, cell in zip(rows, *starts.memory[:2], strict=False):
+        before = slice(latents.first_rows[latents.first_rows <= row][-1], row)
+        steps = (torch.tensor(latents.columns[name][None, before]) for name in ("mean", "action"))
+        memory = rnn.remember(*steps, rnn.blank(1))[1] if before.start < row else rnn.blank(1)
+        np.testing.assert_allclose([h, cell], torch.cat(memory[:2]), atol=1e-5)
 
 
 def test_windows_line_up_and_never_span_two_episodes(tmp_path):

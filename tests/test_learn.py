@@ -126,7 +126,7 @@ def test_a_higher_budget_goes_on_with_a_vae_too(tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.glob("vae/*.safetensors")}
     assert learn(tmp_path, 9000, overrides=own | {"loop.max_rounds": 2})["rounds"] == 2
     assert before and {path: path.read_bytes() for path in before} == before
-    assert Run(tmp_path).config().collect.steps == 900
+    assert Run(tmp_path).config().collect.steps == 800
 
 
 def test_a_higher_budget_goes_on_with_the_same_rounds(brief_run, tmp_path):
@@ -151,7 +151,7 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
     assert planned(rnn={"form": "lstm"}) == (800, 400, 0.5)
     assert planned(seed=1) == (4000, 1000, 0.2)
     assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0.2)
-    assert planned(seed=1, vae={"form": "vae"}) == (60_000, 4180, 200 / 4180)
+    assert planned(seed=1, vae={"form": "vae"}) == (40_000, 6260, pytest.approx(600 / 6260))
 
 
 def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):

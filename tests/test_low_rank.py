@@ -1,14 +1,17 @@
 """The low-rank evolution strategy, and the value that ends its dreams."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
 from test_models import ACTIONS
 
-from wm.extensions.value import Value, ValueDynamics, ValueShape
+from wm.extensions.value import Value, ValueDynamics, ValueShape, value_inputs
 from wm.extensions.value.training import lambda_returns
 from wm.method.dream import RnnDynamics
+from wm.method.interfaces import State
 from wm.method.starts import DreamNoise, as_noise, noise_sizes
 from wm.models import ActionShape, Controllers, ControllerShape, Decision
 from wm.optimisers.low_rank import LowRankEs, initial, layers_of
@@ -81,15 +84,23 @@ def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_lay
 
 
 @torch.no_grad()
-def test_a_quiet_memory_moves_the_controller_and_the_value_as_much_as_the_latent_does():
+def test_a_quiet_memory_moves_the_controller_as_much_as_the_latent_does():
     torch.manual_seed(0)
     rnn, loud = ValueShape(64, ActionShape(1), 64, 1).build(), torch.randn(500, 64)
     shape = ControllerShape(128, rnn.shape.action, 64)
     hidden, _ = layers_of(shape, initial(shape, rnn.shape.gains, np.random.default_rng(0)))
-    rnn.value.head.weight.normal_()
     z, h = torch.cat([loud, 0 * loud], 1), torch.cat([0 * loud, loud / 4], 1)
-    for reader in (lambda x: x @ torch.tensor(hidden[:-1]).float(), lambda x: rnn.value(x / 50)):
-        assert reader(h).std(0).mean() / reader(z).std(0).mean() == pytest.approx(1, abs=0.4)
+    by_h, by_z = ((x @ torch.tensor(hidden[:-1]).float()).std(0).mean() for x in (h, z))
+    assert by_h / by_z == pytest.approx(1, abs=0.4)
+
+
+@torch.no_grad()
+def test_the_value_of_a_model_with_a_memory_reads_all_of_that_and_not_the_latent():
+    value, state = ValueShape(5, ActionShape(1), 5, 1).build().value, State(*torch.randn(4, 9, 5))
+    value.head.weight.normal_()
+    changed = (replace(state, **{part: torch.randn(9, 5)}) for part in ("z", "h", "cell"))
+    alike = [torch.equal(value(value_inputs(x)), value(value_inputs(state))) for x in changed]
+    assert alike == [True, False, False]
 
 
 def test_lambda_returns_mix_the_returns_of_every_length():
@@ -114,7 +125,7 @@ def test_a_dream_with_a_value_is_discounted_unsteady_and_restrained():
     source, _ = dreamer(ACTIONS[0], rules_of(1, 1.0))
     noise, plain = DreamNoise(source.rnn.shape, range(5), CPU), RnnDynamics(source.rnn, 1.0)
     start, draws = noise.start(source.starts), next(iter(noise))
-    valued = ValueDynamics(plain, Value([1.0] * 17), source.controller, restraint=0.1)
+    valued = ValueDynamics(plain, Value([1.0] * 24), source.controller, restraint=0.1)
     valued.value.centre.fill_(7)
     step = valued.step(start, Decision(torch.zeros(1, 5, 2), torch.full((1, 5, 2), 3.5)), draws)
     expected = plain.step(start, Decision(0.35 * (2 * draws.uniform.T[None] - 1), None), draws)

@@ -14,6 +14,7 @@ from wm.models.controller import Controllers, ControllerShape
 from wm.models.mixture import Mixture
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.vae import Vae, VaeShape
+from wm.models.weights import arrays_of, fill
 
 ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), Grid(2, (), (3, 4))]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -184,6 +185,13 @@ def test_a_gradient_step_stays_on_its_device(device, action):
     ]
     assert [step["loss"].device.type for step in steps] == [device] * 6
     assert {parameter.device.type for parameter in model.parameters()} == {device}
+
+
+def test_weights_of_another_form_get_a_message():
+    arrays = arrays_of(rnn_of(ACTIONS[0]))
+    for other in ({"keep": arrays["keep"]}, arrays | {"keep": arrays["keep"][:1]}):
+        with pytest.raises(BadInput, match="do not fit this version of wm: (Missing|size mis)"):
+            fill(rnn_of(ACTIONS[0]), other)
 
 
 def test_a_missing_device_is_an_error():

@@ -17,6 +17,7 @@ from wm.seeds import Purpose, generator
 
 STARTS = 4096
 _NOISE_BLOCK = 20
+_STRETCH = 16
 
 
 class Starts(NamedTuple):
@@ -54,6 +55,26 @@ def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.G
                 part[group] = values.numpy()
     rows = latents.first_rows[episodes] + steps
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], memory)
+
+
+@torch.no_grad()
+def many_starts(
+    latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator, count: int
+) -> Starts:
+    """About `count` recorded states, in stretches that share one warm-up."""
+    episodes, steps = latents.positions(rng, -(-count // _STRETCH))
+    firsts, length = np.maximum(steps - warmup, 0), min(warmup, steps.max()) + _STRETCH
+    window = latents.windows(rng, episodes, firsts, length)
+    z, actions = torch.tensor(window["z"]), torch.tensor(window["action"])
+    memory, found = rnn.blank(len(steps)), []
+    for at in range(length):
+        now = firsts + at
+        kept = (steps <= now) & (now < steps + _STRETCH) & (window["valid"][:, at] > 0)
+        columns = (latents.first_rows[episodes] + now, *(part.numpy() for part in memory))
+        found.append([column[kept] for column in columns])
+        _, memory = rnn.remember(z[:, at, None], actions[:, at, None], memory)
+    rows, *parts = map(np.concatenate, zip(*found, strict=True))
+    return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], parts)
 
 
 def evolution_starts(config: Config, latents: Latents, rnn: MdnRnn) -> Starts:

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import nn
 
+from wm.errors import BadInput
 from wm.files import Arrays
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.vae import Vae, VaeShape
@@ -26,7 +27,12 @@ def arrays_of(model: nn.Module) -> Arrays:
 
 
 def fill(model: Model, arrays: Arrays) -> Model:
-    model.load_state_dict({name: torch.tensor(value) for name, value in arrays.items()})
+    tensors = {name: torch.tensor(value) for name, value in arrays.items()}
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise BadInput(f"the stored weights do not fit this version of wm: {cause}") from None
     return model
 
 

@@ -29,13 +29,13 @@ from wm.run.workers import probe, worker_pool
 log = logging.getLogger(__name__)
 
 _LOGS = ["data.sha256"]
-_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
+_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 16
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
 _SIMPLE_BODY = 12
 """Numbers in an observation. M is wrong sooner about more, so dreams are shorter."""
 _SHORTEST_ROUND = 400
-_PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.6
+_PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.4
 """V is trained once, on the prefill. And what an action does shows in pictures only faintly, which
 M learns best from actions that do not depend on what is seen."""
 _UPDATES_IN_A_ROUND = 200
@@ -44,19 +44,23 @@ _WITH_A_VAE = {
     "vae.batches": 3000,
     "vae.batch_size": 64,
     "rnn.hidden_size": 192,
-    "rnn.batches": 4000,
+    "rnn.batches": 3000,
     "rnn.batch_size": 32,
     "rnn.sequence_length": 40,
     "rnn.learning_rate": 0.004,
     "rnn.weight_decay": 0.15,
     "rnn.reward_weight": 5,
-    "rnn.termination_weight": 20,
-    "rnn.value_batches": 500,
+    "rnn.termination_weight": 5,
+    "rnn.discount": 0.95,
+    "rnn.value_batches": 1000,
+    "controller.hidden_size": 1024,
+    "controller.time_limit": 2,
     "controller.temperature": 1,
     "controller.warmup": 32,
     "controller.learning_rate": 0.02,
-    "loop.generations": 80,
-    "loop.learning_rate_factor": 0.5,
+    "loop.generations": 160,
+    "loop.learning_rate_factor": 0.75,
+    "loop.validation_share": 0.005,
 }
 
 
@@ -96,8 +100,9 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= _WITH_A_VAE
+        values["loop.updates_per_step"] *= 3
         if len(interface.action.categories) == interface.action.size:
-            values["loop.exploration"] = [0.1, 0.6]
+            values["loop.exploration"] = [0.03, 0.25]
     return values
 
 

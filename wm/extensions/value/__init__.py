@@ -19,8 +19,17 @@ _SHARPNESS = 2.0
 _LARGE_OUTPUT = 1.5
 
 
+def value_inputs(state: State) -> Tensor:
+    """`z`, or where M has a memory, that alone, as it was before `z` came.
+
+    A recorded state then shows the value what really followed that memory. A value that also read
+    `z` would learn what follows a state from dreams alone, and so take on M's mistakes.
+    """
+    return torch.cat([state.h, state.cell.tanh() / 2], -1) if state.h.shape[-1] else state.z
+
+
 class Value(nn.Module):
-    """The discounted return from `[z, h]`. Its layers work in units of `scale` around `centre`."""
+    """The discounted return from `value_inputs`. It works in units of `scale` around `centre`."""
 
     centre: Tensor
     scale: Tensor
@@ -70,7 +79,7 @@ class ValueShape(RnnShape):
 
     def build(self) -> MdnRnn:
         rnn = super().build()
-        rnn.add_module("value", Value(self.gains))
+        rnn.add_module("value", Value(2 * self.gains[self.latents :] or self.gains))
         if self.doubts:
             rnn.add_module("doubt", Doubt(self))
         return rnn
@@ -116,4 +125,4 @@ class ValueDynamics(Dynamics):
         return Step(after, reward, self.value.discount * survival)
 
     def remaining(self, state: State) -> Tensor:
-        return self.value(state.seen)
+        return self.value(value_inputs(state))

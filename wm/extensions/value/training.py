@@ -11,12 +11,12 @@ from wm.compute.devices import full_precision
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.envs import Interface
-from wm.extensions.value import Value, ValueDynamics, doubt_of, value_of
+from wm.extensions.value import Value, ValueDynamics, doubt_of, value_inputs, value_of
 from wm.files import Arrays
 from wm.method.dream import dream
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, State
-from wm.method.starts import as_noise, noise_sizes, recorded_starts
+from wm.method.starts import as_noise, many_starts, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
@@ -48,12 +48,13 @@ def lambda_returns(
     return torch.stack(returns[:0:-1])
 
 
-def _dream_sizes(config: Config, discount: float) -> tuple[int, int]:
+def _dream_sizes(config: Config, discount: float, remembers: bool) -> tuple[int, int]:
     """The length and the number of the value's dreams."""
     evolutions, dreamt = config.controller.time_limit, _STEPS_PER_BATCH * config.rnn.value_batches
     # The value must know where evolution's dreams end, so its own go on: 3 steps beyond 3, and 8
-    # beyond 5 or more. Where those are short, M is wrong sooner.
-    steps = evolutions + min(max(evolutions**2 // 3, 1), 8)
+    # beyond 5 or more. Where those are short, M is wrong sooner. A value of the memory learns most
+    # from a dream's first step, whose `z` is real, so it gets more dreams instead.
+    steps = evolutions + (0 if remembers else min(max(evolutions**2 // 3, 1), 8))
     if config.offline:
         steps = max(steps, min(int(_OF_THE_HORIZON / (1 - discount)), _LONGEST))
         dreamt = max(dreamt, min(steps, _LONGEST) * _FEWEST_DREAMS)
@@ -71,9 +72,11 @@ def value_training(
     value, root, (shape, parameters) = value_of(rnn), config.seed_of("rnn"), controller
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
-    starts = recorded_starts(latents, rnn, config.controller.warmup, rng)
-    steps, count = _dream_sizes(config, float(value.discount))
-    count, trace = min(count, len(starts.mean)), max(_LAMBDA, 1 - 2 / steps)
+    steps, count = _dream_sizes(config, float(value.discount), bool(rnn.shape.hidden))
+    source = (latents, rnn, config.controller.warmup, rng)
+    starts = many_starts(*source, count) if rnn.shape.hidden else recorded_starts(*source)
+    count = len(starts.mean) if rnn.shape.hidden else min(count, len(starts.mean))
+    trace = max(_LAMBDA, 1 - 2 / steps)
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     start = starts.state(np.arange(count), normal, 1, torch.device("cpu"))
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
@@ -148,10 +151,14 @@ def _dreams(
     play = Controllers(dynamics.controller, torch.tensor(parameters).float()[None])
     noise = as_noise(torch.from_numpy(uniform), shape)
     steps = dream(dynamics, lambda state, draws: play(state.seen, draws), start, noise)
-    columns = zip(*((state.seen, *outcome) for state, *outcome in steps), strict=True)
+    columns = zip(*((value_inputs(state), *outcome) for state, *outcome in steps), strict=True)
     seen, reward, survival = map(torch.cat, columns)
     alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
-    dreams = {"seen": torch.cat([start.seen, seen]), "reward": reward, "survival": survival}
+    dreams = {
+        "seen": torch.cat([value_inputs(start), seen]),
+        "reward": reward,
+        "survival": survival,
+    }
     return dreams | {"alive": alive}
 
 
@@ -178,9 +185,11 @@ def promise_and_truth(rnn: MdnRnn, batch: Batch) -> tuple[float, float, float]:
     """
     value, z, valid = value_of(rnn), batch["z"], batch["valid"]
     assert value
-    h, _ = rnn.remember(z[:, :-1], batch["action"], rnn.blank(len(z)))
-    h = torch.cat([torch.zeros_like(h[:, :1]), h], 1)[..., : rnn.shape.hidden]
-    values = value(torch.cat([z, h], -1))
+    memories = [rnn.blank(len(z))]
+    for seen, action in zip(z.split(1, 1), batch["action"].split(1, 1), strict=False):
+        memories.append(rnn.remember(seen, action, memories[-1])[1])
+    memory = (torch.stack(part, 1) for part in zip(*memories, strict=True))
+    values = value(value_inputs(State(z, *memory)))
     truth, beyond, sums = torch.zeros(len(z)), values[:, -1], torch.zeros(2)
     for step in reversed(range(valid.shape[1])):
         within, carried = valid[:, step] > 0, value.discount * (1 - batch["ended"][:, step])
