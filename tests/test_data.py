@@ -62,19 +62,22 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
 
 
 @pytest.mark.parametrize("warmup", [0, 1000])
-def test_many_starts_pair_each_decision_with_the_memory_that_came_before_it(run, warmup):
+def test_many_starts_are_even_and_have_the_memory_that_came_before(run, warmup, monkeypatch):
+    monkeypatch.setattr("wm.method.starts._STEPS_AT_ONCE", 300)
     world = World(Run(run))
     latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen_rnn(world.rnn)
     z = np.random.default_rng(0).standard_normal(latents.columns["mean"].shape, np.float32)
     z[:, 0] = np.arange(len(z)) / 128
     latents.columns = dict(latents.columns, mean=z, std=0 * z)
-    starts = many_starts(latents, rnn, warmup, np.random.default_rng(1), 160)
+    starts = many_starts(latents, rnn, warmup, np.random.default_rng(1), 160 if warmup else 16_000)
     rows = (128 * starts.mean[:, 0]).astype(int)
-    assert 80 < len(rows) <= 160
     assert not set(rows) & set(latents.first_rows + latents.lengths)
     if not warmup:
-        assert (~starts.memory[0].any(1)).sum() == 10
+        assert len(rows) == pytest.approx(16_000, rel=0.05)
+        firsts = np.isin(rows, latents.first_rows).mean()
+        assert firsts == pytest.approx(1 / latents.lengths.mean(), rel=0.2)
         return
+    assert len(rows) > 100
     for row, h, cell in zip(rows, *starts.memory[:2], strict=False):
         before = slice(latents.first_rows[latents.first_rows <= row][-1], row)
         steps = (torch.tensor(latents.columns[name][None, before]) for name in ("mean", "action"))

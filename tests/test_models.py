@@ -190,7 +190,7 @@ def test_a_gradient_step_stays_on_its_device(device, action):
 def test_weights_of_another_form_get_a_message():
     arrays = arrays_of(rnn_of(ACTIONS[0]))
     for other in ({"keep": arrays["keep"]}, arrays | {"keep": arrays["keep"][:1]}):
-        with pytest.raises(BadInput, match="do not fit this version of wm: (Missing|size mis)"):
+        with pytest.raises(BadInput, match=r"do not fit this version of wm: (Missing|size mis)"):
             fill(rnn_of(ACTIONS[0]), other)
 
 

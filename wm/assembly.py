@@ -33,7 +33,12 @@ from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
 from wm.extensions.symmetry import find_mirror
 from wm.extensions.value import ValueDynamics, ValueShape, doubt_of, value_of
 from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
-from wm.extensions.value.training import discount_for, promise_and_truth, value_training
+from wm.extensions.value.training import (
+    discount_for,
+    dreamt_numbers,
+    promise_and_truth,
+    value_training,
+)
 from wm.fast import kernels
 from wm.fast.layers import WIDE
 from wm.fast.layout import Matrices
@@ -288,6 +293,11 @@ def extra_work(config: Config, shape: ControllerShape, generations: int) -> tupl
     updates = config.rnn.forecast_batches if config.rnn.forecasts else 0
     updates += config.rnn.value_batches if config.rnn.discount else 0
     return updates, foresight.probed_steps(config.controller, shape, generations)
+
+
+def extra_numbers(config: Config, rnn: RnnShape) -> int:
+    """Those that extensions hold in the machine's memory while M's heads are trained."""
+    return dreamt_numbers(config, rnn) if config.rnn.discount else 0
 
 
 def check(config: Config, interface: Interface) -> None:

@@ -14,6 +14,10 @@ log = logging.getLogger(__name__)
 _WARM_UPS = 2
 """Plain calls before the capture, in which cuBLAS and cuDNN set themselves up."""
 
+_forget_workspaces = getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)
+"""Around a capture, it gives the graph a cuBLAS workspace of its own. torch frees a shared one with
+the first graph that ends."""
+
 
 def has_graphs(device: torch.device) -> bool:
     return hasattr(getattr(torch, device.type, None), "CUDAGraph")
@@ -70,6 +74,7 @@ class Graphed:
     def _capture(self) -> Any:
         """No kernel runs in it."""
         graph = self._cuda.CUDAGraph()
+        _forget_workspaces()
         self._cuda.empty_cache()  # Nothing else frees the memory of the graphs of earlier rounds.
         try:
             # It makes tensors for the random state, which all later captures write to.
@@ -80,6 +85,7 @@ class Graphed:
                 self._outputs = self._function(*self._inputs)
             finally:
                 graph.capture_end()
+                _forget_workspaces()
         except RuntimeError as error:
             cause = str(error.__context__ or error).partition("\n")[0]
             log.warning("Going on more slowly, as a CUDA graph cannot be captured: %s", cause)

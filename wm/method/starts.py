@@ -17,7 +17,7 @@ from wm.seeds import Purpose, generator
 
 STARTS = 4096
 _NOISE_BLOCK = 20
-_STRETCH = 16
+_STRETCH, _STEPS_AT_ONCE = 16, 2**17
 
 
 class Starts(NamedTuple):
@@ -61,18 +61,25 @@ def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.G
 def many_starts(
     latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator, count: int
 ) -> Starts:
-    """About `count` recorded states, in stretches that share one warm-up."""
-    episodes, steps = latents.positions(rng, -(-count // _STRETCH))
-    firsts, length = np.maximum(steps - warmup, 0), min(warmup, steps.max()) + _STRETCH
-    window = latents.windows(rng, episodes, firsts, length)
-    z, actions = torch.tensor(window["z"]), torch.tensor(window["action"])
-    memory, found = rnn.blank(len(steps)), []
-    for at in range(length):
-        now = firsts + at
-        kept = (steps <= now) & (now < steps + _STRETCH) & (window["valid"][:, at] > 0)
-        columns = (latents.first_rows[episodes] + now, *(part.numpy() for part in memory))
-        found.append([column[kept] for column in columns])
-        _, memory = rnn.remember(z[:, at, None], actions[:, at, None], memory)
+    """About `count` recorded states, in stretches that share one warm-up.
+
+    A stretch may begin before its episode, so that all steps are equally likely.
+    """
+    lead, lengths = _STRETCH - 1, latents.lengths
+    stretches = math.ceil(count / _STRETCH * (lengths + lead).sum() / lengths.sum())
+    episodes, steps = latents.positions(rng, stretches, lead)
+    steps = steps - (steps == 0) * rng.integers(_STRETCH, size=stretches)
+    firsts, found = np.maximum(steps - warmup, 0), []
+    length = (steps - firsts).max() + _STRETCH
+    for group in np.array_split(np.arange(stretches), -(-stretches * length // _STEPS_AT_ONCE)):
+        window = latents.windows(rng, episodes[group], firsts[group], length)
+        z, actions = torch.tensor(window["z"]), torch.tensor(window["action"])
+        memory, rows = rnn.blank(len(group)), latents.first_rows[episodes[group]] + firsts[group]
+        for at in range(length):
+            within = firsts[group] + at - steps[group]
+            kept = (within >= 0) & (within < _STRETCH) & (window["valid"][:, at] > 0)
+            found.append([x[kept] for x in (rows + at, *(part.numpy() for part in memory))])
+            _, memory = rnn.remember(z[:, at, None], actions[:, at, None], memory)
     rows, *parts = map(np.concatenate, zip(*found, strict=True))
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], parts)
 

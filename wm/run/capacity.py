@@ -94,6 +94,7 @@ def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[i
     models += [(*_rnn_numbers(rnn, config), config.rnn.batch_size * steps)]
     training = max(_COPIES_TO_TRAIN * weights + each * batch for weights, each, batch in models)
     saving = _COPIES_TO_SAVE * max(weights for weights, _, _ in models)
+    saving = max(saving, assembly.extra_numbers(config, rnn))
     held, task = evolution_numbers(config, rnn, "cpu" if config.ray else device)
     workers = 0 if config.ray else worker_count(config.workers)
     if device == "cpu":

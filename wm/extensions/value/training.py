@@ -16,7 +16,7 @@ from wm.files import Arrays
 from wm.method.dream import dream
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, State
-from wm.method.starts import as_noise, many_starts, noise_sizes, recorded_starts
+from wm.method.starts import STARTS, as_noise, many_starts, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
@@ -61,6 +61,11 @@ def _dream_sizes(config: Config, discount: float, remembers: bool) -> tuple[int,
     return steps, math.ceil(dreamt / steps)
 
 
+def dreamt_numbers(config: Config, shape: RnnShape) -> int:
+    """The fewest that the value's dreams hold at once. Without a memory, they are always few."""
+    return 2 * _STEPS_PER_BATCH * config.rnn.value_batches * 2 * shape.hidden
+
+
 def value_training(
     rnn: MdnRnn,
     world: Dynamics,
@@ -78,10 +83,13 @@ def value_training(
     count = len(starts.mean) if rnn.shape.hidden else min(count, len(starts.mean))
     trace = max(_LAMBDA, 1 - 2 / steps)
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
-    start = starts.state(np.arange(count), normal, 1, torch.device("cpu"))
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    dreams = _dreams(ValueDynamics(world, value, shape), parameters, start, uniform, rnn.shape)
+    dynamics, groups = ValueDynamics(world, value, shape), []
+    for own in (slice(first, min(first + STARTS, count)) for first in range(0, count, STARTS)):
+        start = starts.state(own, normal[own], 1, torch.device("cpu"))
+        groups.append(_dreams(dynamics, parameters, start, uniform[..., own], rnn.shape))
+    dreams = {name: torch.cat([group[name] for group in groups], 1) for name in groups[0]}
     value.rescale(_Sweeps(value, dreams, trace).targets())
     sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
 
@@ -130,7 +138,8 @@ class _Sweeps(nn.Module):
 
     @torch.no_grad()
     def targets(self) -> Tensor:
-        values = torch.stack([self.fixed(seen) for seen in self.seen[1:]])  # Each fits the cache.
+        pieces = (piece for seen in self.seen[1:] for piece in seen.split(STARTS))  # For the cache.
+        values = torch.cat([self.fixed(piece) for piece in pieces]).view_as(self.reward)
         return lambda_returns(self.reward, self.survival, values, self.trace).flatten()
 
     def loss(self, rows: Tensor) -> Tensor:
