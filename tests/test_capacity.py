@@ -41,6 +41,7 @@ def check(folder, overrides, loop=False):
         ("loop.round_steps", 10**12, {}, "disk"),
         ("rnn.hidden_size", 16384, {}, "memory"),
         ("rnn.batch_size", 16384, {"rnn.hidden_size": 2000, "rnn.sequence_length": 50}, "memory"),
+        ("rnn.value_batches", 10**7, {"rnn.discount": 0.9}, "memory"),
         ("rnn.pointer_grid", [9999, 9999], {"env.id": "toy_envs:Target-v0"}, "memory"),
         ("vae.channels", [16384, 16384], {}, "memory"),
         ("env.resize", [2000, 2000], {"vae.channels": [32, 64], "vae.hidden_size": 256}, "memory"),
