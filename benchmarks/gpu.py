@@ -1,8 +1,7 @@
 """Check a GPU's dreams and gradient steps against the CPU's, and measure their speeds.
 
-Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, `torch` is
-that without Triton's kernels, and `plain` is that without graphs. The exit status is 1 if a check
-fails.
+Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, and
+`plain` launches every kernel from Python. The exit status is 1 if a check fails.
 """
 
 import copy
@@ -18,7 +17,6 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import click
 import numpy as np
@@ -31,7 +29,6 @@ from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
 from wm.extensions.feedforward.model import feed_forward_shape
-from wm.fast import Eager
 from wm.files import Arrays
 from wm.method.dream import Dreamer
 from wm.method.fit import Training, gradient_step, stepper
@@ -90,7 +87,6 @@ def check_dreams(device: str) -> Iterator[Row]:
     valued = assembly.rnn_shape(RnnConfig(discount=0.9), plain)
     for name, (shape, settings) in {
         "small": (lstm("small", box), short),
-        "small, compiled": (lstm("small", box), {"time_limit": 80}),
         "discrete": (lstm("small", ActionShape(1, (3,))), short | {"sample_actions": True}),
         "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 256}),
     }.items():
@@ -162,12 +158,10 @@ def plain_dreams(dream: Dreamer, parameters: np.ndarray, seeds: range) -> object
 def dream_speeds(device: str) -> Iterator[Row]:
     """With the copies to the device and back."""
     for size, grid in [*((name, row[3:]) for name, row in SIZES.items()), ("small", LARGE)]:
-        shape, steps = lstm(size, ActionShape(ACTIONS)), STEPS * math.prod(grid)
-        dream, eager = (dreamer(shape, device, time_limit=STEPS) for _ in range(2))
+        dream = dreamer(lstm(size, ActionShape(ACTIONS)), device, time_limit=STEPS)
         task = (candidates(dream, grid[0], 0), range(grid[1]))
-        row = speeds(steps, graph=partial(dream, *task), plain=partial(plain_dreams, dream, *task))
-        with mock.patch("wm.assembly.kernels", return_value=Eager):
-            row |= speeds(steps, torch=partial(eager, *task))
+        ways = {"graph": partial(dream, *task), "plain": partial(plain_dreams, dream, *task)}
+        row = speeds(STEPS * math.prod(grid), **ways)
         yield {"speed": f"dream steps a second, {size}", "batch": grid} | row
 
 

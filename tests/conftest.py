@@ -25,11 +25,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-import torch  # noqa: E402
 from support import LEARNS_MATCH, train  # noqa: E402
-
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session")

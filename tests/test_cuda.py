@@ -1,18 +1,16 @@
-"""What only a real GPU can show. Without one, Triton's kernels run in its interpreter."""
+"""What only a real GPU can show."""
 
-import numpy as np
 import pytest
 import torch
 from support import results, train
-from test_dream import dreamer, naive, rules_of
-from test_models import ACTIONS, needs_cuda
+from test_models import needs_cuda
 
-from wm import fast
 from wm.compute.graphs import Graphed
 from wm.pool.spawn import SpawnPool
 from wm.run.stage import StageFolder
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+pytestmark = needs_cuda
+
 LOOP = {"device": "cuda", "loop.max_rounds": 2, "loop.updates_per_step": 0.04}
 LOOP |= {"loop.generations": 5, "controller.number_of_samples": 40, "vae.channels": [32, 64]}
 AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
@@ -29,45 +27,6 @@ RUNS = {
 }
 
 
-@pytest.fixture
-def by_triton(monkeypatch):
-    pytest.importorskip("triton")
-    from wm.fast.on_gpu import OnGpu
-
-    monkeypatch.setattr("wm.assembly.kernels", lambda *_: OnGpu)
-
-
-@pytest.mark.parametrize(
-    ("action", "shared", "grid"),
-    [(ACTIONS[0], False, (3, 2)), (ACTIONS[1], True, (1, 1)), (ACTIONS[0], False, (29, 19))],
-)
-def test_tritons_kernels_equal_a_naive_loop(action, shared, grid, by_triton):
-    rules = rules_of(4, 1.3)
-    plain, fused = (dreamer(action, rules, shared=shared, device=on)[0] for on in ("cpu", DEVICE))
-    parameters = np.random.default_rng(0).standard_normal((grid[0], plain.controller.size), "f")
-    expected = [[naive(plain, parameters[row], s) for s in range(grid[1])] for row in (0, -1)]
-    found = fused(parameters, range(grid[1]))[[0, -1]]
-    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
-
-
-@pytest.mark.filterwarnings("ignore:overflow")
-def test_tritons_saturated_gates_stay_finite(by_triton):
-    dream, parameters = dreamer(ACTIONS[0], rules_of(2, 1.0), device=DEVICE)
-    dream.dynamics_for((4, 2)).matrices.gates *= 1e4
-    assert np.isfinite(dream(parameters, [1, 2])).all()
-
-
-def test_where_triton_cannot_run_dreams_run_eagerly(monkeypatch, caplog):
-    def fail(_):
-        raise RuntimeError("Failed to find C compiler")
-
-    pytest.importorskip("triton")
-    monkeypatch.setattr("wm.fast.on_gpu.launch_once", fail)
-    assert fast.kernels(torch.device("cuda", 99), 10**9) is fast.Eager
-    assert "Triton failed: Failed to find C compiler" in caplog.text
-
-
-@needs_cuda
 @pytest.mark.parametrize("kind", RUNS)
 def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
     kind, tmp_path, monkeypatch, caplog, capfd
@@ -92,7 +51,6 @@ def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
     assert "slow" not in caplog.text + capfd.readouterr().err
 
 
-@needs_cuda
 def test_only_the_gpus_worker_touches_it(tmp_path, monkeypatch):
     close, touched = SpawnPool.close, []
 
@@ -105,7 +63,6 @@ def test_only_the_gpus_worker_touches_it(tmp_path, monkeypatch):
     assert touched == [False, True]
 
 
-@needs_cuda
 def test_training_can_be_captured_while_a_dreams_graph_lives(caplog):
     x = torch.ones(3, device="cuda")
     dreaming, training = (Graphed(torch.exp, x.device) for _ in range(2))
@@ -115,7 +72,6 @@ def test_training_can_be_captured_while_a_dreams_graph_lives(caplog):
     assert not caplog.text
 
 
-@needs_cuda
 def test_the_graphs_of_earlier_rounds_give_their_memory_back():
     x, reserved = torch.ones(2**22, device="cuda"), []
     for _ in range(12):
