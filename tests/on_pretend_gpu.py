@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pretend_gpu
 import torch
-from support import metrics, train
+from support import GPU_RUNS, metrics, train
 from test_dream import dreamer, rules_of
 from test_models import ACTIONS
 
@@ -20,17 +20,6 @@ DEVICE, counts = torch.device("pretend"), pretend_gpu.counts
 BRIEF = {"env.time_limit": 8, "collect.steps": 48, "evaluation.episodes": 1, "vae.batches": 6}
 BRIEF |= {"rnn.batches": 6, "rnn.sequence_length": 3, "controller.time_limit": 3}
 BRIEF |= {"controller.validation_episodes": 1, "controller.save_every": 4}
-AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
-AS_LEARN |= {"rnn.discount": 0.9, "rnn.value_batches": 6, "controller.optimiser": "low_rank"}
-AS_LEARN |= {"controller.hidden_size": 4, "loop.max_rounds": 1, "loop.round_steps": 16}
-RUNS = {
-    "pixels": {},
-    "as wm learn": AS_LEARN,
-    "flags": AS_LEARN | {"env.id": "toy_envs:Match-v0"},
-    "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
-    "forecasts": {"env.id": "toy_envs:Match-v0", "rnn.forecasts": [2], "rnn.forecast_batches": 4},
-    "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},
-}
 
 
 class RealEpisodes(InlinePool):
@@ -102,7 +91,7 @@ if __name__ == "__main__":
     warnings = logging.handlers.BufferingHandler(100)
     logging.getLogger("wm.compute.graphs").addHandler(warnings)
     with InlinePool() as GPU_WORKER:
-        seen = {name: whole_run(Path(name), settings) for name, settings in RUNS.items()}
+        seen = {name: whole_run(Path(name), settings) for name, settings in GPU_RUNS.items()}
     seen |= {"short": dream_costs(2), "long": dream_costs(12), "refusals": refusals()}
     seen["failed captures"] = [record.getMessage() for record in warnings.buffer]
     print(json.dumps(seen | {"uncapturable": uncapturable(), "warnings": len(warnings.buffer)}))

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -50,10 +51,29 @@ TINY_LEARN = {f"logging.{key}": value for key, value in TINY["logging"].items()}
     "loop.generations": 20,
     "evaluation.episodes": 10,
 }
+_AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
+_AS_LEARN |= {"rnn.discount": 0.9, "rnn.value_batches": 6, "controller.optimiser": "low_rank"}
+_AS_LEARN |= {"controller.hidden_size": 4, "loop.max_rounds": 1, "loop.round_steps": 16}
+GPU_RUNS = {
+    "pixels": {},
+    "as wm learn": _AS_LEARN,
+    "flags": _AS_LEARN | {"env.id": "toy_envs:Match-v0"},
+    "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
+    "forecasts": {"env.id": "toy_envs:Match-v0", "rnn.forecasts": [2], "rnn.forecast_batches": 4},
+    "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},
+}
+"""Each takes other code to the device."""
 
 
 def train(folder, overrides=None, debug=True, **options):
     return wm.train(TINY, folder, overrides=overrides, debug=debug, **options)
+
+
+def until_finished(folder, run):
+    """Call `run` again after each Ctrl-C."""
+    while not (folder / "results.json").exists():
+        with suppress(KeyboardInterrupt):
+            run()
 
 
 def config_file(folder, overrides=None):

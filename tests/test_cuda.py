@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import results, train
+from support import GPU_RUNS, results, train, until_finished
 from test_models import needs_cuda
 
 from wm.compute.graphs import Graphed
@@ -11,27 +11,17 @@ from wm.run.stage import StageFolder
 
 pytestmark = needs_cuda
 
-LOOP = {"device": "cuda", "loop.max_rounds": 2, "loop.updates_per_step": 0.04}
-LOOP |= {"loop.generations": 5, "controller.number_of_samples": 40, "vae.channels": [32, 64]}
-AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
-AS_LEARN |= {"rnn.discount": 0.9, "rnn.value_batches": 30, "controller.optimiser": "low_rank"}
-AS_LEARN |= {"controller.hidden_size": 4, "controller.number_of_samples": 1}
-RUNS = {
-    "pixels": {},
-    "as wm learn": AS_LEARN,
-    "flags": AS_LEARN | {"env.id": "toy_envs:Match-v0"},
-    "memory and doubt": AS_LEARN | {"rnn.form": "lstm", "rnn.pessimism": 0.5},
-    "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
-    "forecasts": {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 10},
-    "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1, 3]},
-}
+LOOP = {"device": "cuda", "loop.max_rounds": 2, "loop.round_steps": 300, "loop.generations": 5}
+LOOP |= {"loop.updates_per_step": 0.04, "controller.number_of_samples": 40}
+LOOP |= {"vae.channels": [32, 64]}
+RUNS = GPU_RUNS | {"memory": GPU_RUNS["as wm learn"] | {"rnn.form": "lstm", "rnn.pessimism": 0.5}}
 
 
 @pytest.mark.parametrize("kind", RUNS)
 def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
     kind, tmp_path, monkeypatch, caplog, capfd
 ):
-    save, saved, settings = StageFolder.save, set(), LOOP | RUNS[kind]
+    save, saved, settings = StageFolder.save, set(), RUNS[kind] | LOOP
     expected = train(tmp_path / "whole", settings | {"workers": 1}, debug=False, stage="loop")
 
     def save_and_stop(stage, progress, arrays, facts):
@@ -41,13 +31,10 @@ def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
             raise KeyboardInterrupt
 
     monkeypatch.setattr(StageFolder, "save", save_and_stop)
-    while not (tmp_path / "stopped/results.json").exists():
-        try:
-            train(tmp_path / "stopped", settings | {"logging.checkpoint_seconds": 0}, stage="loop")
-        except KeyboardInterrupt:
-            continue
+    stopped, often = tmp_path / "stopped", settings | {"logging.checkpoint_seconds": 0}
+    until_finished(stopped, lambda: train(stopped, often, stage="loop"))
     assert len(saved) >= 6
-    assert results(tmp_path / "stopped")["controller_sha256"] == expected["controller_sha256"]
+    assert results(stopped)["controller_sha256"] == expected["controller_sha256"]
     assert "slow" not in caplog.text + capfd.readouterr().err
 
 

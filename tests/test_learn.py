@@ -6,7 +6,7 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
-from support import command, metrics, results
+from support import command, metrics, results, until_finished
 from test_loop import same_outcome
 
 import wm
@@ -101,21 +101,17 @@ def test_workers_change_nothing(brief_run, tmp_path):
 
 
 def test_a_stop_after_any_checkpoint_changes_nothing(brief_run, tmp_path, monkeypatch):
-    save, saves = StageFolder.save, []
+    save, saves, stops = StageFolder.save, [], set()
 
     def save_and_stop(stage, *state):
         save(stage, *state)
         saves.append(stage.name)
         if "round-0002" in str(stage.path) and saves.count(stage.name) % 2:
+            stops.add(stage.name)
             raise KeyboardInterrupt
 
     monkeypatch.setattr(StageFolder, "save", save_and_stop)
-    stops = set()
-    while not (tmp_path / "results.json").exists():
-        try:
-            learn(tmp_path, overrides={"logging.checkpoint_seconds": 0})
-        except KeyboardInterrupt:
-            stops.add(saves[-1])
+    until_finished(tmp_path, lambda: learn(tmp_path, overrides={"logging.checkpoint_seconds": 0}))
     assert {"rnn", "rnn/value", "controller"} <= stops
     same_outcome(tmp_path, brief_run)
 

@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import LEARNS_MATCH, command, config_file, metrics, results, start, train, wait_for
+from support import (
+    LEARNS_MATCH,
+    command,
+    config_file,
+    metrics,
+    results,
+    start,
+    train,
+    until_finished,
+    wait_for,
+)
 
 import wm
 from wm.data.episodes import EpisodeStore
@@ -187,11 +197,7 @@ def test_a_stop_after_each_piece_changes_nothing(undisturbed, tmp_path, monkeypa
         raise KeyboardInterrupt
 
     monkeypatch.setattr(StageFolder, "finish", finish_and_stop)
-    while not (tmp_path / "results.json").exists():
-        try:
-            loop(tmp_path)
-        except KeyboardInterrupt:
-            continue
+    until_finished(tmp_path, lambda: loop(tmp_path))
     same_outcome(tmp_path, undisturbed)
 
 

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from support import command, config_file, metrics, results, start, train, wait_for
+from support import command, config_file, metrics, results, start, train, until_finished, wait_for
 
 import wm
 from wm.run.lineage import STAGES
@@ -84,11 +84,7 @@ def test_a_stop_after_each_checkpoint_changes_nothing(pixel_run, tmp_path, monke
         assert (stage.name, progress) == saved[-1]
 
     monkeypatch.setattr(StageFolder, "save", save_and_stop)
-    while not (tmp_path / "results.json").exists():
-        try:
-            train(tmp_path, {"logging.checkpoint_seconds": 0})
-        except KeyboardInterrupt:
-            continue
+    until_finished(tmp_path, lambda: train(tmp_path, {"logging.checkpoint_seconds": 0}))
     assert {name for name, _ in saved} == set(STAGES)
     same_outcome(tmp_path, pixel_run)
 

@@ -82,7 +82,6 @@ def stepper(
     graphed = Graphed(steady, device) if has_graphs(device) else None
 
     def step(batch: Batch, done: float) -> Batch:
-        training.before_step(done)
         if not graphed or done < training.steady_from:
             return plain(batch, done)
         return graphed(batch, torch.full((), _rate(training, done), device=device))
@@ -126,6 +125,7 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
     descend = stepper(training, optimiser, device)
     with using_threads(state["threads"]), journal.bar(total, "batches", steps.start - 1) as bar:
         for step, batch in zip(steps, on_device(map(training.batch, steps), device), strict=True):
+            training.before_step((step - 1) / total)
             history.append(descend(batch, (step - 1) / total))
             bar.update()
             validating = step * _VALIDATIONS // total > (step - 1) * _VALIDATIONS // total

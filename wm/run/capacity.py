@@ -94,7 +94,6 @@ def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[i
     models += [(*_rnn_numbers(rnn, config), config.rnn.batch_size * steps)]
     training = max(_COPIES_TO_TRAIN * weights + each * batch for weights, each, batch in models)
     saving = _COPIES_TO_SAVE * max(weights for weights, _, _ in models)
-    saving = max(saving, assembly.extra_numbers(config, rnn))
     held, task = evolution_numbers(config, rnn, "cpu" if config.ray else device)
     workers = 0 if config.ray else worker_count(config.workers)
     if device == "cpu":
@@ -102,6 +101,7 @@ def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[i
         host, beside = max(saving, training, held + task * min(workers, math.ceil(tasks))), 0
     else:
         host, beside = max(saving // 2, held), max(training, task * bool(workers))
+    host = max(host, assembly.extra_numbers(config, rnn))
     return _FLOAT * host + _WORKER_BYTES * workers, _FLOAT * beside
 
 

@@ -56,7 +56,7 @@ def _training_seconds(training: Training, device: torch.device) -> float:
         return 0.0
     optimiser = Adam(training.model.to(device), 0)
     training.before_step(0)  # Only once, as few steps need it.
-    descend = stepper(replace(training, before_step=lambda _: None), optimiser, device)
+    descend = stepper(training, optimiser, device)
     (batch,) = on_device([training.batch(1)], device)
     step = _seconds(lambda: descend(batch, 0.5)["loss"].item())
     return training.settings.batches * step

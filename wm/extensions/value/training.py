@@ -16,8 +16,8 @@ from wm.files import Arrays
 from wm.method.dream import dream
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, State
-from wm.method.starts import STARTS, as_noise, many_starts, noise_sizes, recorded_starts
-from wm.models import Batch, Controllers, ControllerShape, MdnRnn, RnnShape
+from wm.method.starts import STARTS, Starts, as_noise, many_starts, noise_sizes, recorded_starts
+from wm.models import Batch, Controllers, ControllerShape, MdnRnn, Memory, RnnShape
 from wm.seeds import Purpose, generator
 
 _STEPS_PER_BATCH = 100
@@ -63,7 +63,7 @@ def _dream_sizes(config: Config, discount: float, remembers: bool) -> tuple[int,
 
 def dreamt_numbers(config: Config, shape: RnnShape) -> int:
     """The fewest that the value's dreams hold at once. Without a memory, they are always few."""
-    return 2 * _STEPS_PER_BATCH * config.rnn.value_batches * 2 * shape.hidden
+    return _STEPS_PER_BATCH * config.rnn.value_batches * 2 * shape.hidden
 
 
 def value_training(
@@ -78,20 +78,17 @@ def value_training(
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     steps, count = _dream_sizes(config, float(value.discount), bool(rnn.shape.hidden))
-    source = (latents, rnn, config.controller.warmup, rng)
-    starts = many_starts(*source, count) if rnn.shape.hidden else recorded_starts(*source)
-    count = len(starts.mean) if rnn.shape.hidden else min(count, len(starts.mean))
-    trace = max(_LAMBDA, 1 - 2 / steps)
+    if rnn.shape.hidden:
+        starts = many_starts(latents, rnn, config.controller.warmup, rng, count)
+        count = len(starts.mean)
+    else:
+        starts, count = recorded_starts(latents, rnn, 0, rng), min(count, STARTS)
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    dynamics, groups = ValueDynamics(world, value, shape), []
-    for own in (slice(first, min(first + STARTS, count)) for first in range(0, count, STARTS)):
-        start = starts.state(own, normal[own], 1, torch.device("cpu"))
-        groups.append(_dreams(dynamics, parameters, start, uniform[..., own], rnn.shape))
-    dreams = {name: torch.cat([group[name] for group in groups], 1) for name in groups[0]}
-    value.rescale(_Sweeps(value, dreams, trace).targets())
-    sweeps = _Sweeps(value.requires_grad_(), dreams, trace)
+    dreams = _dreams(ValueDynamics(world, value, shape), parameters, starts, normal, uniform, rnn)
+    sweeps = _Sweeps(value.requires_grad_(), dreams, max(_LAMBDA, 1 - 2 / steps))
+    value.rescale(sweeps.targets())
 
     def batch(step: int) -> Arrays:
         rows = generator(root, Purpose.VALUE, step).integers(steps * count, size=_BATCH)
@@ -152,23 +149,26 @@ class _Sweeps(nn.Module):
 def _dreams(
     dynamics: ValueDynamics,
     parameters: np.ndarray,
-    start: State,
+    starts: Starts,
+    normal: np.ndarray,
     uniform: np.ndarray,
-    shape: RnnShape,
+    rnn: MdnRnn,
 ) -> Batch:
     """`[T, N, ...]`, with one more of `seen`. They do not depend on the value."""
     play = Controllers(dynamics.controller, torch.tensor(parameters).float()[None])
-    noise = as_noise(torch.from_numpy(uniform), shape)
-    steps = dream(dynamics, lambda state, draws: play(state.seen, draws), start, noise)
-    columns = zip(*((value_inputs(state), *outcome) for state, *outcome in steps), strict=True)
-    seen, reward, survival = map(torch.cat, columns)
+    length, _, count = uniform.shape
+    seen = torch.empty(length + 1, count, len(dynamics.value.gains))
+    reward, survival = torch.empty(length, count), torch.empty(length, count)
+    for own in (slice(first, min(first + STARTS, count)) for first in range(0, count, STARTS)):
+        start = starts.state(own, normal[own], 1, torch.device("cpu"))
+        noise = as_noise(torch.from_numpy(uniform[..., own]), rnn.shape)
+        seen[0, own] = value_inputs(start)[0]
+        steps = dream(dynamics, lambda state, draws: play(state.seen, draws), start, noise)
+        for at, step in enumerate(steps):
+            seen[at + 1, own] = value_inputs(step.state)[0]
+            reward[at, own], survival[at, own] = step.reward[0], step.survival[0]
     alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
-    dreams = {
-        "seen": torch.cat([value_inputs(start), seen]),
-        "reward": reward,
-        "survival": survival,
-    }
-    return dreams | {"alive": alive}
+    return {"seen": seen, "reward": reward, "survival": survival, "alive": alive}
 
 
 def _take_limits(value: Value, rnn: MdnRnn, latents: Latents, fresh: bool) -> None:
@@ -194,10 +194,11 @@ def promise_and_truth(rnn: MdnRnn, batch: Batch) -> tuple[float, float, float]:
     """
     value, z, valid = value_of(rnn), batch["z"], batch["valid"]
     assert value
-    memories = [rnn.blank(len(z))]
-    for seen, action in zip(z.split(1, 1), batch["action"].split(1, 1), strict=False):
-        memories.append(rnn.remember(seen, action, memories[-1])[1])
-    memory = (torch.stack(part, 1) for part in zip(*memories, strict=True))
+    memory = rnn.blank(*z.shape[:2])
+    for step in range(valid.shape[1] if rnn.shape.hidden else 0):
+        before = Memory(*(part[:, step].contiguous() for part in memory))
+        _, after = rnn.remember(z[:, step, None], batch["action"][:, step, None], before)
+        memory.h[:, step + 1], memory.cell[:, step + 1] = after.h, after.cell
     values = value(value_inputs(State(z, *memory)))
     truth, beyond, sums = torch.zeros(len(z)), values[:, -1], torch.zeros(2)
     for step in reversed(range(valid.shape[1])):
