@@ -27,7 +27,9 @@ def main(seed: int, score: int, episodes: int, most: int) -> None:
         results = wm.train("doom-full", folder, overrides=overrides, debug=True)
     seconds = results["seconds"] - results["stage_seconds"]["evaluation"]
     ours = {"real_steps": results["real_steps"], "seconds": seconds, "real": results["real"]}
-    click.echo(json.dumps({"method": "wm", "passed": ours["real"]["mean"] >= score} | ours))
+    click.echo(json.dumps({"method": "wm"} | ours))
+    if ours["real"]["mean"] < score:
+        raise click.ClickException(f"wm did not reach {score}")
     for row in rows(seed, range(50_000, most + 1, 50_000), episodes, "cpu"):
         passed, share = row["real"]["mean"] >= score, seconds / row["seconds"]
         click.echo(json.dumps({"method": "PPO", "passed": passed, "our_share": share} | row))

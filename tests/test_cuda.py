@@ -12,9 +12,15 @@ from wm.run.stage import StageFolder
 pytestmark = needs_cuda
 
 LOOP = {"device": "cuda", "loop.max_rounds": 2, "loop.round_steps": 300, "loop.generations": 5}
-LOOP |= {"loop.updates_per_step": 0.04, "controller.number_of_samples": 40}
-LOOP |= {"vae.channels": [32, 64]}
-RUNS = GPU_RUNS | {"memory": GPU_RUNS["as wm learn"] | {"rnn.form": "lstm", "rnn.pessimism": 0.5}}
+LOOP |= {"loop.updates_per_step": 0.04, "vae.channels": [32, 64]}
+# The value's graph must meet the returns of a second sweep.
+VALUED = {"rnn.value_batches": 30, "controller.number_of_samples": 1}
+RUNS = {
+    name: own | (VALUED if "rnn.discount" in own else {"controller.number_of_samples": 40})
+    for name, own in GPU_RUNS.items()
+}
+RUNS["memory and doubt"] = RUNS["as wm learn"] | {"rnn.form": "lstm", "rnn.pessimism": 0.5}
+RUNS["forecasts"] = RUNS["pixels"] | {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 10}
 
 
 @pytest.mark.parametrize("kind", RUNS)

@@ -85,9 +85,10 @@ class Graphed:
                 self._outputs = self._function(*self._inputs)
             finally:
                 graph.capture_end()
-                _forget_workspaces()
         except RuntimeError as error:
             cause = str(error.__context__ or error).partition("\n")[0]
             log.warning("Going on more slowly, as a CUDA graph cannot be captured: %s", cause)
             return None
+        finally:
+            _forget_workspaces()
         return graph
