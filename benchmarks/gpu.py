@@ -77,7 +77,8 @@ def candidates(dream: Dreamer, population: int, seed: int) -> Any:
     rng, shape = np.random.default_rng(seed), dream.controller
     if dream.settings.optimiser == "cma":
         return rng.standard_normal((population, shape.size), np.float32) / 10
-    return LowRankEs(shape.initial(rng), 0.4, population, seed, shape, dream.starts.mean, 0).ask()
+    mean, seen = shape.initial(rng), dream.starts.mean
+    return LowRankEs(mean, 0.4, population, seed, shape, seen, 0, 0).ask()
 
 
 def check_dreams(device: str) -> Iterator[Row]:

@@ -62,6 +62,7 @@ EFFECTS = {
     "objective": ("real", {"controller.number_of_samples": 1, "controller.max_generations": 1}),
     "optimiser": ("toy_optimisers:Climber", {}),
     "learning_rate": (0.5, SAMPLING | {"controller.optimiser": "low_rank"}),
+    "largest_lead": (0.1, SAMPLING | {"controller.optimiser": "low_rank"}),
     "population_size": (6, {}),
     "sigma": (0.5, SAMPLING),
     "number_of_samples": (2, {}),

@@ -33,6 +33,7 @@ CASES = [
     ("controller.trust", 2, {}, {"rnn.pointer_grid": [4, 4]}),
     ("controller.sample_actions", True, BOX, {}),
     ("controller.sigma", 3, {}, BOX),
+    ("controller.largest_lead", 9, {}, {"controller.optimiser": "low_rank"}),
     ("controller.learning_rate", 1, {}, {"controller.optimiser": "low_rank"}),
     ("rnn.value_batches", 3, {}, {"rnn.discount": 0.9}),
     ("vae.batches", 3, BOX | {"vae.form": "auto"}, {"vae.form": "auto"}),

@@ -17,10 +17,11 @@ from wm.models import ActionShape, Controllers, ControllerShape, Decision
 from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 
 
-def asked(action, **options):
+def asked(action, largest_lead=3, **options):
     dream, parameters = dreamer(action, rules_of(5, 1.0), hidden=6, **options)
     seen = np.concatenate([dream.starts.mean, dream.starts.memory[0]], 1)
-    search = LowRankEs(parameters[0].astype(float), 0.5, 14, 0, dream.controller, seen, 0.1)
+    mean = parameters[0].astype(float)
+    search = LowRankEs(mean, 0.5, 14, 0, dream.controller, seen, 0.1, largest_lead)
     return dream, search, search.ask()
 
 
@@ -67,10 +68,22 @@ def test_only_the_difference_within_a_pair_moves_the_mean():
     np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
 
 
+def test_a_lone_lead_among_ties_counts_up_to_the_largest_lead():
+    """One pair of seven differs, so its lead is seven mean leads."""
+    means = []
+    for largest, lead in [(3, 0), (3, 5), (30, 5)]:
+        _, search, _ = asked(ACTIONS[0], largest)
+        search.tell(lead * np.eye(14)[0])
+        means.append(search.mean)
+    tied, limited, whole = means
+    assert np.abs(whole - tied).max() > 1e-3
+    np.testing.assert_allclose(limited - tied, (whole - tied) * 3 / 7, atol=1e-6)
+
+
 def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_layer():
     rng, shape = np.random.default_rng(0), ControllerShape(2, ActionShape(1), 64)
     seen, first = rng.standard_normal((500, 2), np.float32), initial(shape, [1, 1], rng)
-    wanted, search = seen.prod(1).clip(-1, 1), LowRankEs(first, 0.4, 200, 0, shape, seen, 0.05)
+    wanted, search = seen.prod(1).clip(-1, 1), LowRankEs(first, 0.4, 200, 0, shape, seen, 0.05, 3)
 
     def outputs(parameters, inputs):
         weights = torch.tensor(np.asarray(parameters, np.float32))

@@ -240,7 +240,7 @@ def optimiser(
     if settings.optimiser == "low_rank":
         starts = evolution_starts(config, latents, frozen_rnn(rnn))
         seen = np.concatenate([starts.mean, starts.memory[0]], 1)
-        return LowRankEs(*common, shape, seen, settings.learning_rate)
+        return LowRankEs(*common, shape, seen, settings.learning_rate, settings.largest_lead)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
         make = optimisers.imported(settings.optimiser)
@@ -336,7 +336,8 @@ def idle_keys(config: Config, interface: Interface, loaded: bool, loop: bool) ->
     real, every = settings.objective == "real", settings.foresight_every or 0
     yield not config.rnn.forecasts, "rnn.forecast_batches", "without rnn.forecasts"
     yield not config.rnn.discount, "rnn.value_batches rnn.pessimism", "without rnn.discount"
-    yield settings.optimiser != "low_rank", "controller.learning_rate", "with this optimiser"
+    of_low_rank = "controller.learning_rate controller.largest_lead"
+    yield settings.optimiser != "low_rank", of_low_rank, "with this optimiser"
     of_vae = " ".join(f"vae.{key}" for key in VaeConfig.model_fields if key != "form")
     plain = not compresses(config, interface)
     yield plain, f"{of_vae} loop.vae_updates_per_step", "on observations that are only standardised"

@@ -316,6 +316,9 @@ class ControllerConfig(Section):
     candidates has one dream of its own; or a class of your own as `module:Class`."""
     learning_rate: Positive = 0.04
     """The size of `low_rank`'s step, as a share of a mutation."""
+    largest_lead: Positive = 3.0
+    """For `low_rank`: a pair counts by how far one member leads the other, up to so many mean
+    leads. A few dreams, such as those near an ending, would else decide alone."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1

@@ -31,8 +31,6 @@ _WEIGHT_DECAY = 0.03
 _DAMPING = 0.03
 """In mean variances. It limits the step in directions along which the starts hardly differ."""
 _BIAS = 0.7
-_LARGEST_LEAD = 3.0
-"""In mean leads. A few dreams, such as those near an ending, would else decide alone."""
 
 
 def layers_of(shape: ControllerShape, parameters: np.ndarray) -> list[np.ndarray]:
@@ -128,10 +126,11 @@ class LowRankEs:
         shape: ControllerShape,
         seen: np.ndarray,
         learning_rate: float,
+        largest_lead: float,
     ) -> None:
         self.mean, self.sigma, self._pairs, self._seed = mean, sigma, population // 2, seed
         self._shape, self._seen, self._rate = shape, seen, learning_rate
-        self._generation = 0
+        self._largest_lead, self._generation = largest_lead, 0
 
     @cached_property
     def _inputs(self) -> np.ndarray:
@@ -163,7 +162,7 @@ class LowRankEs:
         The step is the one change of weights that comes nearest to all these calls.
         """
         leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
-        leads = (leads / (np.abs(leads).mean() or 1)).clip(-_LARGEST_LEAD, _LARGEST_LEAD)
+        leads = (leads / (np.abs(leads).mean() or 1)).clip(-self._largest_lead, self._largest_lead)
         calls = (leads / len(leads)).astype(np.float32)[:, None] * self._asked.u
         step = self._fit @ (self._inputs[self._asked.starts].T @ calls)
         self.mean, self._generation = self.mean.copy(), self._generation + 1

@@ -36,8 +36,8 @@ _SIMPLE_BODY = 12
 """Numbers in an observation. M is wrong sooner about more, so dreams are shorter."""
 _SHORTEST_ROUND = 400
 _PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.4
-"""V is trained once, on the prefill. And what an action does shows in pictures only faintly, which
-M learns best from actions that do not depend on what is seen."""
+"""What an action does shows in pictures only faintly, which M learns best from actions that do not
+depend on what is seen."""
 _UPDATES_IN_A_ROUND = 200
 _WITH_A_VAE = {
     "collect.hold": 8,
@@ -50,7 +50,7 @@ _WITH_A_VAE = {
     "rnn.learning_rate": 0.004,
     "rnn.weight_decay": 0.15,
     "rnn.reward_weight": 5,
-    "rnn.termination_weight": 5,
+    "rnn.termination_weight": 20,
     "rnn.discount": 0.95,
     "rnn.value_batches": 1000,
     "controller.hidden_size": 1024,
@@ -59,7 +59,8 @@ _WITH_A_VAE = {
     "controller.warmup": 32,
     "controller.learning_rate": 0.02,
     "loop.generations": 160,
-    "loop.learning_rate_factor": 0.75,
+    "loop.learning_rate_factor": 0.5,
+    "loop.half_life": 5,
     "loop.validation_share": 0.005,
 }
 
@@ -100,9 +101,11 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= _WITH_A_VAE
-        values["loop.updates_per_step"] *= 3
+        values["loop.vae_updates_per_step"] = values["loop.updates_per_step"]
+        values["loop.updates_per_step"] *= 2.25
         if len(interface.action.categories) == interface.action.size:
-            values["loop.exploration"] = [0.03, 0.25]
+            # In so short a dream most pairs choose alike, so a usual lead is many mean leads.
+            values |= {"loop.exploration": [0.03, 0.17], "controller.largest_lead": 30}
     return values
 
 
@@ -110,6 +113,7 @@ def offline_recipe(rows: int) -> dict[str, Any]:
     """Without new data to come, M is trained at the start, and rounds mostly improve the value."""
     values: dict[str, Any] = {"rnn.batches": int(min(max(rows / 5, 1000), 6000))}
     values |= {"rnn.pessimism": 0.5, "collect.validation_share": 0.1, "loop.max_rounds": 25}
+    values["loop.vae_updates_per_step"] = 0
     return values | {"loop.updates_per_step": 0.01, "loop.learning_rate_factor": 0.02}
 
 
