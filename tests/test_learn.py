@@ -148,7 +148,7 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
     assert planned(rnn={"form": "lstm"}) == (800, 400, 0.5)
     assert planned(seed=1) == (4000, 1000, 0.2)
     assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0.2)
-    assert planned(seed=1, vae={"form": "vae"}) == (40_000, 6260, pytest.approx(600 / 6260))
+    assert planned(seed=1, vae={"form": "vae"}) == (40_000, 6260, pytest.approx(450 / 6260))
 
 
 def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
