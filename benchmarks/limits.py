@@ -18,19 +18,21 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from wm import assembly
 from wm.config.loading import read_config
+from wm.extensions.feedforward.gradients import shortcut
 from wm.extensions.feedforward.model import feed_forward_shape
-from wm.method.fit import Training, gradient_step
+from wm.method.fit import Training, stepper
 from wm.models import ActionShape
 from wm.run.objectives import candidates_per_task
 
 Work = Callable[[], object]
 
+CPU = torch.device("cpu")
 LATENTS, ACTIONS = 11, 3
 """Hopper's."""
 
 
 def step_of(training: Training, batch: dict[str, torch.Tensor]) -> Work:
-    return partial(gradient_step, *placed(training, torch.device("cpu")), batch, 0.0)
+    return partial(stepper(*placed(training, CPU), CPU), batch, 0.0)
 
 
 def works() -> Iterator[tuple[str, Work]]:
@@ -44,7 +46,9 @@ def works() -> Iterator[tuple[str, Work]]:
     shapes = {"z": (2, LATENTS), "action": (1, ACTIONS), "reward": (1,), "ended": (1,)}
     batch = {name: torch.rand(size, *shape) for name, shape in shapes.items()}
     losses = partial(lambda model, x, _: {"loss": model.step_loss(x, 1, 1)}, model := core.build())
-    yield "M, feed-forward", step_of(Training(model, auto.rnn, dict, list, losses, 0, 25), batch)
+    faster = partial(shortcut, model, size, (1, 1))
+    training = Training(model, auto.rnn, dict, list, losses, 0, 25, shortcut=faster)
+    yield "M, feed-forward", step_of(training, batch)
     for name, training in trainings(32):
         batch = {key: torch.tensor(array) for key, array in training.batch(0).items()}
         yield {"vae": "V, 64 x 64", "rnn": "M, LSTM of 256"}[name], step_of(training, batch)
@@ -65,7 +69,8 @@ def operations(work: Work) -> int:
 @click.option("--rounds", default=5)
 def main(rounds: int) -> None:
     torch.set_num_threads(1)
-    with mock.patch("wm.assembly.WIDE", math.inf):  # Nor does it know ours.
+    # Nor does it know ours.
+    with mock.patch("wm.assembly.WIDE", math.inf), mock.patch("wm.fast.layers.WIDE", math.inf):
         counts = [operations(work) for _, work in works()]
     for (name, work), count in zip(works(), counts, strict=True):
         own, most = rates_and_limit([(work, count)], 2 * SQUARE**3, rounds)

@@ -76,12 +76,14 @@ def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
 def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed, monkeypatch):
     monkeypatch.delattr("wm.fast.fused.product")
     rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
-    left, right = torch.randn(rows, depth), torch.randn(depth, columns)
-    around = torch.full((rows + 24, columns), 7.0)
-    multiply = multiplier(left, right, around[12:-12])
-    right += 1
+    left = torch.randn(rows, depth) if seed % 2 else torch.randn(depth, rows).T
+    right = torch.randn(depth, columns) if seed % 4 < 2 else torch.randn(columns, depth).T
+    around, bias = torch.full((rows + 24, columns), 7.0), torch.randn(rows)
+    multiply = multiplier(left, right, around[12:-12], bias)
+    for changed in (left, right, bias):
+        changed += 1
     multiply()
-    torch.testing.assert_close(around[12:-12], left @ right, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(around[12:-12], left @ right + bias[:, None], rtol=1e-4, atol=1e-4)
     assert (around[:12] == 7).all() and (around[-12:] == 7).all()
 
 

@@ -31,7 +31,7 @@ from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.masks import MaskedDynamics
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
 from wm.extensions.symmetry import find_mirror
-from wm.extensions.value import ValueDynamics, ValueShape, doubt_of, value_of
+from wm.extensions.value import FastValue, ValueDynamics, ValueShape, doubt_of, value_of
 from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
 from wm.extensions.value.training import (
     discount_for,
@@ -194,17 +194,19 @@ def dreamer(
     @lru_cache(_KEPT_SHAPES)
     def dynamics(grid: tuple[int, int]) -> Dynamics:
         world = plain_dynamics(rnn, settings.temperature)
+        wide = rnn.keep.is_cpu and grid[0] * grid[1] >= WIDE
         if matrices:
             kind = kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])
             world = _masked(kind(matrices, grid), rnn)
-        elif isinstance(rnn, FeedForward) and rnn.keep.is_cpu and grid[0] * grid[1] >= WIDE:
+        elif isinstance(rnn, FeedForward) and wide:
             world = _masked(FastFeedForward(rnn, settings.temperature, grid), rnn)
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         if not (valued and (value := value_of(rnn))):
             return world
         restraint = _RESTRAINT if shape.action.amounts else 0  # Fine choices need large logits.
-        return ValueDynamics(_wary(world, rnn), value, shape, restraint)
+        fast = FastValue(value, grid) if wide else None
+        return ValueDynamics(_wary(world, rnn), value, shape, restraint, fast)
 
     return Dreamer(rnn, dynamics, seen, shape, starts, settings)
 

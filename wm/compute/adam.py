@@ -12,21 +12,21 @@ _USUAL: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "max
 
 class Adam:
     def __init__(self, model: nn.Module, weight_decay: float) -> None:
-        self._parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
+        self.parameters: list[torch.Tensor] = [p for p in model.parameters() if p.requires_grad]
         self._weight_decay = weight_decay
         # The fused kernel walks raw memory, so moments need their parameter's layout.
-        self._state = {k: list(map(torch.zeros_like, self._parameters)) for k in ("mean", "square")}
-        places = ("cpu" if p.is_meta else p.device for p in self._parameters)
+        self._state = {k: list(map(torch.zeros_like, self.parameters)) for k in ("mean", "square")}
+        places = ("cpu" if p.is_meta else p.device for p in self.parameters)
         self._state["step"] = [torch.zeros((), device=place) for place in places]
 
     @torch.no_grad()
     def step(self, rate: float | torch.Tensor) -> None:
         """Use up the gradients. In a CUDA graph, the rate is a tensor on the device."""
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters]
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
         mean, square, steps = self._state.values()
         options = {"lr": rate, "weight_decay": self._weight_decay, "fused": not mean[0].is_meta}
-        adamw(self._parameters, gradients, mean, square, [], steps, **_USUAL | options)
-        for parameter in self._parameters:
+        adamw(self.parameters, gradients, mean, square, [], steps, **_USUAL | options)
+        for parameter in self.parameters:
             parameter.grad = None
 
     def _named(self) -> dict[str, torch.Tensor]:

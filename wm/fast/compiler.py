@@ -49,6 +49,11 @@ def bound(name: str, *arguments: int | float | Tensor) -> Callable[..., int]:
     return partial(getattr(library, name), *map(for_c, arguments))
 
 
+def strided(matrix: Tensor) -> tuple[Tensor | int, ...]:
+    """The arguments for one that need not be contiguous: its first number, and its strides."""
+    return matrix[:1, :1], *matrix.stride()
+
+
 def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
 

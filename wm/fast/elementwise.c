@@ -45,6 +45,15 @@ void activate(int64_t size, float *x) {
     EACH(i, size) x[i] /= 1 + exponential(-x[i], -most, most);
 }
 
+void activate_and_derive(int64_t size, float *x, float *slope) {
+    float most = LARGEST_EXPONENT;
+    EACH(i, size) {
+        float sigmoid = 1 / (1 + exponential(-x[i], -most, most)), y = x[i] * sigmoid;
+        x[i] = y;
+        slope[i] = sigmoid + y * (1 - sigmoid);
+    }
+}
+
 /* In two loops, as a processor overlaps more rounds of a short one. */
 void remember(int64_t size, const float *gates, float *c, float *h) {
     float most = LARGEST_EXPONENT;

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wm.compute.products import product
-from wm.fast.compiler import bound, compiled
+from wm.fast.compiler import bound, compiled, strided
 from wm.fast.layout import OUTCOMES, Kernels, Matrices
 from wm.models import Controllers
 from wm.models.rnn import LOG_STD_RANGE
@@ -79,16 +79,20 @@ def _owners(candidates: int, dreams: int, rows: int) -> Tensor:
     return (torch.arange(candidates * dreams, dtype=torch.int32) // dreams).repeat(rows, 1)
 
 
-def multiplier(left: Tensor, right: Tensor, out: Tensor) -> Call:
-    """Each call puts `left @ right` into `out`. `left` must not change."""
+def multiplier(left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None) -> Call:
+    """Each call puts `left @ right`, plus a `bias` for each row, into `out`."""
     library = compiled()
     if not (library and hasattr(library, "multiply")):
-        return partial(product, left, right, out)
-    (rows, depth), tile = left.shape, library.tile_rows()
-    assert len(right) == depth and out.shape == (rows, right.shape[1])
-    tiles = functional.pad(left, (0, 0, 0, -rows % tile)).view(-1, tile, depth).mT.contiguous()
-    panel = left.new_zeros(depth, library.panel_columns())
-    return bound("multiply", rows, depth, right.shape[1], tiles, right, panel, out)
+        plain = partial(product, left, right, out)
+        return plain if bias is None else lambda: plain().add_(bias[:, None])
+    (rows, depth), columns = left.shape, right.shape[1]
+    bias = left.new_zeros(rows) if bias is None else bias
+    assert len(right) == depth and out.shape == (rows, columns) and len(bias) == rows
+    factors, panel = (
+        (*strided(left), *strided(right)),
+        left.new_zeros(depth, library.panel_columns()),
+    )
+    return bound("multiply", rows, depth, columns, *factors, bias, panel, out)
 
 
 def chooser(options: Tensor, chosen: Tensor, right: Tensor, out: Tensor) -> Call:

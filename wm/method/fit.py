@@ -23,6 +23,9 @@ _VALIDATIONS = 10
 _LOG_EVERY = 50
 _MOST_THREADS = 8
 
+Shortcut = Callable[[Batch], Batch]
+"""A faster way than autograd to a batch's losses, and to each weight's gradient."""
+
 
 @dataclass(frozen=True)
 class Training:
@@ -44,6 +47,8 @@ class Training:
     replay the step as a graph."""
     before_step: Callable[[float], None] = lambda done: None
     """For work that only some steps need, which no graph can hold."""
+    shortcut: Callable[[], Shortcut | None] = lambda: None
+    """Asked once the model is on its device."""
 
 
 def rate_factor(schedule: str, done: float) -> float:
@@ -57,14 +62,22 @@ def _rate(training: Training, done: float) -> float:
 
 
 def gradient_step(
-    training: Training, optimiser: Adam, batch: Batch, done: float, rate: Tensor | None = None
+    training: Training,
+    optimiser: Adam,
+    batch: Batch,
+    done: float,
+    rate: Tensor | None = None,
+    shortcut: Shortcut | None = None,
 ) -> Batch:
     """One gradient step, which never waits for the device. `rate` replaces the schedule's."""
-    with mixed_precision(next(training.model.parameters()).device):
-        losses = training.losses(batch, done)
-    losses["loss"].backward()
+    if shortcut:
+        losses = shortcut(batch)
+    else:
+        with mixed_precision(optimiser.parameters[0].device):
+            losses = training.losses(batch, done)
+        losses["loss"].backward()
     if training.gradient_limit:
-        nn.utils.clip_grad_norm_(training.model.parameters(), training.gradient_limit, foreach=None)
+        nn.utils.clip_grad_norm_(optimiser.parameters, training.gradient_limit, foreach=None)
     optimiser.step(_rate(training, done) if rate is None else rate)
     return {name: loss.detach() for name, loss in losses.items()}
 
@@ -73,7 +86,7 @@ def stepper(
     training: Training, optimiser: Adam, device: torch.device
 ) -> Callable[[Batch, float], Batch]:
     """`gradient_step`, as one graph where the device and the losses allow."""
-    plain = partial(gradient_step, training, optimiser)
+    plain = partial(gradient_step, training, optimiser, shortcut=training.shortcut())
 
     def steady(batch: Batch, rate: Tensor) -> Batch:
         training.model.zero_grad()  # A failed capture leaves gradients that were never computed.

@@ -18,7 +18,7 @@ from wm.models import ActionShape, Batch, MdnRnn, Memory, RnnShape
 from wm.models.mixture import Mixture
 from wm.models.rnn import LOG_STD_RANGE, Prediction, best_gaussian_loss
 
-_FLAG_WEIGHT = 5.0
+LATENT_WEIGHT, FLAG_WEIGHT, SPREAD_DIVISOR, LEAST_ERROR = 20, 5.0, 10, 1e-3
 
 
 @dataclass(frozen=True)
@@ -74,12 +74,12 @@ class FeedForward(MdnRnn):
         self.high.copy_(high.where(flags, self.high))
         self.flags.copy_(flags)
         vars(self).pop("has_flags", None)
-        up, then = self._raised(z), self._raised(next_z)
+        up, then = self.raised(z), self.raised(next_z)
         off, on = ((((x * then).sum(0) + 0.5) / (x.sum(0) + 1)).logit() for x in (1 - up, up))
         slope = (on - off) / (high - low).clamp(min=1e-3)
         self.habit.copy_(torch.stack([off - slope * low, slope]))
 
-    def _raised(self, z: Tensor) -> Tensor:
+    def raised(self, z: Tensor) -> Tensor:
         return (z > (self.low + self.high) / 2).float()
 
     def flag_logits(self, z: Tensor, change: Tensor) -> Tensor:
@@ -123,14 +123,16 @@ class FeedForward(MdnRnn):
         variance = (2 * log_std.float().clamp(max=LOG_STD_RANGE[1])).exp()
         spread = log_std * (variance - errors).detach()  # The likelihood's slope, times variance.
         spread = spread - spread.detach()
-        latent = ((errors.mean(1) + 1e-3).sqrt() + spread.mean(1) / 10) * (1 - ended)
+        length = (errors.mean(1) + LEAST_ERROR).sqrt()
+        latent = (length + spread.mean(1) / SPREAD_DIVISOR) * (1 - ended)
         scales = torch.where(self.reward_scale > 0, self.reward_scale, 1)
         misses = head[:, -3:-1] - (batch["reward"] - self.reward_mean) / scales
         reward = misses[:, 0].square().lerp(misses[:, 1].square(), ended)
         end = functional.binary_cross_entropy_with_logits(head[:, -1] + self.hazard_logit, ended)
-        loss = 20 * latent.mean() + reward_weight * reward.mean() + termination_weight * end
+        loss = LATENT_WEIGHT * latent.mean() + reward_weight * reward.mean()
+        loss = loss + termination_weight * end
         if self.has_flags:
-            guesses = (self.flag_logits(z, change), self._raised(next_z))
+            guesses = (self.flag_logits(z, change), self.raised(next_z))
             each = functional.binary_cross_entropy_with_logits(*guesses, reduction="none")
-            loss = loss + _FLAG_WEIGHT * ((each * self.flags).sum(1) * (1 - ended)).mean()
+            loss = loss + FLAG_WEIGHT * ((each * self.flags).sum(1) * (1 - ended)).mean()
         return loss

@@ -1,5 +1,7 @@
 """Train the feed-forward M, and find out from the data whether it is enough."""
 
+from functools import lru_cache, partial
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from wm.compute.adam import Adam
 from wm.compute.devices import using_threads
 from wm.config import Config
 from wm.data.latents import Latents
+from wm.extensions.feedforward.gradients import shortcut
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape
 from wm.files import Arrays
 from wm.method.fit import Training, rate_factor
@@ -16,6 +19,8 @@ from wm.models import ActionShape, Batch
 from wm.seeds import Purpose, generator, private_global_random
 
 _VALIDATION_STEPS = 512
+_NUMBERS_IN_A_DRAW = 2**16
+"""Small batches are drawn together, which is faster."""
 _GRADIENT_LIMIT = 25.0
 _PROBE_STEPS, _PROBE_BATCHES, _PROBE_WIDTH = 4096, 400, 64
 _UNEXPLAINED = 0.05
@@ -33,21 +38,29 @@ def feed_forward_training(
     assert isinstance(model, FeedForward)
     model.reward_range.copy_(torch.tensor([rewards.min(), rewards.max()]))
     weights = (settings.reward_weight, settings.termination_weight)
+    size = settings.batch_size * settings.sequence_length
+    together = max(1, _NUMBERS_IN_A_DRAW // (size * shape.latents))
 
-    def batch(step: int, source: Latents = training, size: int = 0) -> Arrays:
-        rng = generator(root, Purpose.RNN, step)
-        size = size or settings.batch_size * settings.sequence_length
-        return source.windows(rng, *source.positions(rng, size), 1)
+    @lru_cache(1)
+    def drawn(number: int, source: Latents, count: int) -> Arrays:
+        rng = generator(root, Purpose.RNN, number)
+        return source.windows(rng, *source.positions(rng, count), 1)
+
+    def batch(step: int) -> Arrays:
+        draw, place = divmod(step - 1, together)
+        columns = drawn(1 + draw, training, together * size)
+        return {name: x[place * size : (place + 1) * size] for name, x in columns.items()}
 
     def losses(batch: Batch, _: float) -> Batch:
         """Validation also gives the likelihoods that the diagnosis reads."""
         others = {} if torch.is_grad_enabled() else model.losses(batch, *weights)
         return others | {"loss": model.step_loss(batch, *weights)}
 
-    held_out = [batch(0, validation, _VALIDATION_STEPS)]
+    held_out = [drawn(0, validation, _VALIDATION_STEPS)]
     options = (settings.weight_decay, _GRADIENT_LIMIT)
     parts = (model, settings, batch, lambda: held_out, losses)
-    return Training(*parts, *options, keep_last=True, steady_from=0)
+    faster = partial(shortcut, model, size, weights)
+    return Training(*parts, *options, keep_last=True, steady_from=0, shortcut=faster)
 
 
 def needs_memory(latents: Latents, action: ActionShape) -> bool:

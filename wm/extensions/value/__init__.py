@@ -1,5 +1,6 @@
 """A learned value of the state, which stands for all that follows a short dream."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from wm.compute.products import linear_silu
 from wm.extensions.value.doubt import Doubt
+from wm.fast.layers import Layers
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import ControllerShape, Decision, MdnRnn, RnnShape
 
@@ -49,6 +51,10 @@ class Value(nn.Module):
         self.register_buffer("scale", torch.tensor(1.0))
         self.register_buffer("limits", torch.tensor([-torch.inf, torch.inf]))
 
+    @property
+    def layers(self) -> list[nn.Linear]:
+        return [self.first, self.second, self.head]
+
     def forward(self, seen: Tensor) -> Tensor:
         return self.unbounded(seen).clamp(*self.limits)
 
@@ -68,6 +74,18 @@ class Value(nn.Module):
         self.head.bias.copy_((self.head.bias * self.scale + self.centre - centre) / scale)
         self.centre.copy_(centre)
         self.scale.copy_(scale)
+
+
+class FastValue:
+    """What `value` gives, for batches of one size on the CPU."""
+
+    def __init__(self, value: Value, grid: Sequence[int]) -> None:
+        self._value, self._layers = value, Layers(value.layers, grid, normed=True)
+
+    def __call__(self, seen: Tensor) -> Tensor:
+        value = self._value
+        units = self._layers(seen * value.gains)[..., 0]
+        return torch.addcmul(value.centre, value.scale, units).clamp_(*value.limits)
 
 
 @dataclass(frozen=True)
@@ -106,6 +124,8 @@ class ValueDynamics(Dynamics):
     controller: ControllerShape
     restraint: float = 0.0
     """What large outputs cost, in units of the value. No mutation moves a saturated action."""
+    fast: Callable[[Tensor], Tensor] | None = None
+    """`value` for the size of these dreams."""
 
     def start(self, state: State) -> State:
         return self.inner.start(state)
@@ -125,4 +145,4 @@ class ValueDynamics(Dynamics):
         return Step(after, reward, self.value.discount * survival)
 
     def remaining(self, state: State) -> Tensor:
-        return self.value(value_inputs(state))
+        return (self.fast or self.value)(value_inputs(state))

@@ -11,10 +11,11 @@ from wm.compute.devices import full_precision
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.envs import Interface
-from wm.extensions.value import Value, ValueDynamics, doubt_of, value_inputs, value_of
+from wm.extensions.value import FastValue, Value, ValueDynamics, doubt_of, value_inputs, value_of
+from wm.fast.layers import LearningLayers, learns_faster
 from wm.files import Arrays
 from wm.method.dream import dream
-from wm.method.fit import Training
+from wm.method.fit import Shortcut, Training
 from wm.method.interfaces import Dynamics, State
 from wm.method.starts import STARTS, Starts, as_noise, many_starts, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, Memory, RnnShape
@@ -26,6 +27,8 @@ _OF_THE_HORIZON = 1 / 8
 Else evolution steers to states that the value has only guessed at, and it grows without end."""
 _LONGEST, _FEWEST_DREAMS = 50, 1000
 _BATCH, _BATCHES_IN_A_SWEEP = 384, 25
+_PIECE = 512
+"""So many states' layers stay in a CPU's cache."""
 _LAMBDA = 0.9
 _LEARNING_RATE = 3e-3
 _DECAY = 0.01
@@ -90,9 +93,10 @@ def value_training(
     sweeps = _Sweeps(value.requires_grad_(), dreams, max(_LAMBDA, 1 - 2 / steps))
     value.rescale(sweeps.targets())
 
+    rows = rng.integers(steps * count, size=(total + 1, _BATCH))
+
     def batch(step: int) -> Arrays:
-        rows = generator(root, Purpose.VALUE, step).integers(steps * count, size=_BATCH)
-        return {"rows": rows}
+        return {"rows": rows[step]}
 
     def losses(batch: Batch, _: float) -> Batch:
         return {"loss": sweeps.loss(batch["rows"])}
@@ -102,7 +106,7 @@ def value_training(
 
     settings = config.rnn.changed(batches=total, learning_rate=_LEARNING_RATE)
     parts = (sweeps, settings, batch, lambda: [batch(0)], losses, _DECAY)
-    return Training(*parts, steady_from=0, before_step=before_step)
+    return Training(*parts, steady_from=0, before_step=before_step, shortcut=sweeps.shortcut)
 
 
 class _Sweeps(nn.Module):
@@ -135,14 +139,37 @@ class _Sweeps(nn.Module):
 
     @torch.no_grad()
     def targets(self) -> Tensor:
-        pieces = (piece for seen in self.seen[1:] for piece in seen.split(STARTS))  # For the cache.
-        values = torch.cat([self.fixed(piece) for piece in pieces]).view_as(self.reward)
+        pieces = self.seen[1:].flatten(0, 1).split(_PIECE if self.seen.is_cpu else STARTS)
+        fast = FastValue(self.fixed, [_PIECE]) if self.seen.is_cpu else self.fixed
+        each = [(fast if len(piece) == _PIECE else self.fixed)(piece) for piece in pieces]
+        values = torch.cat(each).view_as(self.reward)
         return lambda_returns(self.reward, self.survival, values, self.trace).flatten()
 
     def loss(self, rows: Tensor) -> Tensor:
         with full_precision(rows):
             errors = self.value.unbounded(self.seen.flatten(0, 1)[rows]) - self.returns[rows]
             return (self.alive.flatten()[rows] * (errors / self.value.scale).square()).mean()
+
+    def shortcut(self) -> Shortcut | None:
+        """`loss`, with its gradients worked out."""
+        value = self.value
+        if not learns_faster(value, _BATCH):
+            return None
+        layers = LearningLayers(value.layers, _BATCH, normed=True)
+        columns = (self.seen.flatten(0, 1), self.returns, self.alive.flatten())
+
+        @torch.inference_mode()
+        def losses(batch: Batch) -> Batch:
+            seen, returns, alive = (column.index_select(0, batch["rows"]) for column in columns)
+            errors = layers(seen.mul_(value.gains))[:, 0].addcdiv(
+                value.centre - returns, value.scale
+            )
+            slopes = torch.mul(errors, alive.mul_(2 / _BATCH), out=layers.slopes[0])
+            loss = slopes.dot(errors) / 2
+            layers.backward()
+            return {"loss": loss}
+
+        return losses
 
 
 @torch.no_grad()
