@@ -13,7 +13,7 @@ from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.mixture import Mixture
 from wm.models.rnn import MdnRnn, RnnShape
-from wm.models.vae import Vae, VaeShape
+from wm.models.vae import Vae, VaeShape, _colour
 from wm.models.weights import arrays_of, fill
 
 ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), Grid(2, (), (3, 4))]
@@ -110,6 +110,17 @@ def test_the_vae_gives_back_frames_of_the_same_shape(image):
     assert {k: (x.shape, x.dtype) for k, x in vae.decode(mean).items()} == {
         k: (x.shape, x.dtype) for k, x in seen.items()
     }
+
+
+@pytest.mark.parametrize("image", [(16, 64, 3), (37, 21, 1), (8, 8, 7)])
+def test_the_error_of_patches_is_that_of_their_pixels(image):
+    part = Vae(VaeShape(image, 0, 4, 0, (4, 8, 8), 2, 16)).image
+    images, z = torch.randint(256, (5, *image)).byte(), 30 * torch.randn(5, 4)
+    part.calibrate(images, 0.5)
+    made = part.decoder(z)[..., : image[0], : image[1]].permute(0, 2, 3, 1)
+    errors = (made - part._scaled(images)).square().sum(-1)
+    expected = (errors * part.colour_weights[_colour(images)]).sum() / 5
+    torch.testing.assert_close(part.error(z, images), expected, rtol=1e-5, atol=0)
 
 
 def test_the_kl_term_its_weight_and_free_bits():

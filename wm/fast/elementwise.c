@@ -54,6 +54,22 @@ void activate_and_derive(int64_t size, float *x, float *slope) {
     }
 }
 
+/* `all_x` is [units, 2, pairs] and becomes its sigmoid. `all_along` [2, pairs] gets each column's
+   product with its pair's column of `all_v` [units + 1, pairs], whose last row is a bias. */
+void squash_and_project(int64_t units, int64_t pairs, float *all_x, const float *all_v,
+                        float *all_along) {
+    float most = LARGEST_EXPONENT;
+    EACH(i, pairs) all_along[i] = all_along[pairs + i] = all_v[units * pairs + i];
+    for (int64_t row = 0; row < 2 * units; row++) {
+        float *x = all_x + row * pairs, *along = all_along + row % 2 * pairs;
+        const float *v = all_v + row / 2 * pairs;
+        EACH(i, pairs) {
+            x[i] = 1 / (1 + exponential(-x[i], -most, most));
+            along[i] += x[i] * v[i];
+        }
+    }
+}
+
 /* In two loops, as a processor overlaps more rounds of a short one. */
 void remember(int64_t size, const float *gates, float *c, float *h) {
     float most = LARGEST_EXPONENT;

@@ -83,15 +83,13 @@ def multiplier(left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = N
     """Each call puts `left @ right`, plus a `bias` for each row, into `out`."""
     library = compiled()
     if not (library and hasattr(library, "multiply")):
-        plain = partial(product, left, right, out)
-        return plain if bias is None else lambda: plain().add_(bias[:, None])
+        plain, column = partial(product, left, right, out), None if bias is None else bias[:, None]
+        return plain if column is None else lambda: plain().add_(column)
     (rows, depth), columns = left.shape, right.shape[1]
     bias = left.new_zeros(rows) if bias is None else bias
     assert len(right) == depth and out.shape == (rows, columns) and len(bias) == rows
-    factors, panel = (
-        (*strided(left), *strided(right)),
-        left.new_zeros(depth, library.panel_columns()),
-    )
+    panel = left.new_zeros(depth, library.panel_columns())
+    factors = (*strided(left), *strided(right))
     return bound("multiply", rows, depth, columns, *factors, bias, panel, out)
 
 

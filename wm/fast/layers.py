@@ -68,11 +68,16 @@ class Layers:
         return outputs
 
 
+def worth_compiling(weights: Tensor, size: int) -> bool:
+    """Whether the C kernels can and should take a batch of `size` through these weights."""
+    return size >= WIDE and weights.is_cpu and bool(compiled())
+
+
 def learns_faster(model: nn.Module, size: int) -> bool:
     """As `LearningLayers`, in batches of `size`. They use one core, so torch keeps large models."""
     weights = list(model.parameters())
     small = sum(map(Tensor.numel, weights)) <= _MOST_WEIGHTS
-    return small and size >= WIDE and weights[0].is_cpu and bool(compiled())
+    return small and worth_compiling(weights[0], size)
 
 
 class LearningLayers(Layers):

@@ -50,7 +50,7 @@ class ImageVae(nn.Module):
         super().__init__()
         assert shape.image
         self.height, self.width, depth = shape.image
-        self.latents = shape.image_latents
+        self.latents, self.patch = shape.image_latents, shape.patch
         channels, patch = shape.channels, shape.patch
         stride = patch * 2 ** (len(channels) - 1)
         grid = (channels[-1], -(-self.height // stride), -(-self.width // stride))
@@ -84,21 +84,30 @@ class ImageVae(nn.Module):
         rows = images.flatten(-2) - self.centre.repeat(self.width)  # Long rows are faster.
         return rows.mul_(_PIXEL_SCALE / 255).view(images.shape)
 
-    def _decoded(self, z: Tensor) -> Tensor:
-        return self.decoder(z)[..., : self.height, : self.width].permute(0, 2, 3, 1).float()
+    def _padded(self, images: Tensor) -> Tensor:
+        """`[B, C, H, W]`, with zeros."""
+        pixels = images.permute(0, 3, 1, 2)
+        return nn.functional.pad(pixels, self.padding) if any(self.padding) else pixels
+
+    def _patches(self, images: Tensor) -> Tensor:
+        """`[B, rows, columns, C, patch * patch]`"""
+        squares = self._padded(images).unfold(2, self.patch, self.patch)
+        return squares.unfold(3, self.patch, self.patch).movedim(1, 3).flatten(-2)
 
     def encode(self, images: Tensor) -> Tensor:
-        pixels = self._scaled(images).permute(0, 3, 1, 2)
-        padded = nn.functional.pad(pixels, self.padding) if any(self.padding) else pixels
-        return self.encoder(padded).float()
+        return self.encoder(self._padded(self._scaled(images))).float()
 
     def decode(self, z: Tensor) -> Tensor:
-        pixels = self._decoded(z) * (255 / _PIXEL_SCALE) + self.centre
+        made = self.decoder(z)[..., : self.height, : self.width].permute(0, 2, 3, 1).float()
+        pixels = made * (255 / _PIXEL_SCALE) + self.centre
         return pixels.round().clamp(0, 255).to(torch.uint8)
 
     def error(self, z: Tensor, images: Tensor) -> Tensor:
-        weights = self.colour_weights[_colour(images)].unsqueeze(-1)
-        return ((self._decoded(z) - self._scaled(images)).square() * weights).sum() / len(z)
+        """It compares patches, as the decoder makes them: sorting those into pixels is slow."""
+        weights = self._patches(self.colour_weights[_colour(images)].unsqueeze(-1))
+        wanted = self._patches(self._scaled(images))
+        made = self.decoder[:-1](z).permute(0, 2, 3, 1).reshape(wanted.shape).float()
+        return ((made - wanted).square() * weights).sum() / len(z)
 
 
 def _colour(images: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ A hidden layer keeps its random weights: mutating it too adds more noise than a 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ import torch
 from torch import Tensor
 
 from wm.compute.devices import upload
+from wm.fast.layers import worth_compiling
+from wm.fast.pairs import paired_network
 from wm.method.dream import Dreamer, DreamPolicy
 from wm.method.interfaces import Population
 from wm.method.starts import noise_sizes
@@ -36,8 +38,8 @@ _BIAS = 0.7
 def layers_of(shape: ControllerShape, parameters: np.ndarray) -> list[np.ndarray]:
     """Views `[inputs + 1, outputs]`."""
     sizes = [(inputs + 1, outputs) for inputs, outputs in pairwise(shape.widths)]
-    parts = np.split(parameters, np.cumsum([rows * columns for rows, columns in sizes])[:-1])
-    return [part.reshape(size) for part, size in zip(parts, sizes, strict=True)]
+    ends = pairwise(accumulate((rows * columns for rows, columns in sizes), initial=0))
+    return [parameters[slice(*own)].reshape(size) for own, size in zip(ends, sizes, strict=True)]
 
 
 def initial(shape: ControllerShape, gains: list[float], rng: np.random.Generator) -> np.ndarray:
@@ -111,7 +113,9 @@ def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> Drea
         outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
         return outputs.addcmul_(along, u).permute(1, 2, 0)
 
-    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
+    fast = hidden and worth_compiling(last, u[0].numel())
+    chosen = paired_network(hidden[0], last, v, u) if fast else network
+    return lambda state, draws: dreamer.controller.decide(chosen, dreamer.features(state), draws)
 
 
 class LowRankEs:

@@ -140,7 +140,7 @@ class ValueDynamics(Dynamics):
             actions = torch.cat([drawn[..., :choices], actions[..., choices:]], -1)
         after, reward, survival = self.inner.step(state, Decision(actions, decision.outputs), noise)
         if self.restraint:
-            excess = (decision.outputs.abs() - _LARGE_OUTPUT).clamp_(min=0).square_().mean(-1)
+            excess = functional.softshrink(decision.outputs, _LARGE_OUTPUT).square_().mean(-1)
             reward = reward - self.restraint * self.value.scale * excess
         return Step(after, reward, self.value.discount * survival)
 
