@@ -119,3 +119,16 @@ def test_the_kernels_are_recorded_and_a_resume_with_others_says_so(tmp_path, use
     assert "round differently" not in caplog.text
     assert recorded("none", 3)["kernels"] == "torch"
     assert f"kernels was {first['kernels']} and is torch" in caplog.text
+
+
+@needs_compiler
+@pytest.mark.parametrize(("form", "warns"), [("lstm", False), ("feed_forward", True)])
+def test_other_kernels_are_named_where_they_trained_the_model(
+    form, warns, tmp_path, use_compiler, caplog
+):
+    use_compiler("cc")
+    for stage in ("collect", "vae", "rnn"):
+        train(tmp_path, {"rnn.form": form}, stage=stage)
+    use_compiler("none")
+    train(tmp_path, {"rnn.form": form})
+    assert ("round differently" in caplog.text) == warns

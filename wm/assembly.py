@@ -179,6 +179,10 @@ def _masked(world: Dynamics, rnn: MdnRnn) -> Dynamics:
     return MaskedDynamics(world, rnn.shape.action) if rnn.shape.action.masked else world
 
 
+def may_train_with_kernels(config: Config) -> bool:
+    return config.rnn.form != "lstm" or config.rnn.discount is not None
+
+
 def dreamer(
     weights: Weights[RnnShape],
     starts: Starts,

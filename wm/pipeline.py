@@ -106,8 +106,9 @@ def performed(request: Request) -> Iterator[Run]:
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())
-        dreams = request.last not in WORLD_MODEL and not run.stage(request.last).finished()
-        record_command(run, request.folders, rounding() if dreams else None)
+        first = "rnn" if assembly.may_train_with_kernels(config) else "controller"
+        compiles = first in plan.until(request.last) and not run.stage(request.last).finished()
+        record_command(run, request.folders, rounding() if compiles else None, first)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
         job = Job(run, config, pool, device, trackers, World(run), interface)
         job.callback, job.logs = request.callback, request.logs

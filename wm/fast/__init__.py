@@ -1,4 +1,4 @@
-"""Dynamics that equal the plain one and are faster: by torch in place, or by C kernels."""
+"""Dynamics and layers that equal the plain ones and are faster: by torch in place, or in C."""
 
 import torch
 

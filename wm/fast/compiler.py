@@ -84,12 +84,12 @@ def compiled() -> ctypes.CDLL | None:
             _run(*compiler, *flags, *sources, "-o", target).check_returncode()
             return ctypes.CDLL(target)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        log.warning("Dreams are slower and round differently, as the C compiler failed: %s", error)
+        log.warning("Work is slower and rounds differently, as the C compiler failed: %s", error)
         return None
 
 
 def rounding() -> dict[str, str]:
-    """What decides how dreams round on this machine."""
+    """What decides how dreams and some gradients round on this machine."""
     compiler, kernels = "none", "torch"
     if compiled():
         version = _run(*_compiler(), "--version").stdout.decode(errors="replace").partition("\n")[0]

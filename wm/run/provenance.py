@@ -37,8 +37,10 @@ def module_folders(run: Run) -> list[Path]:
         return []
 
 
-def record_command(run: Run, folders: list[Path], rounding: dict[str, str] | None) -> None:
-    """`rounding` describes the kernels, if the command has dreams left to make."""
+def record_command(
+    run: Run, folders: list[Path], rounding: dict[str, str] | None, first: str
+) -> None:
+    """`rounding` describes the kernels, if the command needs them. `first` is their first stage."""
     try:
         earlier = list(files.read_json(run / FILE)) if (run / FILE).exists() else []
     except DamagedFile as error:
@@ -46,8 +48,8 @@ def record_command(run: Run, folders: list[Path], rounding: dict[str, str] | Non
         (run / FILE).replace((run / FILE).with_suffix(".damaged"))
         earlier = []
     known = [x["rounding"] for x in earlier if isinstance(x, dict) and x.get("rounding")]
-    if rounding and known and known[-1] != rounding and run.stage("controller").path.exists():
-        text = "Dreams round differently now, so the result may not be that of an unbroken run: %s"
+    if rounding and known and known[-1] != rounding and run.stage(first).path.exists():
+        text = "Sums round differently now, so the result may not be that of an unbroken run: %s"
         pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
         log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))
     checkout = Path(__file__).parents[2]
