@@ -13,7 +13,8 @@ from wm.fast.fused import Call, multiplier
 
 WIDE = 128
 """Rows of a batch from which this is the faster. No timing decides, so results repeat."""
-_MOST_WEIGHTS = 2**19
+_MOST_FOR_ONE_CORE = 2**27
+"""Rows times weights. Larger batches learn by torch, which has threads."""
 
 
 class Layers:
@@ -27,7 +28,8 @@ class Layers:
         self, layers: Sequence[nn.Linear], grid: Sequence[int], normed: bool = False
     ) -> None:
         size, features = math.prod(grid), layers[0].in_features
-        # In the order in which they come: from dreams `[P, R]`, or from a table `[N]`.
+        # The inputs lie in memory as they come, so that copying them is fast: by feature from
+        # dreams `[P, R]`, and by step from a table `[N]`.
         inputs = rows = torch.empty(features, size) if grid[1:] else torch.empty(size, features).T
         self._calls: list[Call] = []
         for layer in layers:
@@ -74,17 +76,18 @@ def worth_compiling(weights: Tensor, size: int) -> bool:
 
 
 def learns_faster(model: nn.Module, size: int) -> bool:
-    """As `LearningLayers`, in batches of `size`. They use one core, so torch keeps large models."""
+    """Whether `LearningLayers` should train this model, in batches of `size`."""
     weights = list(model.parameters())
-    small = sum(map(Tensor.numel, weights)) <= _MOST_WEIGHTS
+    small = size * sum(map(Tensor.numel, weights)) <= _MOST_FOR_ONE_CORE
     return small and worth_compiling(weights[0], size)
 
 
 class LearningLayers(Layers):
     """With backpropagation written out. Autograd's bookkeeping would take longer than the sums.
 
-    Each step of the forward pass notes its own step back, which works in place on the slopes of the
-    loss. The slopes of the outputs `apart` reach the last layer's weights, and go no further.
+    Each step of the forward pass notes its own steps back, which run last to first and work in
+    place on the slopes of the loss. While they are noted, `slopes` are those of the latest layer.
+    The slopes of the outputs `apart` reach the last layer's weights, and go no further.
     """
 
     def __init__(
@@ -92,13 +95,13 @@ class LearningLayers(Layers):
     ) -> None:
         self._back: list[Call] = []
         self._gradients: dict[Tensor, Tensor] = {}
-        self._last, self._apart = layers[-1], apart
+        self._first, self._last, self._apart = layers[0], layers[-1], apart
         super().__init__(layers, [size], normed)
 
     def _multiply(self, layer: nn.Linear, before: Tensor, rows: Tensor) -> None:
         super()._multiply(layer, before, rows)
         slopes, of_weight, of_bias = map(torch.empty_like, (rows, layer.weight, layer.bias))
-        if self._back:
+        if layer is not self._first:
             self._back.append(multiplier(layer.weight.detach().T, slopes, self.slopes))
         if layer is self._last:
             self._back.append(slopes[self._apart].zero_)

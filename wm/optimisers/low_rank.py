@@ -113,7 +113,7 @@ def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> Drea
         outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
         return outputs.addcmul_(along, u).permute(1, 2, 0)
 
-    fast = hidden and worth_compiling(last, u[0].numel())
+    fast = bool(hidden) and worth_compiling(last, u[0].numel())
     chosen = paired_network(hidden[0], last, v, u) if fast else network
     return lambda state, draws: dreamer.controller.decide(chosen, dreamer.features(state), draws)
 

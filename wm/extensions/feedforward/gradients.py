@@ -1,4 +1,4 @@
-"""`FeedForward.step_loss` with its gradients worked out, which trains M three times as fast."""
+"""`FeedForward.step_loss` with its gradients worked out, which is faster than autograd."""
 
 import torch
 from torch import Tensor
@@ -22,7 +22,10 @@ def shortcut(model: FeedForward, size: int, weights: tuple[float, float]) -> Sho
 
 
 class StepGradients:
-    """For batches of one `size`. Here features are rows, and steps are columns."""
+    """For batches of one `size`. Here features are rows, and steps are columns.
+
+    Each part of the loss fills in the slopes of its own outputs, in the order of `RnnShape.heads`.
+    """
 
     def __init__(self, model: FeedForward, size: int, weights: tuple[float, float]) -> None:
         self._model, self._weights, heads = model, weights, model.shape.heads
@@ -65,7 +68,8 @@ class StepGradients:
         logit = end + self._model.hazard_logit
         torch.mul(logit.sigmoid().sub_(ended), termination_weight / ended.numel(), out=of_end)
         surprise = functional.binary_cross_entropy_with_logits(logit, ended)
-        return misses.mul_(of_rewards).sum().div_(2).add_(surprise, alpha=termination_weight)
+        squares = misses.mul_(of_rewards).sum().div_(2)  # A square is half its slope times x.
+        return squares.add_(surprise, alpha=termination_weight)
 
     def _flags(self, z: Tensor, next_z: Tensor, share: Tensor) -> Tensor:
         model, change, of_change = self._model, self._outputs[1].T, self._slopes[1].T

@@ -65,8 +65,8 @@ def _dream_sizes(config: Config, discount: float, remembers: bool) -> tuple[int,
 
 
 def dreamt_numbers(config: Config, shape: RnnShape) -> int:
-    """The fewest that the value's dreams hold at once. Without a memory, they are always few."""
-    return _STEPS_PER_BATCH * config.rnn.value_batches * 2 * shape.hidden
+    """The fewest that the value's training holds at once: dreamt memories, and int64 rows."""
+    return config.rnn.value_batches * 2 * (_STEPS_PER_BATCH * shape.hidden + _BATCH)
 
 
 def value_training(
