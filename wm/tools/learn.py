@@ -29,7 +29,7 @@ from wm.run.workers import probe, worker_pool
 log = logging.getLogger(__name__)
 
 _LOGS = ["data.sha256"]
-_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 16
+_ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
 _SIMPLE_BODY = 12
@@ -60,7 +60,7 @@ _WITH_A_VAE = {
     "controller.learning_rate": 0.02,
     "loop.generations": 160,
     "loop.learning_rate_factor": 0.5,
-    "loop.half_life": 5,
+    "loop.half_life": 7.5,
     "loop.validation_share": 0.005,
 }
 
