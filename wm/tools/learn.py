@@ -87,8 +87,9 @@ def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]
 def effort(config: Config, interface: Interface) -> dict[str, Any]:
     """The keys that follow from the spaces and from the length of a round."""
     length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
-    values: dict[str, Any] = {"loop.updates_per_step": _UPDATES_IN_A_ROUND / length}
-    values["loop.vae_updates_per_step"] = 0
+    updates = _UPDATES_IN_A_ROUND / length
+    values: dict[str, Any] = {"loop.updates_per_step": updates}
+    values["loop.vae_updates_per_step"] = updates if compresses else 0
     values["collect.mirror"] = "auto" if can_mirror(interface) else []
     if len(interface.action.categories) == interface.action.size:
         # A mutation counts only if it changes a choice. Such large ones would bias an amount.
@@ -101,7 +102,6 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= _WITH_A_VAE
-        values["loop.vae_updates_per_step"] = values["loop.updates_per_step"]
         values["loop.updates_per_step"] *= 2.25
         if len(interface.action.categories) == interface.action.size:
             # In so short a dream most pairs choose alike, so a usual lead is many mean leads.
