@@ -148,7 +148,7 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
     assert planned(rnn={"form": "lstm"}) == (800, 400, 0.5)
     assert planned(seed=1) == (4000, 1000, 0.2)
     assert planned(loop={"prefill_steps": 200}) == (200, 1000, 0.2)
-    assert planned(seed=1, vae={"form": "vae"}) == (40_000, 6260, pytest.approx(450 / 6260))
+    assert planned(seed=1, vae={"form": "vae"}) == (40_000, 4180, pytest.approx(450 / 4180))
 
 
 def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
@@ -215,7 +215,8 @@ def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):
         (SLIDER, 5000, {"controller.population_size": 9}, "should be even"),
         (SLIDER, 5000, {"controller.foresight": [2], "controller.hidden_size": None}, "low_rank"),
         ("CartPole-v1", 5000, {"rnn.forecasts": [2]}, "rnn.forecasts: does not go with"),
-        ("wm/Dodge-v0", 10**12, {}, "and steps 1000000000000: .* of disk"),
+        ("wm/Dodge-v0", 10**12, {}, "^steps: loop.max_steps: .* of disk"),
+        ("wm/Dodge-v0", 10**12, {"loop.max_rounds": 1}, "and steps 1000000000000: collect.steps: "),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_step(tmp_path, env, steps, overrides, message):
