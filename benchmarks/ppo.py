@@ -5,8 +5,10 @@ Needs `pip install stable-baselines3`.
 
 import json
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, closing
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 import gymnasium
@@ -75,12 +77,8 @@ def test(model: PPO, env: gymnasium.Env, held_out: list[int]) -> dict[str, float
     return describe(returns)
 
 
-@click.command(help=__doc__)
-@click.option("--seed", "root", default=0)
-@click.option("--steps", multiple=True, default=[204_800], help="Test after so many real steps.")
-@click.option("--episodes", default=CONFIG.evaluation.episodes)
-@device_option("For the network.")
-def main(root: int, steps: tuple[int, ...], episodes: int, device: str) -> None:
+def rows(root: int, steps: Iterable[int], episodes: int, device: str) -> Iterator[dict[str, Any]]:
+    """A test after each number of steps, with the seconds of training so far."""
     torch.set_num_threads(1)
     with (
         TemporaryDirectory() as scratch,
@@ -107,7 +105,17 @@ def main(root: int, steps: tuple[int, ...], episodes: int, device: str) -> None:
             model.learn(total - model.num_timesteps, reset_num_timesteps=False)
             seconds += time.perf_counter() - began
             row = {"seed": root, "real_steps": model.num_timesteps, "seconds": seconds}
-            click.echo(json.dumps(row | {"real": test(model, testing.envs[0], held_out)}))
+            yield row | {"real": test(model, testing.envs[0], held_out)}
+
+
+@click.command(help=__doc__)
+@click.option("--seed", "root", default=0)
+@click.option("--steps", multiple=True, default=[204_800], help="Test after so many real steps.")
+@click.option("--episodes", default=CONFIG.evaluation.episodes)
+@device_option("For the network.")
+def main(root: int, steps: tuple[int, ...], episodes: int, device: str) -> None:
+    for row in rows(root, steps, episodes, device):
+        click.echo(json.dumps(row))
 
 
 if __name__ == "__main__":
