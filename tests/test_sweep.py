@@ -28,7 +28,7 @@ def summary(folder):
 
 
 def test_a_killed_grid_resumes_shares_its_world_model_and_tests_only_the_winner(tmp_path):
-    folder = tmp_path / "50% of it?"
+    folder = tmp_path / "50% of {it}?"
     arguments = ["sweep", "-c", config_file(tmp_path), "-o", folder, "--debug"]
     arguments += [
         "--vary",
@@ -43,6 +43,7 @@ def test_a_killed_grid_resumes_shares_its_world_model_and_tests_only_the_winner(
     out, _ = command(*arguments, cwd=tmp_path)
 
     ranking, trials = summary(folder)["ranking"], sorted(folder.glob("trial-*"))
+    assert list(tmp_path.rglob("study.db")) == [folder / "study.db"]
     assert (folder / "study.db").stat().st_size
     assert sorted(json.dumps(list(row["values"].values())) for row in ranking) == [
         "[0.5, 3]",

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,5 +57,7 @@ def opened(folder: Path) -> Iterator[optuna.Study]:
     with locked(folder), _explained(folder / STUDY):
         files.write_bytes(folder / _MARKER, b"")
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        url = sqlalchemy.URL.create("sqlite", database=str(folder / STUDY)).render_as_string()
-        yield optuna.create_study(storage=url, load_if_exists=True, **_STUDY)
+        # The URL only names the dialect: SQLAlchemy 2.0 cannot escape a path in one.
+        connect = partial(sqlite3.connect, folder / STUDY, check_same_thread=False)
+        storage = optuna.storages.RDBStorage(f"sqlite:///{STUDY}", {"creator": connect})
+        yield optuna.create_study(storage=storage, load_if_exists=True, **_STUDY)
