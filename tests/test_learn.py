@@ -216,7 +216,12 @@ def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):
         (SLIDER, 5000, {"controller.foresight": [2], "controller.hidden_size": None}, "low_rank"),
         ("CartPole-v1", 5000, {"rnn.forecasts": [2]}, "rnn.forecasts: does not go with"),
         ("wm/Dodge-v0", 10**12, {}, "^steps: loop.max_steps: .* of disk"),
-        ("wm/Dodge-v0", 10**12, {"loop.max_rounds": 1}, "and steps 1000000000000: collect.steps: "),
+        (
+            "wm/Dodge-v0",
+            10**12,
+            {"loop.max_rounds": 1},
+            "and steps 1000000000000: collect.steps: .* of disk",
+        ),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_step(tmp_path, env, steps, overrides, message):
