@@ -5,7 +5,7 @@ Nothing else asks which extension, kernel or optimiser is in use.
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
 from typing import Any
@@ -21,6 +21,7 @@ from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, pointer
+from wm.extensions.feedforward.angles import find_angles
 from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
 from wm.extensions.feedforward.fields import smooth_over_picture
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape, feed_forward_shape
@@ -75,6 +76,15 @@ class FeedForwardWithValue(ValueShape, FeedForwardShape):
 def vae_shape(settings: VaeConfig, interface: Interface) -> VaeShape:
     plain = settings.form == "auto" and standardiser_shape(interface.observation)
     return plain or train_vae.vae_shape(settings, interface.observation)
+
+
+def vae_shape_for(settings: VaeConfig, store: EpisodeStore) -> VaeShape:
+    """With what only the episodes show. It is settled once, where V is first trained."""
+    shape = vae_shape(settings, store.interface)
+    if isinstance(shape, StandardiserShape) and (angles := find_angles(store)):
+        log.info("vae: these places of the vector, counted from 0, hold angles: %s", list(angles))
+        return replace(shape, angles=angles)
+    return shape
 
 
 def compresses(config: Config, interface: Interface) -> bool:

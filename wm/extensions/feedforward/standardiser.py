@@ -22,6 +22,12 @@ def spread_of(values: Tensor, deviation: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class StandardiserShape(VaeShape):
     standardises: bool = True  # It marks this kind in a stored file.
+    angles: tuple[int, ...] = ()
+    """Places in the vector. Their cosines and sines follow it in `z`."""
+
+    @property
+    def latents(self) -> int:
+        return super().latents + 2 * len(self.angles)
 
     def build(self) -> "Standardiser":
         return Standardiser(self)
@@ -58,13 +64,37 @@ class _Part(nn.Module):
         return values.round().clamp(0, 255).to(torch.uint8) if self.pixels else values
 
 
+class _PartWithAngles(_Part):
+    angles: Tensor
+
+    def __init__(self, size: int, angles: tuple[int, ...]) -> None:
+        super().__init__((size,), pixels=False)
+        self.latents += 2 * len(angles)
+        self.register_buffer("angles", torch.tensor(angles), persistent=False)
+
+    def encode(self, values: Tensor) -> Tensor:
+        return torch.cat([super().encode(values), on_circles(values[:, self.angles])], 1)
+
+    def decode(self, z: Tensor) -> Tensor:
+        return super().decode(z[:, : len(self.centre)])
+
+
+def on_circles(angles: Tensor) -> Tensor:
+    """`[N, A]` to `[N, 2 A]`, with a spread of 1."""
+    return torch.cat([angles.cos(), angles.sin()], 1) * math.sqrt(2)
+
+
 class Standardiser(Vae):
     """It has nothing to train."""
+
+    shape: StandardiserShape
 
     def add_parts(self) -> None:
         if self.shape.image:
             self.parts["image"] = _Part(self.shape.image, pixels=True)
-        if self.shape.vector:
+        if self.shape.angles:
+            self.parts["vector"] = _PartWithAngles(self.shape.vector, self.shape.angles)
+        elif self.shape.vector:
             self.parts["vector"] = _Part((self.shape.vector,), pixels=False)
         for name, part in self.parts.items():
             self.add_module(name, part)

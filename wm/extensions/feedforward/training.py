@@ -4,25 +4,22 @@ from functools import lru_cache, partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from wm.compute.adam import Adam
-from wm.compute.devices import using_threads
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.extensions.feedforward.gradients import shortcut
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape
+from wm.extensions.feedforward.probe import PROBE_STEPS, held_out_errors
 from wm.files import Arrays
-from wm.method.fit import Training, rate_factor
+from wm.method.fit import Training
 from wm.method.train_rnn import calibrated
 from wm.models import ActionShape, Batch
-from wm.seeds import Purpose, generator, private_global_random
+from wm.seeds import Purpose, generator
 
 _VALIDATION_STEPS = 512
 _NUMBERS_IN_A_DRAW = 2**16
 """Small batches are drawn together, which is faster."""
 _GRADIENT_LIMIT = 25.0
-_PROBE_STEPS, _PROBE_BATCHES, _PROBE_WIDTH = 4096, 400, 64
 _UNEXPLAINED = 0.05
 """The share of the variance that memory must explain."""
 _GAIN = 5
@@ -66,7 +63,7 @@ def feed_forward_training(
 def needs_memory(latents: Latents, action: ActionShape) -> bool:
     """Whether a small network predicts a step much better when it also sees the step before."""
     rng = np.random.default_rng(0)
-    episodes, steps = latents.positions(rng, _PROBE_STEPS)
+    episodes, steps = latents.positions(rng, PROBE_STEPS)
     (episodes, steps) = np.unique([episodes, steps], axis=1)
     window = {k: torch.tensor(x) for k, x in latents.windows(rng, episodes, steps, 2).items()}
     whole = window["valid"][:, 1] > window["ended"][:, 1]
@@ -81,21 +78,5 @@ def needs_memory(latents: Latents, action: ActionShape) -> bool:
         return False
     present = torch.cat([z[:, 1], actions[:, 1]], 1)
     both = torch.cat([present, changes[:, 0], actions[:, 0]], 1)
-    without, given = (_held_out_error(x, targets[:, varies]) for x in (present, both))
+    without, given = (float(held_out_errors(x, targets[:, varies]).mean()) for x in (present, both))
     return without > max(given + _UNEXPLAINED, _GAIN * given)
-
-
-@private_global_random(0)
-@using_threads(1)
-def _held_out_error(inputs: Tensor, targets: Tensor) -> float:
-    """As a share of each target's variance, on the last quarter of the rows."""
-    x, y = ((v - v.mean(0)) / v.std(0).clamp(min=1e-6) for v in (inputs, targets))
-    width, known = _PROBE_WIDTH, 3 * len(x) // 4
-    network = nn.Sequential(nn.Linear(x.shape[1], width), nn.SiLU(), nn.Linear(width, y.shape[1]))
-    optimiser = Adam(network, 0.1)
-    for step in range(_PROBE_BATCHES):
-        rows = torch.randint(known, (128,))
-        (network(x[rows]) - y[rows]).square().mean().backward()
-        optimiser.step(0.02 * rate_factor("one_cycle", step / _PROBE_BATCHES))
-    with torch.no_grad():
-        return float((network(x[known:]) - y[known:]).square().mean(0).clamp(max=1).mean())

@@ -34,7 +34,7 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     )
     splits = job.store.split(config.collect.validation_share, mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
-    shape = assembly.vae_shape(config.vae, job.store.interface)
+    shape = job.world.vae.shape if start else assembly.vae_shape_for(config.vae, job.store)
     training = vae_training(shape, config, (frames, held_out), start, show)
     best, losses = arrays_of(training.model), None
     if list(training.model.parameters()):

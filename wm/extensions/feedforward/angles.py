@@ -1,0 +1,63 @@
+"""Find out from the episodes which numbers are angles of joints that turn all the way round.
+
+Simulators count such an angle on through many turns, or let it jump at a full one. Its spread is
+then so wide that a small network can hardly tell one pose from another, and what it learns in one
+turn is lost in the next. A cosine and a sine have neither fault.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wm.data.episodes import EpisodeStore
+from wm.extensions.feedforward.probe import PROBE_STEPS, held_out_errors
+from wm.extensions.feedforward.standardiser import on_circles
+from wm.models import ActionShape
+
+_FEWEST_STEPS, _MOST_STEPS = 200, 4 * PROBE_STEPS
+_NEARLY_A_TURN, _LONGEST_USUAL_STEP = 5.0, 0.5
+"""In radians."""
+_MOST_SUSPECTS = 8
+_GAIN, _UNEXPLAINED = 1.3, 0.03
+"""By how much an angle must divide some error, and the share of a variance that it must explain."""
+
+
+def _steps(store: EpisodeStore) -> tuple[Tensor, ...]:
+    """Vectors, actions, the vectors' changes and rewards, each `[N, ...]` and shuffled."""
+    parts, count, rng = [], 0, np.random.default_rng(0)
+    for index in rng.permutation(len(store.entries)):
+        episode, usable = store.read(entry := store.entries[index]), entry.usable
+        vectors, taken = episode.observations["vector"][:usable], slice(usable - 1)
+        outcomes = (np.diff(vectors, axis=0), episode.rewards[taken, None])
+        parts.append((vectors[taken], episode.actions[taken], *outcomes))
+        if (count := count + usable - 1) >= _MOST_STEPS:
+            break
+    rows = rng.permutation(count)[:PROBE_STEPS]
+    return tuple(torch.tensor(np.concatenate(x)[rows]).float() for x in zip(*parts, strict=True))
+
+
+def find_angles(store: EpisodeStore) -> tuple[int, ...]:
+    """The places in the vector without whose cosine and sine a step is predicted much worse."""
+    if not store.interface.observation.vector_size:
+        return ()
+    vectors, actions, changes, rewards = _steps(store)
+    if len(vectors) < _FEWEST_STEPS:
+        return ()
+    usual, spans = changes.abs().median(0).values, vectors.amax(0) - vectors.amin(0)
+    plausible = (spans > _NEARLY_A_TURN) & (usual > 0) & (usual < _LONGEST_USUAL_STEP)
+    suspects = [x for x in (usual / spans).argsort().tolist() if plausible[x]][:_MOST_SUSPECTS]
+    if not suspects:
+        return ()
+    action = ActionShape(store.interface.action.size, store.interface.action.categories)
+    present, targets = (
+        torch.cat([vectors, action.one_hot(actions)], 1),
+        torch.cat([changes, rewards], 1),
+    )
+
+    def errors(left_out: int | None) -> Tensor:
+        circles = on_circles(vectors[:, [place for place in suspects if place != left_out]])
+        return held_out_errors(torch.cat([present, circles], 1), targets)
+
+    given = errors(None)
+    bar = torch.maximum(_GAIN * given, given + _UNEXPLAINED)
+    return tuple(sorted(place for place in suspects if (errors(place) > bar).any()))
