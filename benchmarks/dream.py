@@ -19,7 +19,7 @@ from torch.nn import functional
 from wm import assembly
 from wm.compute.products import product
 from wm.config.schema import ControllerConfig
-from wm.fast.fused import multiplier
+from wm.fast.product import multiplier
 from wm.method.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape

@@ -23,12 +23,16 @@ from wm.run.objectives import candidates_per_task
 CPU = torch.device("cpu")
 
 
+def has_stages():
+    return bool(shutil.which("cc")) and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
+
+
 def rules_of(steps, temperature, stop_at_one=False, trust=None):
     limits = {"time_limit": steps, "stop_when_total_reward_exceeded": stop_at_one, "trust": trust}
     return ControllerConfig(temperature=temperature, **limits)
 
 
-def model(action, shared=False, spread=1, forecasts=()):
+def model(action, shared=False, spread=1, forecasts=(), gain=1):
     """With `forecasts=None`, the feed-forward model."""
     torch.manual_seed(0)
     shape = (PointerRnnShape if isinstance(action, Grid) else RnnShape)(5, action, 12, 3, shared)
@@ -41,6 +45,8 @@ def model(action, shared=False, spread=1, forecasts=()):
         rnn.forecaster.calibrate(rnn.reward_mean, rnn.reward_scale, rnn.hazard_logit.sigmoid())
     for parameter in rnn.requires_grad_(False).parameters():
         parameter += torch.randn_like(parameter) / 5
+    if forecasts is not None:
+        rnn.lstm.weight_ih_l0 *= gain
     return rnn
 
 
@@ -91,8 +97,8 @@ def naive(dream, parameters, seed, handover=(None, None)):
 @pytest.fixture(params=["eager", "fused"])
 def kind(request, monkeypatch):
     if request.param == "fused":
-        if not shutil.which("cc"):
-            pytest.skip("no C compiler")
+        if not has_stages():
+            pytest.skip("needs a C compiler and x86's FMA")
         monkeypatch.setattr(fast, "WORTH_COMPILING", 0)
         monkeypatch.setattr(fast.Eager, "__init__", None)
 
@@ -123,8 +129,7 @@ def test_any_batch_shape_gives_each_dream_its_own_return(grid, kind):
 
 def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind):
     box = next(action for action in ACTIONS if action.continuous)
-    dream, parameters = dreamer(box, rules_of(5, 1.0))
-    dream.dynamics_for((4, 2)).matrices.gates *= 1e4
+    dream, parameters = dreamer(box, rules_of(5, 1.0), gain=1e4)
     parameters[1] = np.nan
     assert np.isfinite(dream(parameters, [1, 2])).all(1).tolist() == [True, False, True, True]
 

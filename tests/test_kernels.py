@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 import torch
 from support import train
-from test_dream import dreamer, rules_of
-from test_models import ACTIONS
+from test_dream import has_stages
 
 from wm import fast
 from wm.compute.products import product
 from wm.fast.compiler import compiled
-from wm.fast.fused import chooser, multiplier
 from wm.fast.layers import Layers
+from wm.fast.product import multiplier
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+needs_stages = pytest.mark.skipif(not has_stages(), reason="needs a C compiler and x86's FMA")
 
 
 @pytest.fixture
@@ -34,20 +34,10 @@ def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, c
     assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
 
 
-@pytest.mark.parametrize(
-    "compiler", ["cc -ffast-math", "c++", "clang", "cc -U__FMA__", "cc -D__AVX512F__"]
-)
-def test_other_compilers_give_the_same_dreams(compiler, use_compiler, monkeypatch):
-    def returns():
-        dream, parameters = dreamer(ACTIONS[0], rules_of(9, 1.0))
-        return dream(parameters, range(19))
-
-    if not shutil.which(compiler.split()[0]):
-        pytest.skip(f"no {compiler}")
-    eager = returns()
-    use_compiler(compiler)
-    monkeypatch.setattr("wm.assembly.kernels", lambda *_: fast.Fused)
-    np.testing.assert_allclose(returns(), eager, rtol=1e-4, atol=1e-4)
+@needs_compiler
+def test_off_x86_dreams_run_eagerly(use_compiler):
+    use_compiler("cc -U__FMA__")
+    assert compiled() and fast.kernels(torch.device("cpu"), 10**9) is fast.Eager
 
 
 @pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
@@ -70,11 +60,10 @@ def test_both_libraries_give_the_matrix_product(onednn, columns, monkeypatch):
     torch.testing.assert_close(out, left @ buffer[7:48], rtol=1e-4, atol=1e-4)
 
 
-@needs_compiler
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability()[:3] != "AVX", reason="needs x86's FMA")
+@needs_stages
 @pytest.mark.parametrize("seed", range(20))
 def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(seed, monkeypatch):
-    monkeypatch.delattr("wm.fast.fused.product")
+    monkeypatch.delattr("wm.fast.product.product")
     rows, depth, columns = np.random.default_rng(seed).integers(1, [40, 40, 200])
     left = torch.randn(rows, depth) if seed % 2 else torch.randn(depth, rows).T
     right = torch.randn(depth, columns) if seed % 4 < 2 else torch.randn(columns, depth).T
@@ -84,24 +73,6 @@ def test_the_compiled_product_is_right_at_any_size_and_stays_inside_its_output(s
         changed += 1
     multiply()
     torch.testing.assert_close(around[12:-12], left @ right + bias[:, None], rtol=1e-4, atol=1e-4)
-    assert (around[:12] == 7).all() and (around[-12:] == 7).all()
-
-
-@needs_compiler
-@pytest.mark.parametrize("seed", range(20))
-def test_each_column_gets_the_weights_that_it_chose_at_any_size(seed):
-    pairs, choices, depth, columns = (
-        np.random.default_rng(seed).integers(1, [6, 70, 40, 50]).tolist()
-    )
-    options, right = torch.randn(pairs, choices, 2, depth), torch.randn(depth, columns)
-    chosen = torch.zeros(pairs, columns, dtype=torch.int32)
-    around = torch.full((2 * pairs + 24, columns), 7.0)
-    multiply = chooser(options, chosen, right, around[12:-12])
-    chosen.random_(choices)
-    multiply()
-    every = torch.einsum("pkrd,dn->pkrn", options, right)
-    expected = every.take_along_dim(chosen.long()[:, None, None], 1).flatten(0, 2)
-    torch.testing.assert_close(around[12:-12], expected, rtol=1e-4, atol=1e-4)
     assert (around[:12] == 7).all() and (around[-12:] == 7).all()
 
 

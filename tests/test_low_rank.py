@@ -28,9 +28,7 @@ def asked(action, largest_lead=3, **options):
 @pytest.mark.usefixtures("kind")
 @pytest.mark.parametrize("forecasts", [(), None], ids=["lstm", "feed_forward"])
 @pytest.mark.parametrize("action", ACTIONS[:2])
-@pytest.mark.parametrize("wide", [1, 1000], ids=["compiled", "plain"])
-def test_pairs_dream_as_their_full_weights_would(wide, action, forecasts, monkeypatch):
-    monkeypatch.setattr("wm.fast.layers.WIDE", wide)
+def test_pairs_dream_as_their_full_weights_would(action, forecasts):
     dream, _, pairs = asked(action, forecasts=forecasts)
     rng, shape = np.random.default_rng([3, int(pairs.starts[0])]), dream.rnn.shape
     normal = rng.standard_normal((7, 5), np.float32)

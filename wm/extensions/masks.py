@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from wm.method.interfaces import Dynamics, Noise, State, Step
-from wm.models import ActionShape, Controllers, Decision
+from wm.models import ActionShape, Decision
 
 
 @dataclass
@@ -13,9 +13,6 @@ class MaskedDynamics(Dynamics):
 
     def start(self, state: State) -> State:
         return self.inner.start(state)
-
-    def accelerate(self, controllers: Controllers) -> Controllers:
-        return self.inner.accelerate(controllers)
 
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
         actions = self.action.within_mask(*decision, state.z)

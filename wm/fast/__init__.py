@@ -2,9 +2,9 @@
 
 import torch
 
-from wm.fast.compiler import compiled
 from wm.fast.eager import Eager
 from wm.fast.fused import Fused
+from wm.fast.stages import width
 
 WORTH_COMPILING = 5000
 """Dreamt steps in one batch. No timing decides, so results repeat."""
@@ -12,4 +12,4 @@ WORTH_COMPILING = 5000
 
 def kernels(device: torch.device, steps: int) -> type[Eager | Fused]:
     """The kind for a batch that dreams so many steps in all."""
-    return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and compiled() else Eager
+    return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and width() else Eager

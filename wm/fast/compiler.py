@@ -1,4 +1,4 @@
-"""Build the C files in this folder, and call their functions."""
+"""Build the C files of this folder and of the extensions, and call their functions."""
 
 import ctypes
 import logging
@@ -20,10 +20,12 @@ from wm.pool import extended_timeout
 
 log = logging.getLogger(__name__)
 
-_FLAGS = "-O2 -march=native -fopenmp-simd -fno-fast-math -fno-trapping-math -ffp-contract=fast"
+_FLAGS = "-O2 -march=native -fopenmp-simd -fno-strict-aliasing -ffp-contract=fast"
+_FLAGS += " -fno-fast-math -fno-trapping-math -fno-math-errno"
 """Fast math, which some compilers default to, would undo the rounding in `exponential`."""
 _SECONDS = 60
-_SOURCES = sorted(Path(__file__).parent.glob("*.c"))
+_HERE = Path(__file__).parent
+_SOURCES = sorted([*_HERE.glob("*.c"), *_HERE.parent.glob("extensions/*/*.c")])
 
 
 class _Address(ctypes.c_void_p):
@@ -31,7 +33,7 @@ class _Address(ctypes.c_void_p):
 
     def __init__(self, tensor: Tensor) -> None:
         assert tensor.is_cpu and tensor.is_contiguous()
-        assert tensor.dtype in (torch.float32, torch.int32)
+        assert tensor.dtype == torch.float32
         super().__init__(tensor.data_ptr())
         self.tensor = tensor
 
@@ -80,7 +82,7 @@ def compiled() -> ctypes.CDLL | None:
             # A C++ compiler takes only the next file for C.
             sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
             target = f"{folder}/kernels.so"
-            flags = f"{_FLAGS} -shared -fPIC".split()
+            flags = [*_FLAGS.split(), "-shared", "-fPIC", "-I", str(_HERE)]
             _run(*compiler, *flags, *sources, "-o", target).check_returncode()
             return ctypes.CDLL(target)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
@@ -94,6 +96,7 @@ def rounding() -> dict[str, str]:
     if compiled():
         version = _run(*_compiler(), "--version").stdout.decode(errors="replace").partition("\n")[0]
         compiler = f"{shlex.join(_compiler())}: {version}"
-        kernels = f"C {digest([_FLAGS, *(path.read_text() for path in _SOURCES)])[:12]}"
+        texts = [path.read_text() for path in (*_SOURCES, *sorted(_HERE.glob("*.h")))]
+        kernels = f"C {digest([_FLAGS, *texts])[:12]}"
     processor = torch.backends.cpu.get_cpu_capability()
     return {"compiler": compiler, "kernels": kernels, "instructions": processor}

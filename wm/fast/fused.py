@@ -1,109 +1,64 @@
-"""A dream step by the C kernels, on the CPU. It computes what `Eager` does."""
-
-import copy
-from collections.abc import Callable
-from ctypes import c_void_p
-from functools import lru_cache, partial
+"""The RNN's step by the C kernels, on the CPU. It computes what `Eager` does."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from wm.compute.products import product
-from wm.fast.compiler import bound, compiled, strided
 from wm.fast.layout import OUTCOMES, Kernels, Matrices
-from wm.models import Controllers
-from wm.models.rnn import LOG_STD_RANGE
+from wm.fast.stages import Stages, dense, fetch, new_rows, run, silu, stage, store
+from wm.fast.tile import Tile, TiledWorld
+from wm.models.rnn import LOG_STD_RANGE, MdnRnn
 
-Call = Callable[[], object]
+_GROUP = 8
+"""Components, as in `lstm.c`."""
+
+
+def tiled_rnn(matrices: Matrices) -> TiledWorld:
+    shape = matrices.rnn.shape
+    tile, logits = Tile(shape), slice(OUTCOMES, OUTCOMES + shape.heads[0])
+    head, table = matrices.head[: logits.stop], _components(matrices, logits.stop)
+    step = dense(matrices.input[:, 1:], matrices.input[:, 0], tile.for_input[1:], tile.layer)
+    step += silu(tile.layer)
+    step += dense(matrices.gates, torch.zeros(len(tile.gates)), tile.for_gates, tile.gates)
+    step += stage("remember", shape.hidden, tile.gates, tile.c, tile.h)
+    step += dense(head[:, :-1], head[:, -1], tile.h, tile.head[: logits.stop]) + tile.outcome()
+
+    chosen, log_std = new_rows(shape.draws), new_rows(shape.latents)
+    scores = (tile.head[logits], tile.gumbel)
+    step += stage("choose_component", shape.gaussians, shape.draws, *scores, chosen)
+    sizes = (*table.shape[:2], shape.hidden, shape.draws)
+    step += stage("follow_component", *sizes, table, chosen, tile.h, tile.z, log_std)
+    return TiledWorld(tile, step + with_noise(tile, log_std, matrices.rnn, matrices.noise_scale))
+
+
+def _components(matrices: Matrices, first: int) -> Tensor:
+    """The table of `follow_component`, from the head's rows from `first` on."""
+    rows = matrices.head[first:].view(2, *matrices.keep.shape, -1)
+    rows = torch.cat([rows, matrices.keep.expand(2, -1, -1)[..., None]], -1)
+    groups = functional.pad(rows, (0, 0, 0, 0, 0, -rows.shape[1] % _GROUP))
+    return groups.unflatten(1, (-1, _GROUP)).permute(3, 1, 4, 0, 2).contiguous()
+
+
+def with_noise(tile: Tile, log_std: Tensor, rnn: MdnRnn, scale: Tensor) -> Stages:
+    """The next `z`, from its mean, which is in its place."""
+    limits = (*map(float, LOG_STD_RANGE), rnn.low, rnn.high, scale)
+    return stage("add_noise", len(tile.z), *limits, log_std, tile.normal, tile.z)
 
 
 class Fused(Kernels):
+    """One step at a time, for dreams that have parts in Python. Others go to `whole.py`."""
+
     def __init__(self, matrices: Matrices, grid: tuple[int, int]) -> None:
         super().__init__(matrices, grid)
-        buffers = self.buffers
-        shape, z, layer = buffers.shape, buffers.z, buffers.layer
-        dreams, size = buffers.grid[1], z.shape[1]
-        dense = OUTCOMES + shape.heads[0]
-        self._network = [
-            multiplier(matrices.input, buffers.for_input, layer),
-            bound("activate", layer.numel(), layer),
-            multiplier(matrices.gates, buffers.for_gates, buffers.gates),
-            bound("remember", buffers.c.numel(), buffers.gates, buffers.c, buffers.h),
-            multiplier(matrices.head[:dense], buffers.for_head, buffers.head[:dense]),
-        ]
-        chosen, scratch = torch.empty_like(z, dtype=torch.int32), z.new_zeros(3 * size + 16)
-        sizes, logits = (shape.latents, dreams, size), buffers.head[OUTCOMES:]
-        choosing = (shape.gaussians, shape.draws, *sizes, logits, matrices.keep, scratch, chosen, z)
-        self._choose = bound("choose", *choosing)
-        components = matrices.head[dense:].view(2, shape.gaussians, shape.latents, -1)
-        drawn = buffers.head[dense : dense + 2 * shape.latents]
-        self._components = chooser(components.transpose(0, 2), chosen, buffers.for_head, drawn)
-        least, most = map(float, LOG_STD_RANGE)
-        limits = (least, most, matrices.low, matrices.high)
-        self._draw = bound("draw", *sizes, *limits, matrices.noise_scale, drawn, scratch, z)
-
-    def accelerate(self, controllers: Controllers) -> Controllers:
-        """A first layer that reads `[z, h]` is computed in C, straight from the buffers."""
-        buffers, weights = self.buffers, torch.cat(controllers.layers[0], -1)
-        (candidates, dreams), units = buffers.grid, weights.shape[1]
-        if weights.shape[2] != len(buffers.for_controller):
-            return controllers
-        pairs = functional.pad(weights, (0, 0, 0, units % 2)).unflatten(1, (-1, 2)).transpose(0, 1)
-        owners = _owners(candidates, dreams, len(pairs))
-        out = buffers.rows(2 * len(pairs))
-        fill = chooser(pairs, owners, buffers.for_controller, out)
-        result, faster = buffers.by_dream(out[:units]).mT, copy.copy(controllers)
-
-        def first_layer(features: Tensor) -> Tensor:
-            if features is not buffers.views["seen"]:
-                return controllers.first_layer(features)
-            fill()
-            return result
-
-        faster.first_layer = first_layer  # type: ignore[method-assign]
-        return faster
+        (tile, self._step, _), buffers = tiled_rnn(matrices), self.buffers
+        self._tile, self._before, self._after = tile, Stages(), Stages()
+        for name in ("action", "z", "h", "c"):
+            rows, whole = getattr(tile, name), getattr(buffers, name)
+            self._before += fetch(rows, buffers.by_dream(whole), "prf")
+            self._after += Stages() if name == "action" else store(rows, whole)
+        self._after += store(tile.head[:OUTCOMES], buffers.head[:OUTCOMES])
 
     def advance(self, gumbel: Tensor, normal: Tensor) -> None:
-        for call in self._network:
-            call()
-        assert gumbel.is_contiguous() and normal.is_contiguous()
-        self._choose(c_void_p(gumbel.data_ptr()))
-        self._components()
-        self._draw(c_void_p(normal.data_ptr()))
-
-
-@lru_cache(8)
-def _owners(candidates: int, dreams: int, rows: int) -> Tensor:
-    """Each column's candidate."""
-    return (torch.arange(candidates * dreams, dtype=torch.int32) // dreams).repeat(rows, 1)
-
-
-def multiplier(left: Tensor, right: Tensor, out: Tensor, bias: Tensor | None = None) -> Call:
-    """Each call puts `left @ right`, plus a `bias` for each row, into `out`."""
-    library = compiled()
-    if not (library and hasattr(library, "multiply")):
-        plain, column = partial(product, left, right, out), None if bias is None else bias[:, None]
-        return plain if column is None else lambda: plain().add_(column)
-    (rows, depth), columns = left.shape, right.shape[1]
-    bias = left.new_zeros(rows) if bias is None else bias
-    assert len(right) == depth and out.shape == (rows, columns) and len(bias) == rows
-    panel = left.new_zeros(depth, library.panel_columns())
-    factors = (*strided(left), *strided(right))
-    return bound("multiply", rows, depth, columns, *factors, bias, panel, out)
-
-
-def chooser(options: Tensor, chosen: Tensor, right: Tensor, out: Tensor) -> Call:
-    """As `multiplier`, but each column chooses the weights for each pair of rows.
-
-    `options` is `[pairs, choices, 2, depth]`, `chosen` `[pairs, N]` and `out` `[2 * pairs, N]`.
-    """
-    (pairs, choices, _, depth), columns = options.shape, right.shape[1]
-    assert len(right) == depth and out.shape == (2 * pairs, columns)
-    assert chosen.shape == (pairs, columns) and chosen.dtype == torch.int32
-    lanes = bound("chosen_lanes")()
-    padded = functional.pad(options, (0, -depth % lanes))
-    table = padded.unflatten(3, (-1, lanes)).transpose(2, 3).contiguous()
-    panel = right.new_zeros(bound("chosen_panel_columns")(), padded.shape[3])
-    sizes = (pairs, choices, depth, columns)
-    return bound("multiply_chosen", *sizes, table, chosen, right, panel, out)
+        noise = fetch(self._tile.gumbel, gumbel.flatten(0, 1), "fr")
+        noise += fetch(self._tile.normal, normal, "fr")
+        run(self.buffers.grid, 1, self._before + noise, self._step, self._after)

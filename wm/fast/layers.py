@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.fast.compiler import bound, compiled
-from wm.fast.fused import Call, multiplier
+from wm.fast.product import Call, multiplier
 
 WIDE = 128
 """Rows of a batch from which this is the faster. No timing decides, so results repeat."""
@@ -70,16 +70,11 @@ class Layers:
         return outputs
 
 
-def worth_compiling(weights: Tensor, size: int) -> bool:
-    """Whether the C kernels can and should take a batch of `size` through these weights."""
-    return size >= WIDE and weights.is_cpu and bool(compiled())
-
-
 def learns_faster(model: nn.Module, size: int) -> bool:
     """Whether `LearningLayers` should train this model, in batches of `size`."""
     weights = list(model.parameters())
     small = size * sum(map(Tensor.numel, weights)) <= _MOST_FOR_ONE_CORE
-    return small and worth_compiling(weights[0], size)
+    return small and size >= WIDE and weights[0].is_cpu and bool(compiled())
 
 
 class LearningLayers(Layers):

@@ -23,7 +23,7 @@ class Matrices:
         self.rnn = rnn
         self.input = torch.cat([rnn.input.bias[:, None], rnn.input.weight], 1)
         self.gates = _gate_matrix(rnn)
-        self.head = _head_matrix(rnn, temperature)
+        self.head = head_matrix(rnn, temperature)
         self.keep, self.low, self.high = rnn.keep, rnn.low, rnn.high
         self.noise_scale = rnn.step_scale * math.sqrt(temperature)
 
@@ -100,7 +100,7 @@ def _gate_matrix(rnn: MdnRnn) -> Tensor:
     return matrix
 
 
-def _head_matrix(rnn: MdnRnn, temperature: float) -> Tensor:
+def head_matrix(rnn: MdnRnn, temperature: float) -> Tensor:
     """Reads `[h, 1]`, and gives the outcomes, the logits, the steps and the log deviations."""
     matrix = torch.cat([rnn.head.weight, rnn.head.bias[:, None]], 1)
     logits, step, log_std, reward, end = matrix.split(rnn.shape.heads)

@@ -81,7 +81,7 @@ class Dreamer:
         return self._policy_of(self.tensor(parameters).expand(grid[0], -1), grid)
 
     def _policy_of(self, weights: Tensor, grid: tuple[int, int]) -> DreamPolicy:
-        controllers = self.dynamics_for(grid).accelerate(Controllers(self.controller, weights))
+        controllers = Controllers(self.controller, weights)
         return lambda state, uniform: controllers(self.features(state), uniform)
 
     def returns(self, policy: DreamPolicy, start: State, noise: Iterable[Noise]) -> Tensor:

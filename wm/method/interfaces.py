@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wm.files import Arrays
-from wm.models import Controllers, Decision
+from wm.models import Decision
 
 
 @dataclass(eq=False)
@@ -60,10 +60,6 @@ class Dynamics:
     def remaining(self, state: State) -> Tensor | None:
         """`[P, R]`: the return still to come where a dream is cut, if it has an estimate."""
         return None
-
-    def accelerate(self, controllers: Controllers) -> Controllers:
-        """The same controllers, in the form that reads these states fastest."""
-        return controllers
 
 
 Features = Callable[[State], Any]

@@ -95,11 +95,17 @@ def noise_sizes(shape: RnnShape) -> list[int]:
     return [shape.heads[0], shape.latents, shape.action.size]
 
 
-def as_noise(uniform: Tensor, shape: RnnShape) -> Iterator[Noise]:
-    """From uniform numbers `[steps, sum(noise_sizes), R]`."""
+def noise_of_steps(uniform: Tensor, shape: RnnShape) -> Noise:
+    """From uniform numbers `[steps, sum(noise_sizes), R]`. Each part has the steps first."""
     gumbel, normal, uniform = uniform.clamp(min=2**-24).split(noise_sizes(shape), 1)
-    gumbel = gumbel.log().neg_().log_().neg_().unflatten(1, (shape.gaussians, -1))
-    return map(Noise, gumbel, normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2)), uniform)
+    if shape.gaussians > 1:  # A lone one is chosen whatever the noise.
+        gumbel = gumbel.log().neg_().log_().neg_()
+    normal = normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2))
+    return Noise(gumbel.view(len(gumbel), shape.gaussians, -1, gumbel.shape[2]), normal, uniform)
+
+
+def as_noise(uniform: Tensor, shape: RnnShape) -> Iterator[Noise]:
+    return map(Noise, *noise_of_steps(uniform, shape))
 
 
 class DreamNoise:

@@ -72,15 +72,11 @@ class Controllers:
             self.layers.append((layer[:, :-1].mT.contiguous(), layer[:, -1:].mT.contiguous()))
             parameters = parameters[:, size:]
 
-    def first_layer(self, features: Tensor) -> Tensor:
-        """`[P, R, F]` to `[P, units, R]`."""
-        weights, bias = self.layers[0]
-        return torch.baddbmm(bias, weights, features.mT)
-
     def network(self, features: Tensor) -> Tensor:
         """`[P, R, F]` to `[P, R, O]`."""
-        x = self.first_layer(features)
-        for weights, bias in self.layers[1:]:
+        (weights, bias), *later = self.layers
+        x = torch.baddbmm(bias, weights, features.mT)
+        for weights, bias in later:
             x = torch.baddbmm(bias, weights, x.tanh())
         return x.mT
 

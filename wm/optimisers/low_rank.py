@@ -22,8 +22,8 @@ import torch
 from torch import Tensor
 
 from wm.compute.devices import upload
-from wm.fast.layers import worth_compiling
-from wm.fast.pairs import paired_network
+from wm.fast.networks import PairedNetwork
+from wm.fast.whole import WholeDreamer
 from wm.method.dream import Dreamer, DreamPolicy
 from wm.method.interfaces import Population
 from wm.method.starts import noise_sizes
@@ -84,8 +84,8 @@ class Pairs(Population):
         rnn, count, device = dreamer.rnn.shape, len(self.starts), dreamer.rnn.keep.device
         if not count:
             return np.zeros((0, len(seeds)))
-        mutations = (self.v.T.copy(), np.stack([self.u.T, -self.u.T], 1).copy())
-        weights = list(map(dreamer.tensor, (*layers_of(self.shape, self.mean), *mutations)))
+        arrays = (*layers_of(self.shape, self.mean), self.v, np.stack([self.u, -self.u]))
+        weights = [upload(torch.from_numpy(x), device) for x in arrays]
 
         def returns(seed: int) -> Tensor:
             rng = np.random.default_rng([seed, int(self.starts[0])])
@@ -93,14 +93,18 @@ class Pairs(Population):
             size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
             uniform = upload(torch.from_numpy(rng.random(size, np.float32)), device)
             start = dreamer.starts.state(self.starts, normal, 2, device)
-            return dreamer.scores(_policy_of_pairs, weights, start, [uniform]).T.flatten()
+            if isinstance(dreamer, WholeDreamer) and dreamer.takes(len(self)):
+                return dreamer.whole(PairedNetwork, weights, start, [uniform])
+            return dreamer.scores(_policy_of_pairs, weights, start, [uniform])
 
-        return torch.stack([returns(seed) for seed in seeds], 1).cpu().numpy().astype(np.float64)
+        each = np.stack([returns(seed).cpu().numpy().T for seed in seeds], -1, dtype=np.float64)
+        return each.reshape(len(self), -1)
 
 
 def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> DreamPolicy:
     """From the mean's layers, `v`, and `u` with either sign. Dreams are columns, for speed."""
     *hidden, last, v, u = weights
+    v, u = v.T.contiguous(), u.movedim(-1, 0).contiguous()
     if hidden:  # The layers take in tanh(x) = 2 sigmoid(2x) - 1, since a sigmoid is faster.
         hidden = [2 * hidden[0]]
         last, v = (torch.cat([2 * x[:-1], x[-1:] - x[:-1].sum(0)]) for x in (last, v))
@@ -113,9 +117,7 @@ def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> Drea
         outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
         return outputs.addcmul_(along, u).permute(1, 2, 0)
 
-    fast = bool(hidden) and worth_compiling(last, u[0].numel())
-    chosen = paired_network(hidden[0], last, v, u) if fast else network
-    return lambda state, draws: dreamer.controller.decide(chosen, dreamer.features(state), draws)
+    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
 
 
 class LowRankEs:

@@ -7,7 +7,11 @@ from torch import Tensor
 
 from wm.compute.products import linear
 from wm.extensions.feedforward.model import FeedForward
+from wm.fast.fused import with_noise
 from wm.fast.layers import Layers
+from wm.fast.layout import OUTCOMES, head_matrix
+from wm.fast.stages import dense, new_rows, silu, stage
+from wm.fast.tile import Tile, TiledWorld
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import Decision, Memory
 from wm.models.rnn import LOG_STD_RANGE
@@ -56,3 +60,19 @@ class FastFeedForward(FeedForwardDynamics):
 
     def head(self, state: State, actions: Tensor) -> Tensor:
         return self._layers(self.model.action_features(actions), state.z)
+
+
+def tiled_feed_forward(model: FeedForward, temperature: float) -> TiledWorld:
+    """`FeedForwardDynamics` as stages for the C kernels."""
+    tile, head, latents = Tile(model.shape), head_matrix(model, 1), model.shape.latents
+    first, second = new_rows(model.shape.width), new_rows(model.shape.width)
+    step = dense(model.input.weight, model.input.bias, tile.for_input[1:], first) + silu(first)
+    step += dense(model.second.weight, model.second.bias, first, second) + silu(second)
+    step += dense(head[:, :-1], head[:, -1], second, tile.head)
+    step += tile.outcome(*model.reward_range.tolist())
+    _, change, log_std = tile.head[OUTCOMES:].split(model.shape.heads[:3])
+    facts = (_LOGISTIC, model.flags, model.habit, model.step_scale)
+    step += stage("draw_flags", latents, *facts, tile.z, tile.normal, change)
+    step += stage("add_steps", latents, change, tile.z)
+    scale = model.step_scale * math.sqrt(temperature)
+    return TiledWorld(tile, step + with_noise(tile, log_std, model, scale))

@@ -10,7 +10,7 @@ from torch import Tensor
 from wm.errors import BadInput
 from wm.extensions.pointer.model import MAPS, Grid, Pointer, PointerRnnShape
 from wm.method.interfaces import Dynamics, Features, Noise, State, Step
-from wm.models import Controllers, ControllerShape, Decision, Network, RnnShape
+from wm.models import ControllerShape, Decision, Network, RnnShape
 
 
 def with_pointer(shape: RnnShape, grid: list[int]) -> PointerRnnShape:
@@ -56,9 +56,6 @@ class PointerDynamics(Dynamics):
 
     def start(self, state: State) -> State:
         return self.kernels.start(state)
-
-    def accelerate(self, controllers: Controllers) -> Controllers:
-        return self.kernels.accelerate(controllers)
 
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
         (_, maps), cells = self.features(state), self.pointer.cell(decision.actions)

@@ -14,11 +14,11 @@ from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import ControllerShape, Decision, MdnRnn, RnnShape
 
 _WIDTH = 128
-_JITTER = 0.35
+JITTER = 0.35
 """Up to this much is added to a dreamt continuous action."""
-_SHARPNESS = 2.0
+SHARPNESS = 2.0
 """Multiplies the logits from which a dreamt discrete action is drawn."""
-_LARGE_OUTPUT = 1.5
+LARGE_OUTPUT = 1.5
 
 
 def value_inputs(state: State) -> Tensor:
@@ -133,14 +133,14 @@ class ValueDynamics(Dynamics):
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
         shape, actions = self.controller.action, decision.actions
         if shape.amounts:
-            actions = actions.add(2 * noise.uniform.T - 1, alpha=_JITTER).clamp_(-1, 1)
+            actions = actions.add(2 * noise.uniform.T - 1, alpha=JITTER).clamp_(-1, 1)
         if choices := len(shape.categories):
             sampler = replace(self.controller, sample=True)
-            drawn, _ = sampler.decide(lambda x: _SHARPNESS * x, decision.outputs, noise.uniform)
+            drawn, _ = sampler.decide(lambda x: SHARPNESS * x, decision.outputs, noise.uniform)
             actions = torch.cat([drawn[..., :choices], actions[..., choices:]], -1)
         after, reward, survival = self.inner.step(state, Decision(actions, decision.outputs), noise)
         if self.restraint:
-            excess = functional.softshrink(decision.outputs, _LARGE_OUTPUT).square_().mean(-1)
+            excess = functional.softshrink(decision.outputs, LARGE_OUTPUT).square_().mean(-1)
             reward = reward - self.restraint * self.value.scale * excess
         return Step(after, reward, self.value.discount * survival)
 
