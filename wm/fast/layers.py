@@ -46,11 +46,13 @@ class Layers:
         self._calls.append(multiplier(layer.weight.detach(), before, rows, layer.bias.detach()))
 
     def _normalise(self, rows: Tensor) -> Tensor:
-        self._scales, squares = torch.empty(rows.shape[1]), torch.empty_like(rows)
+        # No call may hold `self`: in a cycle, the buffers would wait long for the collector.
+        self._scales = scales = torch.empty(rows.shape[1])
+        squares = torch.empty_like(rows)
 
         def call() -> None:
             torch.square(rows.sub_(rows.mean(0)), out=squares)
-            rows.mul_(torch.rsqrt(squares.mean(0).add_(1e-5), out=self._scales))
+            rows.mul_(torch.rsqrt(squares.mean(0).add_(1e-5), out=scales))
 
         self._calls.append(call)
         return rows
@@ -108,11 +110,11 @@ class LearningLayers(Layers):
 
     def _normalise(self, rows: Tensor) -> Tensor:
         super()._normalise(rows)
-        slopes, copy = self.slopes, torch.empty_like(rows)
+        slopes, scales, copy = self.slopes, self._scales, torch.empty_like(rows)
 
         def back() -> None:
             along = (slopes * rows).mean(0)
-            slopes.sub_(slopes.mean(0)).addcmul_(rows, along, value=-1).mul_(self._scales)
+            slopes.sub_(slopes.mean(0)).addcmul_(rows, along, value=-1).mul_(scales)
 
         self._calls.append(partial(copy.copy_, rows))
         self._back.append(back)

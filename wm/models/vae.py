@@ -107,7 +107,10 @@ class ImageVae(nn.Module):
         weights = self._patches(self.colour_weights[_colour(images)].unsqueeze(-1))
         wanted = self._patches(self._scaled(images))
         made = self.decoder[:-1](z).permute(0, 2, 3, 1).reshape(wanted.shape).float()
-        return ((made - wanted).square() * weights).sum() / len(z)
+        misses = made - wanted
+        # One factor of the square stays out of the way back, which then takes one pass, not five.
+        error = misses.flatten().dot((misses.detach() * weights).flatten()) / len(z)
+        return 2 * error - error.detach()
 
 
 def _colour(images: Tensor) -> Tensor:

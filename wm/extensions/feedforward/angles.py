@@ -15,8 +15,8 @@ from wm.extensions.feedforward.standardiser import on_circles
 from wm.models import ActionShape
 
 _FEWEST_STEPS, _MOST_STEPS = 200, 4 * PROBE_STEPS
-_NEARLY_A_TURN, _LONGEST_USUAL_STEP = 5.0, 0.5
-"""In radians."""
+_NEARLY_A_TURN, _LONGEST_STEP = 5.0, 1.0
+"""In radians. A speed has as wide a range, but an impact makes it jump."""
 _MOST_SUSPECTS = 8
 _GAIN, _UNEXPLAINED = 1.3, 0.03
 """By how much an angle must divide some error, and the share of a variance that it must explain."""
@@ -43,9 +43,10 @@ def find_angles(store: EpisodeStore) -> tuple[int, ...]:
     vectors, actions, changes, rewards = _steps(store)
     if len(vectors) < _FEWEST_STEPS:
         return ()
-    usual, spans = changes.abs().median(0).values, vectors.amax(0) - vectors.amin(0)
-    plausible = (spans > _NEARLY_A_TURN) & (usual > 0) & (usual < _LONGEST_USUAL_STEP)
-    suspects = [x for x in (usual / spans).argsort().tolist() if plausible[x]][:_MOST_SUSPECTS]
+    turned = torch.atan2(changes.sin(), changes.cos())  # A jump by a full turn is no step.
+    longest, spans = turned.abs().quantile(0.99, 0), vectors.amax(0) - vectors.amin(0)
+    plausible = (spans > _NEARLY_A_TURN) & (longest > 0) & (longest < _LONGEST_STEP)
+    suspects = [x for x in (longest / spans).argsort().tolist() if plausible[x]][:_MOST_SUSPECTS]
     if not suspects:
         return ()
     action = ActionShape(store.interface.action.size, store.interface.action.categories)
