@@ -116,12 +116,12 @@ def trainings(size: int) -> Iterator[tuple[str, Training]]:
 
     torch.manual_seed(0)
     vae = VaeShape((64, 64, 3), 0, 32, 0, (32, 64), 4, 256).build()
-    for name, model, settings, batch in (
-        ("vae", vae, VaeConfig(learning_rate=1e-3), frames),
-        ("rnn", lstm("car", ActionShape(ACTIONS)).build(), RnnConfig(), windows),
+    for name, model, settings, batch, limit in (  # As in a run, only M's gradients are clipped.
+        ("vae", vae, VaeConfig(learning_rate=1e-3), frames, None),
+        ("rnn", lstm("car", ActionShape(ACTIONS)).build(), RnnConfig(), windows, 10.0),
     ):
         losses = partial(lambda own, x, _: own.losses(x, 1, 1), model)
-        yield name, Training(model, settings, batch, list, losses, 0.05, 10.0, steady_from=0)
+        yield name, Training(model, settings, batch, list, losses, 0.05, limit, steady_from=0)
 
 
 def placed(training: Training, device: torch.device) -> tuple[Training, Adam]:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 import yaml
 from gymnasium.envs.box2d.lunar_lander import heuristic
+from options import QUIET
 from torch import nn
 
 import wm
@@ -98,9 +99,8 @@ def measure(folder: Path, task: str, play: str, root: int, own: dict[str, Any]) 
     )
     np.savetxt(file := run.with_suffix(".csv"), table, "%.10g", ",", header=header, comments="")
     columns = {"observation": observation, "action": action, "reward": "r", "termination": "end"}
-    quiet = {"logging.progress_bars": False, "logging.tensorboard": False, "logging.comet": "off"}
     began = time.process_time()
-    options = {"output": run, "seed": root, "overrides": quiet | own, "debug": True}
+    options = {"output": run, "seed": root, "overrides": QUIET | own, "debug": True}
     estimate = wm.learn(data=file, episode="seed", **columns, **options)["dream"]["mean"]
     seconds = time.process_time() - began
     clone = cloned(env, table[:, 1 : 1 + width], table[:, 1 + width : -2], root)

@@ -1,4 +1,4 @@
-"""Options that the benchmarks share."""
+"""Options and figures that the benchmarks share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,13 @@ import click
 from wm.compute.devices import resolve_device
 from wm.config.layers import layer_of_values, validate
 from wm.errors import BadInput
+
+QUIET = {"logging.progress_bars": False, "logging.tensorboard": False, "logging.comet": "off"}
+
+
+def training_seconds(results: dict[str, Any]) -> float:
+    """Those of a run, without its final test."""
+    return results["seconds"] - results["stage_seconds"]["evaluation"]
 
 
 def _resolved(_context: click.Context, _option: click.Parameter, name: str) -> str:

@@ -17,11 +17,11 @@ from types import FrameType
 
 import click
 import torch
+from options import QUIET, training_seconds
 
 import wm
 
-QUIET = {"logging.progress_bars": False, "logging.tensorboard": False, "logging.comet": "off"}
-QUIET |= {"logging.report": False, "device": "cpu", "evaluation.episodes": 2}
+SETTINGS = QUIET | {"logging.report": False, "device": "cpu", "evaluation.episodes": 2}
 
 
 def part_of(frame: FrameType | None) -> str:
@@ -38,21 +38,20 @@ def shares(env_id: str, steps: int) -> dict[str, float]:
     signal.signal(signal.SIGPROF, lambda _, frame: samples.update([part_of(frame)]))
     signal.setitimer(signal.ITIMER_PROF, 0.02, 0.02)
     with tempfile.TemporaryDirectory() as folder:
-        wm.learn(env_id, steps, output=folder, overrides=QUIET, debug=True)
+        wm.learn(env_id, steps, output=folder, overrides=SETTINGS, debug=True)
     signal.setitimer(signal.ITIMER_PROF, 0)
     return {part: round(count / samples.total(), 3) for part, count in samples.most_common()}
 
 
 def seconds(env_id: str, steps: int, cores: int) -> float:
     own = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
-    sets = [f"--set={key}={value}" for key, value in (QUIET | {"workers": cores}).items()]
+    sets = [f"--set={key}={value}" for key, value in (SETTINGS | {"workers": cores}).items()]
     variables = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "wm", "learn", env_id, f"--steps={steps}", "-o", folder]
         pinned = ["taskset", "-c", own, *command, *sets]
         subprocess.run(pinned, env=variables, check=True, capture_output=True)
-        results = json.loads((Path(folder) / "results.json").read_text())
-    return results["seconds"] - results["stage_seconds"]["evaluation"]
+        return training_seconds(json.loads((Path(folder) / "results.json").read_text()))
 
 
 @click.command(help=__doc__)

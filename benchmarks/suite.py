@@ -18,6 +18,7 @@ from typing import Any
 
 import click
 import yaml
+from options import QUIET, training_seconds
 
 from wm.config.loading import read_config
 
@@ -62,14 +63,13 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
     from wm.tracking.jsonl import read_metrics
 
     env_id, steps, _, keys = (TASKS | UNTUNED)[task]
-    quiet = {"logging.progress_bars": False, "logging.tensorboard": False, "logging.comet": "off"}
-    overrides = quiet | {"device": "cpu"} | keys | ABLATIONS[method] | own
+    overrides = QUIET | {"device": "cpu"} | keys | ABLATIONS[method] | own
     results = wm.learn(env_id, steps, output=folder, seed=seed, overrides=overrides, debug=True)
     rows = read_metrics(folder / "loop")
     return {
         "real": results["real"],
         "real_steps": results["real_steps"],
-        "seconds": results["seconds"] - results["stage_seconds"]["evaluation"],
+        "seconds": training_seconds(results),
         "test_seconds": results["stage_seconds"]["evaluation"],
         "curve": [(row["step"], row["collected_return"]) for row in rows if row["round"]],
         "diagnosis": [problem["name"] for problem in results.get("diagnosis", [])],

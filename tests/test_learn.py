@@ -1,11 +1,13 @@
 """`wm learn`, from the outside."""
 
+import gc
 import shutil
 from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from support import command, metrics, results, until_finished
 from test_loop import same_outcome
 
@@ -239,3 +241,16 @@ def test_the_extras_ids_work_as_typed(tmp_path, monkeypatch, env, latents):
     short = {"env.time_limit": 20, "collect.steps": 60, "loop.round_steps": 20}
     learn(tmp_path, 130, env, short | {"logging.report": env.startswith("MinAtar")})
     assert read_snapshot(tmp_path).vae.shape.latents == latents
+
+
+def test_a_run_leaves_no_tensor_to_the_garbage_collector(tmp_path, brief_run):
+    """It comes seldom, so they would pile up. `brief_run` has done the imports."""
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        learn(tmp_path, overrides={"controller.population_size": 256, "loop.max_rounds": 1})
+        gc.collect()
+        assert not [x.shape for x in gc.garbage if issubclass(type(x), torch.Tensor)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

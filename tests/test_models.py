@@ -120,7 +120,21 @@ def test_the_error_of_patches_is_that_of_their_pixels(image):
     made = part.decoder(z)[..., : image[0], : image[1]].permute(0, 2, 3, 1)
     errors = (made - part._scaled(images)).square().sum(-1)
     expected = (errors * part.colour_weights[_colour(images)]).sum() / 5
-    torch.testing.assert_close(part.error(z, images), expected, rtol=1e-5, atol=0)
+    torch.testing.assert_close(error := part.error(z, images), expected, rtol=1e-5, atol=0)
+    slopes = (torch.autograd.grad(x, list(part.decoder.parameters())) for x in (error, expected))
+    torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-3)
+
+
+def test_onednn_gives_the_vae_the_usual_gradients(monkeypatch):
+    vae = Vae(VaeShape((16, 16, 3), 0, 4, 0, (4, 8), 2, 16))
+    batch = {"image": torch.randint(256, (5, 16, 16, 3)).byte(), "noise": torch.randn(5, 4)}
+    monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
+
+    def slopes(onednn):
+        monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
+        return torch.autograd.grad(vae.losses(batch, 1, 0)["loss"], list(vae.parameters()))
+
+    torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
 
 
 def test_the_kl_term_its_weight_and_free_bits():

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,8 +13,8 @@ from wm import assembly
 from wm.config.schema import ControllerConfig, RnnConfig
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.extensions.value import ValueDynamics, value_of
+from wm.fast.networks import OwnNetwork
 from wm.fast.stages import Stages, fetch, new_rows, run, store
-from wm.fast.whole import WholeDreamer
 from wm.method.dream import Dreamer
 from wm.method.starts import Starts
 from wm.models import ActionShape, RnnShape, Weights, arrays_of
@@ -23,6 +24,12 @@ pytestmark = needs_stages
 
 BOX, CHOICES, MIXED = ActionShape(3), ActionShape(2, (4, 2)), ActionShape(3, (3,))
 FLAGS = 2
+
+
+@pytest.fixture(autouse=True)
+def at_any_size(monkeypatch):
+    monkeypatch.setattr("wm.assembly.WIDE", 0)
+    monkeypatch.setattr("wm.fast.WORTH_COMPILING", 0)
 
 
 def world(rng, action, remembers, valued):
@@ -55,13 +62,12 @@ def check(seed, action, remembers, valued, paired):
     sizes = (*[rnn.shape.latents] * 2, *[rnn.shape.hidden] * 2, 0)
     mean, std, *memory = (rng.random((9, size), np.float32) for size in sizes)
     weights, starts = Weights(rnn.shape, arrays_of(rnn)), Starts(mean, std, memory)
-    made = assembly.dreamer(weights, starts, settings)
-    whole = replace(made, fewest_steps=0, dynamics_for=None)
-    dynamics, shape = assembly.plain_dynamics(rnn, 0.7), made.controller
+    whole = assembly.dreamer(weights, starts, settings)
+    dynamics, shape = assembly.plain_dynamics(rnn, 0.7), whole.controller
     if valued:
-        restraint = made.dynamics_for((1, 1)).restraint
+        restraint = whole.dynamics_for((1, 1)).restraint
         dynamics = ValueDynamics(dynamics, value_of(rnn), shape, restraint)
-    plain = Dreamer(rnn, lambda _: dynamics, made.features, shape, starts, settings)
+    plain = Dreamer(rnn, lambda _: dynamics, whole.features, shape, starts, settings)
     for _ in range(2):  # The second batch must inherit nothing from the first.
         batch = rng.standard_normal((candidates, shape.size), np.float32) / 2
         if paired:
@@ -71,7 +77,8 @@ def check(seed, action, remembers, valued, paired):
         expected = plain(batch, seeds)
         assert expected.std() > 0.01
         # Rounding may choose another action or component, and that dream then goes its own way.
-        assert np.isclose(whole(batch, seeds), expected, rtol=1e-3, atol=1e-3).mean() > 0.97
+        with mock.patch.object(Dreamer, "returns", None):
+            assert np.isclose(whole(batch, seeds), expected, rtol=1e-3, atol=1e-3).mean() > 0.97
 
 
 @pytest.mark.parametrize("paired", [False, True], ids=["own", "paired"])
@@ -107,12 +114,14 @@ def test_a_tile_fetches_and_stores_any_layout_and_stays_inside_it(seed):
     assert (around[0] == 7).all() and (around[-1] == 7).all()
 
 
-def test_dreams_with_parts_in_python_go_step_by_step():
+def test_dreams_with_parts_in_python_go_step_by_step(monkeypatch):
     def whole(action, **rnn):
         shape = assembly.rnn_shape(RnnConfig(**rnn), RnnShape(8, action, 4, 2))
         weights = Weights(shape, arrays_of(shape.build()))
-        return isinstance(assembly.dreamer(weights, None, ControllerConfig()), WholeDreamer)
+        return assembly.dreamer(weights, None, ControllerConfig()).whole(OwnNetwork, (2, 2))
 
     assert whole(CHOICES) and whole(CHOICES, discount=0.9)
     assert not whole(replace(CHOICES, masked=True))
     assert not whole(CHOICES, forecasts=[2]) and not whole(CHOICES, discount=0.9, pessimism=1)
+    monkeypatch.setattr(assembly, "features", lambda _: lambda state: -state.seen)
+    assert not whole(CHOICES)

@@ -117,6 +117,27 @@ class Slider(gymnasium.Env):
         return self.state[: self.seen].copy(), -abs(self.state[0]), False, False, {}
 
 
+class Wheel(gymnasium.Env):
+    """It shows a milestone, its angle and its speed. `weight` pulls one side of it down."""
+
+    def __init__(self, weight=0.05, wraps=False):
+        self.weight, self.wraps = weight, wraps
+        self.action_space = spaces.Box(-1, 1, (1,))
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform(-1, 1, 3) * [20, np.pi if self.wraps else 20, 0.2]
+        return self.state.copy(), {}
+
+    def step(self, action):
+        place, angle, speed = self.state
+        speed = 0.9 * speed + 0.05 * action[0] + self.weight * np.sin(angle)
+        angle = (angle + speed + np.pi) % (2 * np.pi) - np.pi if self.wraps else angle + speed
+        self.state = np.array([place + speed / 2, angle, speed])
+        return self.state.copy(), -abs(speed), False, False, {}
+
+
 class Patience(gymnasium.Env):
     """Action 1 pays 1 at once. Action 0 waits, and the third wait in a row pays 6."""
 
@@ -252,5 +273,5 @@ class Target(gymnasium.Env):
 
 
 gymnasium.register("SelfTruncating-v0", SelfTruncating)
-for kind in (Counter, Match, Noise, Slider, Patience, Faulty, Spaces, Target):
+for kind in (Counter, Match, Noise, Slider, Wheel, Patience, Faulty, Spaces, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from wm import fast, optimisers
+from wm import optimisers
 from wm.compute.devices import spread
 from wm.config.schema import CollectConfig, Config, ControllerConfig, RnnConfig, VaeConfig
 from wm.data.episodes import EpisodeStore, check_mirror
@@ -26,7 +26,6 @@ from wm.extensions.feedforward.angles import find_angles
 from wm.extensions.feedforward.dynamics import (
     FastFeedForward,
     FeedForwardDynamics,
-    tiled_feed_forward,
 )
 from wm.extensions.feedforward.fields import smooth_over_picture
 from wm.extensions.feedforward.model import FeedForward, FeedForwardShape, feed_forward_shape
@@ -37,26 +36,25 @@ from wm.extensions.forecasts.training import forecast_training
 from wm.extensions.masks import MaskedDynamics
 from wm.extensions.pointer.model import PointerRnn, PointerRnnShape
 from wm.extensions.symmetry import find_mirror
-from wm.extensions.value import FastValue, ValueDynamics, ValueShape, doubt_of, value_of
+from wm.extensions.value import FastValue, ValueShape, doubt_of, value_of
 from wm.extensions.value.doubt import DoubtingDynamics, doubt_training
-from wm.extensions.value.stages import with_value
+from wm.extensions.value.stages import TiledValueDynamics
 from wm.extensions.value.training import (
     discount_for,
     dreamt_numbers,
     promise_and_truth,
     value_training,
 )
-from wm.fast.fused import tiled_rnn
+from wm.fast import kernels
 from wm.fast.layers import WIDE
 from wm.fast.layout import Matrices
-from wm.fast.tile import TiledWorld
 from wm.fast.whole import WholeDreamer
 from wm.files import Arrays
 from wm.gui import observer as gui
 from wm.method import train_vae
 from wm.method.dream import Dreamer, RnnDynamics
 from wm.method.fit import Training
-from wm.method.interfaces import Dynamics, Features, Optimiser
+from wm.method.interfaces import Dynamics, Features, Optimiser, latent_and_memory
 from wm.method.policy import ControllerPolicy, Snapshot
 from wm.method.starts import STARTS, Starts, evolution_starts
 from wm.method.train_rnn import rnn_training
@@ -175,7 +173,7 @@ def features(rnn: MdnRnn) -> Features:
         return rnn.advantages
     if isinstance(rnn, PointerRnn):
         return pointer.map_features(rnn.pointer)
-    return lambda state: state.seen
+    return latent_and_memory
 
 
 def policy(snapshot: Snapshot) -> ControllerPolicy:
@@ -212,16 +210,16 @@ def dreamer(
     rnn = frozen_rnn(weights).to(devices[worker_index() % len(devices)])
     seen, shape = features(rnn), controller_shape(settings, rnn.shape)
     matrices = None if isinstance(rnn, FeedForward) else Matrices(rnn, settings.temperature)
-
     value = value_of(rnn) if valued else None
-    restraint = _RESTRAINT if shape.action.amounts else 0  # Fine choices need large logits.
 
     @lru_cache(_KEPT_SHAPES)
     def dynamics(grid: tuple[int, int]) -> Dynamics:
         world = plain_dynamics(rnn, settings.temperature)
         wide = rnn.keep.is_cpu and grid[0] * grid[1] >= WIDE
         if matrices:
-            kind = fast.kernels(rnn.keep.device, settings.time_limit * grid[0] * grid[1])
+            steps = settings.time_limit * grid[0] * grid[1]
+            # The kernels have trained the value, so they are worth building anyway.
+            kind = kernels(rnn.keep.device, math.inf if value and wide else steps)
             world = _masked(kind(matrices, grid), rnn)
         elif isinstance(rnn, FeedForward) and wide:
             world = _masked(FastFeedForward(rnn, settings.temperature, grid), rnn)
@@ -229,23 +227,11 @@ def dreamer(
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         if not value:
             return world
-        faster = FastValue(value, grid) if wide else None
-        return ValueDynamics(_wary(world, rnn), value, shape, restraint, faster)
+        restraint = _RESTRAINT if shape.action.amounts else 0  # Fine choices need large logits.
+        fast = FastValue(value, grid) if wide else None
+        return TiledValueDynamics(_wary(world, rnn), value, shape, restraint, fast)
 
-    def tiled() -> TiledWorld:
-        if isinstance(rnn, FeedForward):
-            world = tiled_feed_forward(rnn, settings.temperature)
-        else:
-            world = tiled_rnn(Matrices(rnn, settings.temperature))
-        return with_value(world, value, restraint) if value else world
-
-    parts = (rnn, dynamics, seen, shape, starts, settings)
-    in_python = isinstance(rnn, PointerRnn | ForecastRnn) or shape.action.masked or doubt_of(rnn)
-    if in_python or not rnn.keep.is_cpu:
-        return Dreamer(*parts)
-    # The kernels have trained such models, so they are built anyway.
-    early = WIDE * settings.time_limit if value or not matrices else math.inf
-    return WholeDreamer(*parts, tiled, min(fast.WORTH_COMPILING, early))
+    return WholeDreamer(rnn, dynamics, seen, shape, starts, settings)
 
 
 def shared_dreamer(

@@ -2,6 +2,7 @@
 
 import platform
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Tensor:
     return torch.mm(left, right, out=out)
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `functional.linear`."""
     learning = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
     if _LINEAR and _by_onednn(x, len(weight)) and not learning:
@@ -50,3 +51,24 @@ def linear_silu(x: Tensor, layer: torch.nn.Linear) -> Tensor:
     if _LINEAR and _by_onednn(x, layer.out_features) and not torch.is_grad_enabled():
         return _LINEAR(x, layer.weight, layer.bias, "swish", [], "")
     return functional.silu(layer(x))
+
+
+class _OnednnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(x, weight)
+        return linear(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, slopes: Tensor) -> tuple[Tensor, ...]:
+        x, weight = context.saved_tensors
+        return linear(slopes, weight.T), linear(slopes.T, x.T), slopes.sum(0)
+
+
+class WideLinear(torch.nn.Linear):
+    """For rows `[B, inputs]`. It learns by oneDNN where that is the faster."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.requires_grad and _by_onednn(x, self.out_features):
+            return _OnednnLinear.apply(x, self.weight, self.bias)
+        return super().forward(x)

@@ -227,7 +227,8 @@ class CollectConfig(Section):
 
 class VaeConfig(Section):
     form: Literal["vae", "auto"] = "vae"
-    """`auto`: an observation of up to 512 numbers is only standardised, and loses nothing."""
+    """`auto`: an observation of up to 512 numbers is only standardised, and loses nothing. Numbers
+    that turn out to be angles also get their cosines and sines."""
     latent_size: Size | None = None
     """The size of `z`. Empty: 32 for images, plus the length of the vector up to 32."""
     learning_rate: Positive = 3e-3

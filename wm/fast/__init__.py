@@ -10,6 +10,6 @@ WORTH_COMPILING = 5000
 """Dreamt steps in one batch. No timing decides, so results repeat."""
 
 
-def kernels(device: torch.device, steps: int) -> type[Eager | Fused]:
+def kernels(device: torch.device, steps: float) -> type[Eager | Fused]:
     """The kind for a batch that dreams so many steps in all."""
     return Fused if device.type == "cpu" and steps >= WORTH_COMPILING and width() else Eager

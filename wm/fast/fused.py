@@ -13,7 +13,7 @@ _GROUP = 8
 """Components, as in `lstm.c`."""
 
 
-def tiled_rnn(matrices: Matrices) -> TiledWorld:
+def _tiled(matrices: Matrices) -> TiledWorld:
     shape = matrices.rnn.shape
     tile, logits = Tile(shape), slice(OUTCOMES, OUTCOMES + shape.heads[0])
     head, table = matrices.head[: logits.stop], _components(matrices, logits.stop)
@@ -41,24 +41,27 @@ def _components(matrices: Matrices, first: int) -> Tensor:
 
 def with_noise(tile: Tile, log_std: Tensor, rnn: MdnRnn, scale: Tensor) -> Stages:
     """The next `z`, from its mean, which is in its place."""
-    limits = (*map(float, LOG_STD_RANGE), rnn.low, rnn.high, scale)
-    return stage("add_noise", len(tile.z), *limits, log_std, tile.normal, tile.z)
+    rows = (log_std, tile.normal, tile.z)
+    return stage("add_noise", len(tile.z), *LOG_STD_RANGE, rnn.low, rnn.high, scale, *rows)
 
 
 class Fused(Kernels):
-    """One step at a time, for dreams that have parts in Python. Others go to `whole.py`."""
+    """Its `step` is for dreams that have parts in Python. Others take it `tiled`."""
 
     def __init__(self, matrices: Matrices, grid: tuple[int, int]) -> None:
         super().__init__(matrices, grid)
-        (tile, self._step, _), buffers = tiled_rnn(matrices), self.buffers
-        self._tile, self._before, self._after = tile, Stages(), Stages()
+        self._world, self._before, self._after = _tiled(matrices), Stages(), Stages()
+        tile, buffers = self._world.tile, self.buffers
         for name in ("action", "z", "h", "c"):
             rows, whole = getattr(tile, name), getattr(buffers, name)
             self._before += fetch(rows, buffers.by_dream(whole), "prf")
             self._after += Stages() if name == "action" else store(rows, whole)
         self._after += store(tile.head[:OUTCOMES], buffers.head[:OUTCOMES])
 
+    def tiled(self) -> TiledWorld:
+        return self._world
+
     def advance(self, gumbel: Tensor, normal: Tensor) -> None:
-        noise = fetch(self._tile.gumbel, gumbel.flatten(0, 1), "fr")
-        noise += fetch(self._tile.normal, normal, "fr")
-        run(self.buffers.grid, 1, self._before + noise, self._step, self._after)
+        tile, step, _ = self._world
+        noise = fetch(tile.gumbel, gumbel.flatten(0, 1), "fr") + fetch(tile.normal, normal, "fr")
+        run(self.buffers.grid, 1, self._before + noise, step, self._after)

@@ -1,70 +1,63 @@
 """Whole dreams by the C kernels. They return what `Dreamer.returns` does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from wm.fast.networks import OwnNetwork, TiledNetwork
-from wm.fast.stages import Stages, run, stage, store, tanh, width
+from wm.fast.stages import run, stage, store, tanh
 from wm.fast.tile import TiledWorld
 from wm.method.dream import Dreamer, PolicyOf
-from wm.method.interfaces import State
+from wm.method.interfaces import State, latent_and_memory
 from wm.method.starts import noise_of_steps
 from wm.pool import beat
 
 
-@dataclass
-class WholeDreamer(Dreamer):
-    """A batch too small to be worth compiling for goes step by step, as any `Dreamer`'s."""
+class WholeDream:
+    def __init__(self, dreamer: Dreamer, world: TiledWorld, kind: type[TiledNetwork]) -> None:
+        tile, shape, settings = world.tile, dreamer.controller, dreamer.settings
+        self._world, self._network, self._length = world, kind(tile, shape), settings.time_limit
+        self._step = self._network.stages + tile.choices(1.0 if shape.sample else None)
+        self._step += tanh(tile.amounts(tile.outputs), tile.amounts(tile.action)) + world.step
+        stops = int(settings.stop_when_total_reward_exceeded)
+        self._step += stage("add_reward", stops, tile.reward, tile.survival, tile.total, tile.alive)
 
-    tiled: Callable[[], TiledWorld]
-    fewest_steps: float
-    _networks: dict[type, TiledNetwork] = field(default_factory=dict, init=False)
-
-    def takes(self, dreams: int) -> bool:
-        return dreams * self.settings.time_limit >= self.fewest_steps and bool(width())
-
-    def scores(
-        self, policy_of: PolicyOf, weights: Any, start: State, blocks: Iterable[Tensor]
-    ) -> Tensor:
-        plain = policy_of is Dreamer._policy_of and self.controller.size <= OwnNetwork.MOST_WEIGHTS
-        if plain and self.takes(start.z.shape[:2].numel()):
-            return self.whole(OwnNetwork, weights, start, blocks)
-        return super().scores(policy_of, weights, start, blocks)
-
-    def whole(
-        self, kind: type[TiledNetwork], weights: Any, start: State, blocks: Iterable[Tensor]
-    ) -> Tensor:
-        """`[P, R]`. C runs for one block of noise at a time, so that a worker shows life."""
+    def __call__(self, weights: Any, start: State, blocks: Iterable[Tensor]) -> Tensor:
+        """As `Dreamer.scores`. C runs one block of noise at a time, so a worker shows life."""
         tile, grid = self._world.tile, (start.z.shape[0], start.z.shape[1])
-        if kind not in self._networks:
-            self._networks[kind] = kind(tile, self.controller)
-        network, left, total = self._networks[kind], self.settings.time_limit, torch.empty(1, *grid)
-        loading, begin = network.load(weights), tile.started(start)
+        loading, begin = self._network.load(weights), tile.started(start)
+        left, total = self._length, torch.empty(1, *grid)
         for block in blocks:
-            noise, steps = tile.drawn(noise_of_steps(block, self.rnn.shape)), min(left, len(block))
+            noise, steps = tile.drawn(noise_of_steps(block, tile.shape)), min(left, len(block))
             before, left = loading + begin, left - steps
             if left:
                 after, begin = tile.paused(grid)
             else:
                 after = self._world.end + store(tile.total, total)
-            run(grid, steps, before, noise + network.stages + self._after_network, after)
+            run(grid, steps, before, noise + self._step, after)
             beat()
         return total[0]
 
-    @cached_property
-    def _world(self) -> TiledWorld:
-        return self.tiled()
 
-    @cached_property
-    def _after_network(self) -> Stages:
-        """A step from the controller's `outputs` on."""
-        tile, stops = self._world.tile, int(self.settings.stop_when_total_reward_exceeded)
-        decide = tile.choices(1.0 if self.controller.sample else None)
-        decide += tanh(tile.amounts(tile.outputs), tile.amounts(tile.action))
-        score = stage("add_reward", stops, tile.reward, tile.survival, tile.total, tile.alive)
-        return decide + self._world.step + score
+@dataclass
+class WholeDreamer(Dreamer):
+    """Where a part of a dream has no stages, it goes step by step, as any `Dreamer`."""
+
+    _wholes: dict[Any, WholeDream | None] = field(default_factory=dict, init=False)
+
+    def whole(self, kind: type[TiledNetwork], grid: tuple[int, int]) -> WholeDream | None:
+        if (kind, grid) not in self._wholes:
+            world = self.features is latent_and_memory and self.dynamics_for(grid).tiled()
+            self._wholes[kind, grid] = WholeDream(self, world, kind) if world else None
+        return self._wholes[kind, grid]
+
+    def scores(
+        self, policy_of: PolicyOf, weights: Any, start: State, blocks: Iterable[Tensor]
+    ) -> Tensor:
+        plain = policy_of is Dreamer._policy_of and self.controller.size <= OwnNetwork.MOST_WEIGHTS
+        if plain and (whole := self.whole(OwnNetwork, (start.z.shape[0], start.z.shape[1]))):
+            return whole(weights, start, blocks)
+        return super().scores(policy_of, weights, start, blocks)

@@ -61,9 +61,17 @@ class Dynamics:
         """`[P, R]`: the return still to come where a dream is cut, if it has an estimate."""
         return None
 
+    def tiled(self) -> Any:
+        """The same world as a `wm.fast.tile.TiledWorld`, if C can dream it without Python."""
+        return None
+
 
 Features = Callable[[State], Any]
 """What a controller sees of a state, the same in dreams and in play: in the paper, `[z, h]`."""
+
+
+def latent_and_memory(state: State) -> Tensor:
+    return state.seen
 
 
 class Population:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from wm.compute.devices import full_precision
+from wm.compute.products import WideLinear
 from wm.models.rnn import Batch
 
 # These two set how much detail is worth one nat of KL.
@@ -40,6 +41,21 @@ class VaeShape:
         return Vae(self)
 
 
+class _FromChannelsLast(nn.Module):
+    """`nn.Flatten`, whose gradient comes back in the convolutions' layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        flat = x.contiguous()
+        if flat.requires_grad:
+            flat.register_hook(lambda slopes: slopes.contiguous(memory_format=torch.channels_last))
+        return flat.flatten(1)
+
+
+class _ToChannelsLast(nn.Unflatten):
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).contiguous(memory_format=torch.channels_last)
+
+
 class ImageVae(nn.Module):
     """Frames of any size: they are padded to a multiple of the total stride."""
 
@@ -61,13 +77,13 @@ class ImageVae(nn.Module):
             down += [nn.Conv2d(fine, coarse, 4, 2, 1), nn.SiLU()]
             up = [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), nn.SiLU(), *up]
         self.encoder = nn.Sequential(
-            *(nn.Conv2d(depth, channels[0], patch, patch), nn.SiLU(), *down, nn.Flatten()),
-            *(nn.Linear(math.prod(grid), shape.hidden), nn.SiLU()),
+            *(nn.Conv2d(depth, channels[0], patch, patch), nn.SiLU(), *down, _FromChannelsLast()),
+            *(WideLinear(math.prod(grid), shape.hidden), nn.SiLU()),
             nn.Linear(shape.hidden, 2 * self.latents),
         )
         self.decoder = nn.Sequential(
             *(nn.Linear(self.latents, shape.hidden), nn.SiLU()),
-            *(nn.Linear(shape.hidden, math.prod(grid)), nn.SiLU(), nn.Unflatten(1, grid), *up),
+            *(WideLinear(shape.hidden, math.prod(grid)), nn.SiLU(), _ToChannelsLast(1, grid), *up),
             *(nn.Conv2d(channels[0], depth * patch**2, 1), nn.PixelShuffle(patch)),
         )
         self.register_buffer("centre", torch.zeros(depth))
@@ -81,7 +97,7 @@ class ImageVae(nn.Module):
         self.colour_weights.copy_((weights / (weights @ frequency)).clamp(max=_HEAVIEST_PIXEL))
 
     def _scaled(self, images: Tensor) -> Tensor:
-        rows = images.flatten(-2) - self.centre.repeat(self.width)  # Long rows are faster.
+        rows = images.flatten(-2) - self.centre.repeat(images.shape[-2])  # Long rows are faster.
         return rows.mul_(_PIXEL_SCALE / 255).view(images.shape)
 
     def _padded(self, images: Tensor) -> Tensor:
@@ -89,10 +105,13 @@ class ImageVae(nn.Module):
         pixels = images.permute(0, 3, 1, 2)
         return nn.functional.pad(pixels, self.padding) if any(self.padding) else pixels
 
-    def _patches(self, images: Tensor) -> Tensor:
-        """`[B, rows, columns, C, patch * patch]`"""
-        squares = self._padded(images).unfold(2, self.patch, self.patch)
-        return squares.unfold(3, self.patch, self.patch).movedim(1, 3).flatten(-2)
+    def _by_patch(self, images: Tensor) -> Tensor:
+        """Padded, and with each patch's pixels one after another: `[B * H, W, C]`."""
+        padded = self._padded(images).permute(0, 2, 3, 1)
+        count, height, width, depth = padded.shape
+        lines = torch.arange(count * height * width // self.patch, device=images.device)
+        order = lines.view(-1, self.patch, width // self.patch).mT.flatten()
+        return padded.reshape(len(lines), -1).index_select(0, order).view(-1, width, depth)
 
     def encode(self, images: Tensor) -> Tensor:
         return self.encoder(self._padded(self._scaled(images))).float()
@@ -104,12 +123,18 @@ class ImageVae(nn.Module):
 
     def error(self, z: Tensor, images: Tensor) -> Tensor:
         """It compares patches, as the decoder makes them: sorting those into pixels is slow."""
-        weights = self._patches(self.colour_weights[_colour(images)].unsqueeze(-1))
-        wanted = self._patches(self._scaled(images))
-        made = self.decoder[:-1](z).permute(0, 2, 3, 1).reshape(wanted.shape).float()
-        misses = made - wanted
+        pixels, depth = self._by_patch(images), images.shape[-1]
+        table = self.colour_weights.unsqueeze(1).repeat(1, depth)
+        weights = table.index_select(0, _colour(pixels).flatten()).flatten()
+        if any(self.padding):
+            weights *= self._by_patch(torch.ones_like(images)).flatten()
+        last = [x.unflatten(0, (depth, -1)) for x in self.decoder[-2].parameters()]
+        in_order = (x.transpose(0, 1).flatten(0, 1) for x in last)  # That of `pixels`.
+        made = nn.functional.conv2d(self.decoder[:-2](z), *in_order).float()
+        wanted = self._scaled(pixels).view(len(z), *made.shape[2:], -1).permute(0, 3, 1, 2)
+        misses = made.sub_(wanted).permute(0, 2, 3, 1).flatten()
         # One factor of the square stays out of the way back, which then takes one pass, not five.
-        error = misses.flatten().dot((misses.detach() * weights).flatten()) / len(z)
+        error = misses.dot(weights.mul_(misses.detach())) / len(z)
         return 2 * error - error.detach()
 
 

@@ -13,7 +13,7 @@ A hidden layer keeps its random weights: mutating it too adds more noise than a 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -86,6 +86,8 @@ class Pairs(Population):
             return np.zeros((0, len(seeds)))
         arrays = (*layers_of(self.shape, self.mean), self.v, np.stack([self.u, -self.u]))
         weights = [upload(torch.from_numpy(x), device) for x in arrays]
+        whole = isinstance(dreamer, WholeDreamer) and dreamer.whole(PairedNetwork, (2, count))
+        scores = whole or partial(dreamer.scores, _policy_of_pairs)
 
         def returns(seed: int) -> Tensor:
             rng = np.random.default_rng([seed, int(self.starts[0])])
@@ -93,9 +95,7 @@ class Pairs(Population):
             size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
             uniform = upload(torch.from_numpy(rng.random(size, np.float32)), device)
             start = dreamer.starts.state(self.starts, normal, 2, device)
-            if isinstance(dreamer, WholeDreamer) and dreamer.takes(len(self)):
-                return dreamer.whole(PairedNetwork, weights, start, [uniform])
-            return dreamer.scores(_policy_of_pairs, weights, start, [uniform])
+            return scores(weights, start, [uniform])
 
         each = np.stack([returns(seed).cpu().numpy().T for seed in seeds], -1, dtype=np.float64)
         return each.reshape(len(self), -1)

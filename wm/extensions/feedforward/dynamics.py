@@ -10,7 +10,7 @@ from wm.extensions.feedforward.model import FeedForward
 from wm.fast.fused import with_noise
 from wm.fast.layers import Layers
 from wm.fast.layout import OUTCOMES, head_matrix
-from wm.fast.stages import dense, new_rows, silu, stage
+from wm.fast.stages import dense, new_rows, silu, stage, width
 from wm.fast.tile import Tile, TiledWorld
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import Decision, Memory
@@ -61,9 +61,11 @@ class FastFeedForward(FeedForwardDynamics):
     def head(self, state: State, actions: Tensor) -> Tensor:
         return self._layers(self.model.action_features(actions), state.z)
 
+    def tiled(self) -> TiledWorld | None:
+        return _tiled(self.model, self.temperature) if width() else None
 
-def tiled_feed_forward(model: FeedForward, temperature: float) -> TiledWorld:
-    """`FeedForwardDynamics` as stages for the C kernels."""
+
+def _tiled(model: FeedForward, temperature: float) -> TiledWorld:
     tile, head, latents = Tile(model.shape), head_matrix(model, 1), model.shape.latents
     first, second = new_rows(model.shape.width), new_rows(model.shape.width)
     step = dense(model.input.weight, model.input.bias, tile.for_input[1:], first) + silu(first)

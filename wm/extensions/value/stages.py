@@ -2,20 +2,23 @@
 
 import torch
 
-from wm.extensions.value import JITTER, LARGE_OUTPUT, SHARPNESS, Value
+from wm.extensions.value import JITTER, LARGE_OUTPUT, SHARPNESS, Value, ValueDynamics
 from wm.fast.stages import Stages, dense, new_rows, silu, stage, tanh
 from wm.fast.tile import Tile, TiledWorld
 
 
-def with_value(world: TiledWorld, value: Value, restraint: float) -> TiledWorld:
-    tile, count = world.tile, len(world.tile.outputs)
-    uniform, amounts = tile.amounts(tile.uniform), tile.amounts(tile.action)
-    unsteady = tile.choices(SHARPNESS) + stage(
-        "jitter_amounts", len(amounts), JITTER, uniform, amounts
-    )
-    costs = (LARGE_OUTPUT, restraint * float(value.scale) / count, float(value.discount))
-    charge = stage("restrain_and_discount", count, *costs, tile.outputs, tile.reward, tile.survival)
-    return TiledWorld(tile, unsteady + world.step + charge, _remaining(tile, value))
+class TiledValueDynamics(ValueDynamics):
+    def tiled(self) -> TiledWorld | None:
+        if not (inner := self.inner.tiled()):
+            return None
+        tile, value, count = inner.tile, self.value, len(inner.tile.outputs)
+        uniform, amounts = tile.amounts(tile.uniform), tile.amounts(tile.action)
+        step = tile.choices(SHARPNESS)
+        step += stage("jitter_amounts", len(amounts), JITTER, uniform, amounts) + inner.step
+        costs = (LARGE_OUTPUT, self.restraint * float(value.scale) / count, float(value.discount))
+        rows = (tile.outputs, tile.reward, tile.survival)
+        step += stage("restrain_and_discount", count, *costs, *rows)
+        return TiledWorld(tile, step, _remaining(tile, value))
 
 
 def _remaining(tile: Tile, value: Value) -> Stages:

@@ -1,0 +1,48 @@
+"""Which numbers are angles is found from the episodes."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from support import train
+from test_learn import learn
+
+import wm
+from wm.data.episodes import EpisodeStore
+from wm.extensions.feedforward.angles import find_angles
+from wm.models import frozen_vae
+from wm.run.snapshots import read_snapshot
+
+WHEEL = "toy_envs:Wheel-v0"
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "steps", "angles"),
+    [({}, 1500, (1,)), ({"wraps": True}, 1500, (1,)), ({"weight": 0}, 1500, ()), ({}, 100, ())],
+    ids=["counted on", "wrapped", "no pose matters", "too few"],
+)
+def test_an_angle_is_found_only_where_its_pose_matters(kwargs, steps, angles, tmp_path):
+    settings = {"env.id": WHEEL, "env.kwargs": kwargs, "collect.steps": steps}
+    train(tmp_path, settings | {"env.time_limit": 20}, stage="collect")
+    assert find_angles(EpisodeStore(tmp_path / "collect")) == angles
+
+
+def test_a_run_with_an_angle_loses_nothing_and_dreams_and_exports(tmp_path):
+    run = tmp_path / "run"
+    learn(run, env=WHEEL, overrides={"logging.report": True, "loop.vae_updates_per_step": 0.01})
+    vae = frozen_vae(read_snapshot(run).vae)
+    seen = torch.tensor([[3, 1, 0.1], [3, 1 + 4 * np.pi, 0.1]])
+    z, _ = vae.encode({"vector": seen})
+    torch.testing.assert_close(
+        z[:, 3:], 2**0.5 * torch.tensor([[0.5403, 0.8415]] * 2), atol=1e-3, rtol=0
+    )
+    torch.testing.assert_close(vae.decode(z)["vector"], seen, atol=1e-4, rtol=0)
+    dream = wm.DreamEnv(run)
+    dream.reset(seed=0)
+    assert dream.step([1])[0].shape == (3,)
+
+    wm.export(run, tmp_path / "agent.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+    state = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32)
+    (action,) = session.run(["action"], {"observation": seen[1:].numpy(), "state": state})
+    np.testing.assert_allclose(action[0], wm.load(run).act(seen[1].numpy()), atol=1e-4)
