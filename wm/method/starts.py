@@ -16,6 +16,7 @@ from wm.models import MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
 STARTS = 4096
+_STARTS_FOR_A_FEATURE = 16
 _NOISE_BLOCK = 20
 _STRETCH, _STEPS_AT_ONCE = 16, 2**17
 
@@ -40,10 +41,12 @@ def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
 
 
 @torch.no_grad()
-def recorded_starts(latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator) -> Starts:
+def recorded_starts(
+    latents: Latents, rnn: MdnRnn, warmup: int, rng: np.random.Generator, count: int = STARTS
+) -> Starts:
     """Any recorded states, each after the `warmup` real steps before it, or all that there are."""
-    episodes, steps = latents.positions(rng, STARTS)
-    memory = [x.numpy() for x in rnn.blank(STARTS)]
+    episodes, steps = latents.positions(rng, count)
+    memory = [x.numpy() for x in rnn.blank(count)]
     warmups = np.minimum(steps, warmup if rnn.shape.hidden else 0)
     for length in np.unique(warmups[warmups > 0]):
         (alike,) = np.nonzero(warmups == length)
@@ -84,11 +87,17 @@ def many_starts(
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], parts)
 
 
+def start_count(config: Config) -> int:
+    """The low-rank strategy fits its features to the starts, and would learn too few by heart."""
+    features = config.controller.hidden_size if config.controller.optimiser == "low_rank" else 0
+    return max(STARTS, _STARTS_FOR_A_FEATURE * (features or 0))
+
+
 def evolution_starts(config: Config, latents: Latents, rnn: MdnRnn) -> Starts:
     if config.controller.start == "episode_start":
         return episode_starts(latents, rnn)
     rng = generator(config.seed, Purpose.DREAM)
-    return recorded_starts(latents, rnn, config.controller.warmup, rng)
+    return recorded_starts(latents, rnn, config.controller.warmup, rng, start_count(config))
 
 
 def noise_sizes(shape: RnnShape) -> list[int]:
