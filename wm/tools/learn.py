@@ -33,7 +33,8 @@ _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
 _SIMPLE_BODY = 12
-"""Numbers in an observation. M is wrong sooner about more, so dreams are shorter."""
+"""Numbers in an observation. M is wrong sooner about more, so dreams are shorter, and the
+controller needs more features."""
 _SHORTEST_ROUND = 400
 _PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.4
 """What an action does shows in pictures only faintly, which M learns best from actions that do not
@@ -100,6 +101,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"loop.exploration": [0, 0.5]}
     elif not compresses and assembly.vae_shape(config.vae, interface).latents > _SIMPLE_BODY:
         values |= {"controller.time_limit": 3, "loop.generations": 50}
+        values |= {"controller.hidden_size": 1024, "controller.sigma": 0.6}
         values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= _WITH_A_VAE
