@@ -11,20 +11,45 @@ import wm
 from wm.data.episodes import EpisodeStore
 from wm.extensions.feedforward.angles import find_angles
 from wm.models import frozen_vae
+from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
+from wm.run.world import World
 
 WHEEL = "toy_envs:Wheel-v0"
 
 
 @pytest.mark.parametrize(
     ("kwargs", "steps", "angles"),
-    [({}, 1500, (1,)), ({"wraps": True}, 1500, (1,)), ({"weight": 0}, 1500, ()), ({}, 100, ())],
-    ids=["counted on", "wrapped", "no pose matters", "too few"],
+    [
+        ({}, 1500, (1,)),
+        ({"wraps": True}, 1500, (1,)),
+        ({"weight": 0}, 1500, ()),
+        ({"rope": 1}, 1500, ()),
+        ({}, 100, ()),
+    ],
+    ids=["counted on", "wrapped", "no pose matters", "turns matter", "too few"],
 )
 def test_an_angle_is_found_only_where_its_pose_matters(kwargs, steps, angles, tmp_path):
     settings = {"env.id": WHEEL, "env.kwargs": kwargs, "collect.steps": steps}
     train(tmp_path, settings | {"env.time_limit": 20}, stage="collect")
     assert find_angles(EpisodeStore(tmp_path / "collect")) == angles
+
+
+def test_an_angle_that_is_shown_twice_is_found_once(tmp_path):
+    settings = {"env.id": WHEEL, "env.kwargs": {"copies": 2}, "collect.steps": 1500}
+    train(tmp_path, settings | {"env.time_limit": 20}, stage="collect")
+    assert find_angles(EpisodeStore(tmp_path / "collect")) in [(1,), (4,)]
+
+
+def test_cached_latents_are_not_taken_for_those_with_other_angles(tmp_path, monkeypatch):
+    def latents(angles):
+        monkeypatch.setattr("wm.assembly.find_angles", lambda _: angles)
+        (tmp_path / "vae/best.safetensors").unlink(missing_ok=True)
+        train(tmp_path, {"env.id": WHEEL, "vae.form": "auto"}, stage="rnn")
+        run = Run(tmp_path)
+        return World(run).latents(run.config().collect, "cpu", False).columns["mean"][0].tolist()
+
+    assert len({tuple(latents(angles)) for angles in [(), (0,), (1,)]}) == 3
 
 
 def test_a_run_with_an_angle_loses_nothing_and_dreams_and_exports(tmp_path):
@@ -36,6 +61,7 @@ def test_a_run_with_an_angle_loses_nothing_and_dreams_and_exports(tmp_path):
     torch.testing.assert_close(
         z[:, 3:], 2**0.5 * torch.tensor([[0.5403, 0.8415]] * 2), atol=1e-3, rtol=0
     )
+    assert 0 < z[1, 1] - z[0, 1] < 0.1
     torch.testing.assert_close(vae.decode(z)["vector"], seen, atol=1e-4, rtol=0)
     dream = wm.DreamEnv(run)
     dream.reset(seed=0)

@@ -13,8 +13,8 @@ def test_a_wheel_runs_the_smoke_preset_outside_the_checkout(tmp_path):
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     shutil.rmtree(source)
-    built = {path.name for path in (site / "wm/fast").glob("*.c")}
-    assert built == {"chosen.c", "elementwise.c", "product.c"}
+    built, written = ({x.relative_to(at) for x in at.glob("wm/**/*.[ch]")} for at in (site, ROOT))
+    assert built == written != set()
     work.mkdir()
     script = (
         "import sys, wm, wm_sample_app\n"

@@ -8,11 +8,12 @@ import torch
 from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
 from test_models import ACTIONS
 
+from wm.config.loading import read_config
 from wm.extensions.value import Value, ValueDynamics, ValueShape, value_inputs
 from wm.extensions.value.training import lambda_returns
 from wm.method.dream import RnnDynamics
 from wm.method.interfaces import State
-from wm.method.starts import DreamNoise, as_noise, noise_sizes
+from wm.method.starts import DreamNoise, as_noise, noise_sizes, start_count
 from wm.models import ActionShape, Controllers, ControllerShape, Decision
 from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 
@@ -28,7 +29,9 @@ def asked(action, largest_lead=3, **options):
 @pytest.mark.usefixtures("kind")
 @pytest.mark.parametrize("forecasts", [(), None], ids=["lstm", "feed_forward"])
 @pytest.mark.parametrize("action", ACTIONS[:2])
-def test_pairs_dream_as_their_full_weights_would(action, forecasts):
+@pytest.mark.parametrize("wide", [1, 1000], ids=["compiled", "plain"])
+def test_pairs_dream_as_their_full_weights_would(wide, action, forecasts, monkeypatch):
+    monkeypatch.setattr("wm.fast.whole.WIDE", wide)
     dream, _, pairs = asked(action, forecasts=forecasts)
     rng, shape = np.random.default_rng([3, int(pairs.starts[0])]), dream.rnn.shape
     normal = rng.standard_normal((7, 5), np.float32)
@@ -58,6 +61,21 @@ def test_tasks_of_any_size_hold_each_candidate_once_and_in_order(chunk):
     parts = [pairs[first : first + chunk] for first in range(0, 14, chunk)]
     assert sum(len(dream(part, [1])) for part in parts) == 14
     np.testing.assert_array_equal(np.concatenate([part for part in parts if len(part)]), pairs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({}, 4096),
+        ({"hidden_size": 512}, 8192),
+        ({"hidden_size": 4096}, 16_384),
+        ({"hidden_size": 512, "optimiser": "cma"}, 4096),
+        ({"hidden_size": 512, "start": "episode_start"}, 4096),
+    ],
+)
+def test_more_features_get_more_starts_up_to_a_limit(settings, count):
+    config = read_config({"extends": "auto", "env.id": "any", "controller": settings})
+    assert start_count(config) == count
 
 
 def test_only_the_difference_within_a_pair_moves_the_mean():

@@ -118,24 +118,25 @@ class Slider(gymnasium.Env):
 
 
 class Wheel(gymnasium.Env):
-    """It shows a milestone, its angle and its speed. `weight` pulls one side of it down."""
+    """It shows a milestone, its angle and its speed. `weight` pulls one side of it down, and
+    `rope` pays for each turn."""
 
-    def __init__(self, weight=0.05, wraps=False):
-        self.weight, self.wraps = weight, wraps
+    def __init__(self, weight=0.05, wraps=False, copies=1, rope=0):
+        self.weight, self.wraps, self.copies, self.rope = weight, wraps, copies, rope
         self.action_space = spaces.Box(-1, 1, (1,))
-        self.observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float64)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (3 * copies,), np.float64)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.state = self.np_random.uniform(-1, 1, 3) * [20, np.pi if self.wraps else 20, 0.2]
-        return self.state.copy(), {}
+        return np.tile(self.state, self.copies), {}
 
     def step(self, action):
         place, angle, speed = self.state
         speed = 0.9 * speed + 0.05 * action[0] + self.weight * np.sin(angle)
         angle = (angle + speed + np.pi) % (2 * np.pi) - np.pi if self.wraps else angle + speed
         self.state = np.array([place + speed / 2, angle, speed])
-        return self.state.copy(), -abs(speed), False, False, {}
+        return np.tile(self.state, self.copies), self.rope * angle - abs(speed), False, False, {}
 
 
 class Patience(gymnasium.Env):

@@ -38,4 +38,6 @@ static inline float exponential(float x, float least, float most) {
 /* `most` is `LARGEST_EXPONENT`, read before the loop. */
 static inline float sigmoid(float x, float most) { return 1 / (1 + exponential(-x, -most, most)); }
 
+static inline float silu(float x, float most) { return x / (1 + exponential(-x, -most, most)); }
+
 static inline float tangent(float x, float most) { return 2 * sigmoid(2 * x, most) - 1; }

@@ -4,7 +4,7 @@
 
 void activate(int64_t size, float *x) {
     float most = LARGEST_EXPONENT;
-    EACH(i, size) x[i] /= 1 + exponential(-x[i], -most, most);
+    EACH(i, size) x[i] = silu(x[i], most);
 }
 
 void activate_and_derive(int64_t size, float *x, float *slope) {

@@ -87,9 +87,11 @@ STAGE(dense, int64_t rows, depth; const float *weights; int64_t down, across; co
     if (r < layer.rows) ROWS_FROM(r, ROWS / 2);
 }
 
-void activate(int64_t size, float *x);
-
-STAGE(silu_rows, int64_t rows; float *x) { activate(a->rows * WIDTH, a->x); }
+STAGE(silu_rows, int64_t rows; float *x) {
+    const int64_t size = a->rows * WIDTH;
+    float most = LARGEST_EXPONENT, *x = a->x;
+    EACH(i, size) x[i] = silu(x[i], most);
+}
 
 /* tanh(factor * x) */
 STAGE(tanh_rows, int64_t rows; double factor; const float *x; float *out) {
@@ -102,7 +104,8 @@ STAGE(tanh_rows, int64_t rows; double factor; const float *x; float *out) {
 STAGE(expect_outcome, double least, most; const Row *head; float *reward, *survival) {
     float largest = LARGEST_EXPONENT, least = a->least, most = a->most;
     EACH(i, WIDTH) {
-        float running = clamp(a->head[0][i], least, most), final = clamp(a->head[1][i], least, most);
+        float running = clamp(a->head[0][i], least, most);
+        float final = clamp(a->head[1][i], least, most);
         a->survival[i] = sigmoid(a->head[2][i], largest);
         a->reward[i] = final + a->survival[i] * (running - final);
     }

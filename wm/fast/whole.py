@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from wm.fast.layers import WIDE
 from wm.fast.networks import OwnNetwork, TiledNetwork
-from wm.fast.stages import run, stage, store, tanh
-from wm.fast.tile import TiledWorld
+from wm.fast.stages import fetch, run, stage, store, tanh, width
+from wm.fast.tile import Tile, TiledWorld
 from wm.method.dream import Dreamer, PolicyOf
 from wm.method.interfaces import State, latent_and_memory
 from wm.method.starts import noise_of_steps
+from wm.models import Network
 from wm.pool import beat
 
 
@@ -53,6 +55,23 @@ class WholeDreamer(Dreamer):
             world = self.features is latent_and_memory and self.dynamics_for(grid).tiled()
             self._wholes[kind, grid] = WholeDream(self, world, kind) if world else None
         return self._wholes[kind, grid]
+
+    def network(
+        self, kind: type[TiledNetwork], weights: Any, grid: tuple[int, int]
+    ) -> Network | None:
+        """The controller alone in C. What it returns is valid until its next call."""
+        wide = self.rnn.keep.is_cpu and grid[0] * grid[1] >= WIDE
+        if not (wide and self.features is latent_and_memory and width()):
+            return None
+        network = kind(tile := Tile(self.rnn.shape), self.controller)
+        loading, outputs = network.load(weights), torch.empty(len(tile.outputs), *grid)
+        after = store(tile.outputs, outputs)
+
+        def call(seen: Tensor) -> Tensor:
+            run(grid, 1, loading + fetch(tile.seen, seen, "prf"), network.stages, after)
+            return outputs.permute(1, 2, 0)
+
+        return call
 
     def scores(
         self, policy_of: PolicyOf, weights: Any, start: State, blocks: Iterable[Tensor]

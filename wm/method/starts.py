@@ -16,8 +16,8 @@ from wm.models import MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
 STARTS = 4096
-_STARTS_FOR_A_FEATURE = 16
-_NOISE_BLOCK = 20
+_STARTS_FOR_A_FEATURE, _MOST_STARTS = 16, 16_384
+NOISE_BLOCK = 20
 _STRETCH, _STEPS_AT_ONCE = 16, 2**17
 
 
@@ -89,8 +89,10 @@ def many_starts(
 
 def start_count(config: Config) -> int:
     """The low-rank strategy fits its features to the starts, and would learn too few by heart."""
-    features = config.controller.hidden_size if config.controller.optimiser == "low_rank" else 0
-    return max(STARTS, _STARTS_FOR_A_FEATURE * (features or 0))
+    settings = config.controller
+    if settings.optimiser != "low_rank" or settings.start == "episode_start":
+        return STARTS
+    return min(max(STARTS, _STARTS_FOR_A_FEATURE * (settings.hidden_size or 0)), _MOST_STARTS)
 
 
 def evolution_starts(config: Config, latents: Latents, rnn: MdnRnn) -> Starts:
@@ -130,13 +132,13 @@ class DreamNoise:
         return starts.state(rows, np.stack(noise), candidates, self._device)
 
     def _block(self) -> Tensor:
-        size = (_NOISE_BLOCK, sum(noise_sizes(self._shape)))
+        size = (NOISE_BLOCK, sum(noise_sizes(self._shape)))
         drawn = np.stack([rng.random(size, np.float32) for rng in self._generators], -1)
         return upload(torch.from_numpy(drawn), self._device)
 
     def blocks(self, steps: int) -> Iterator[Tensor]:
         """Uniform numbers for `as_noise`, for at least so many steps."""
-        return (self._block() for _ in range(0, steps, _NOISE_BLOCK))
+        return (self._block() for _ in range(0, steps, NOISE_BLOCK))
 
     def __iter__(self) -> Iterator[Noise]:
         while True:

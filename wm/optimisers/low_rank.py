@@ -26,8 +26,8 @@ from wm.fast.networks import PairedNetwork
 from wm.fast.whole import WholeDreamer
 from wm.method.dream import Dreamer, DreamPolicy
 from wm.method.interfaces import Population
-from wm.method.starts import noise_sizes
-from wm.models import ControllerShape
+from wm.method.starts import NOISE_BLOCK, noise_sizes
+from wm.models import ControllerShape, Network
 
 _WEIGHT_DECAY = 0.03
 _DAMPING = 0.03
@@ -95,13 +95,19 @@ class Pairs(Population):
             size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
             uniform = upload(torch.from_numpy(rng.random(size, np.float32)), device)
             start = dreamer.starts.state(self.starts, normal, 2, device)
-            return scores(weights, start, [uniform])
+            return scores(weights, start, uniform.split(NOISE_BLOCK))
 
         each = np.stack([returns(seed).cpu().numpy().T for seed in seeds], -1, dtype=np.float64)
         return each.reshape(len(self), -1)
 
 
-def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> DreamPolicy:
+def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], grid: tuple[int, int]) -> DreamPolicy:
+    compiled = isinstance(dreamer, WholeDreamer) and dreamer.network(PairedNetwork, weights, grid)
+    network = compiled or _network_of_pairs(weights)
+    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
+
+
+def _network_of_pairs(weights: list[Tensor]) -> Network:
     """From the mean's layers, `v`, and `u` with either sign. Dreams are columns, for speed."""
     *hidden, last, v, u = weights
     v, u = v.T.contiguous(), u.movedim(-1, 0).contiguous()
@@ -117,7 +123,7 @@ def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], _: object) -> Drea
         outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
         return outputs.addcmul_(along, u).permute(1, 2, 0)
 
-    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
+    return network
 
 
 class LowRankEs:

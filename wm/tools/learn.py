@@ -33,8 +33,8 @@ _ROUNDS, _ROUNDS_WITH_A_VAE = 100, 24
 _NARROW = 64
 """Latents. A wider model is slower, and gets fewer rounds."""
 _SIMPLE_BODY = 12
-"""Numbers in an observation. M is wrong sooner about more, so dreams are shorter, and the
-controller needs more features."""
+"""Numbers in an observation, with one action. M is wrong sooner about more of either, so dreams are
+shorter, and the controller needs more features."""
 _SHORTEST_ROUND = 400
 _PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.4
 """What an action does shows in pictures only faintly, which M learns best from actions that do not
@@ -89,6 +89,7 @@ def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]
 def effort(config: Config, interface: Interface) -> dict[str, Any]:
     """The keys that follow from the spaces and from the length of a round."""
     length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
+    numbers = assembly.vae_shape(config.vae, interface).latents
     updates = _UPDATES_IN_A_ROUND / length
     values: dict[str, Any] = {"loop.updates_per_step": updates}
     values["loop.vae_updates_per_step"] = updates if compresses else 0
@@ -99,7 +100,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"controller.learning_rate": 0.12}
     elif interface.action.categories:
         values |= {"loop.exploration": [0, 0.5]}
-    elif not compresses and assembly.vae_shape(config.vae, interface).latents > _SIMPLE_BODY:
+    elif not compresses and (interface.action.size > 1 or numbers > _SIMPLE_BODY):
         values |= {"controller.time_limit": 3, "loop.generations": 50}
         values |= {"controller.hidden_size": 1024, "controller.sigma": 0.6}
         values["loop.updates_per_step"] *= 1.75

@@ -19,7 +19,7 @@ _NEARLY_A_TURN, _LONGEST_STEP = 5.0, 1.0
 """In radians. A speed has as wide a range, but an impact makes it jump."""
 _MOST_SUSPECTS = 8
 _GAIN, _UNEXPLAINED = 1.3, 0.03
-"""By how much an angle must divide some error, and the share of a variance that it must explain."""
+"""By how much an error must be divided, and the share of a variance that must be explained."""
 
 
 def _steps(store: EpisodeStore) -> tuple[Tensor, ...]:
@@ -37,7 +37,7 @@ def _steps(store: EpisodeStore) -> tuple[Tensor, ...]:
 
 
 def find_angles(store: EpisodeStore) -> tuple[int, ...]:
-    """The places in the vector without whose cosine and sine a step is predicted much worse."""
+    """The places in the vector whose cosine and sine predict a step better than they do."""
     if not store.interface.observation.vector_size:
         return ()
     vectors, actions, changes, rewards = _steps(store)
@@ -50,15 +50,20 @@ def find_angles(store: EpisodeStore) -> tuple[int, ...]:
     if not suspects:
         return ()
     action = ActionShape(store.interface.action.size, store.interface.action.categories)
-    present, targets = (
-        torch.cat([vectors, action.one_hot(actions)], 1),
-        torch.cat([changes, rewards], 1),
-    )
+    changes[:, suspects] = turned[:, suspects]
 
-    def errors(left_out: int | None) -> Tensor:
-        circles = on_circles(vectors[:, [place for place in suspects if place != left_out]])
-        return held_out_errors(torch.cat([present, circles], 1), targets)
+    def errors(angles: list[int]) -> Tensor:
+        others = [place for place in range(len(spans)) if place not in angles]
+        inputs = [vectors[:, others], on_circles(vectors[:, angles]), action.one_hot(actions)]
+        return held_out_errors(torch.cat(inputs, 1), torch.cat([changes, rewards], 1))
 
-    given = errors(None)
-    bar = torch.maximum(_GAIN * given, given + _UNEXPLAINED)
-    return tuple(sorted(place for place in suspects if (errors(place) > bar).any()))
+    kept, on_circle = suspects, errors(suspects)
+    for place in reversed(suspects):  # One that fails is gone, or two copies would both fail.
+        on_line = errors(rest := [other for other in kept if other != place])
+        if _somewhere_better(on_line, on_circle) or not _somewhere_better(on_circle, on_line):
+            kept, on_circle = rest, on_line
+    return tuple(sorted(kept))
+
+
+def _somewhere_better(errors: Tensor, others: Tensor) -> bool:
+    return bool((others > torch.maximum(_GAIN * errors, errors + _UNEXPLAINED)).any())

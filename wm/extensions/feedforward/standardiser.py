@@ -12,6 +12,9 @@ from wm.models import Vae, VaeShape
 MOST_NUMBERS = 512
 _WIDEST = 8
 """No number's range is more than so many units. A flag that is rarely set would else be huge."""
+_HUSH = 30
+"""An angle itself stays in `z`, so that nothing is lost, but so many times fainter. The count of
+its turns would tell episodes apart, and M would learn each by heart."""
 
 
 def spread_of(values: Tensor, deviation: Tensor) -> Tensor:
@@ -70,7 +73,11 @@ class _PartWithAngles(_Part):
     def __init__(self, size: int, angles: tuple[int, ...]) -> None:
         super().__init__((size,), pixels=False)
         self.latents += 2 * len(angles)
-        self.register_buffer("angles", torch.tensor(angles), persistent=False)
+        self.register_buffer("angles", torch.tensor(angles))  # Stored, as V is known by its arrays.
+
+    def calibrate(self, values: Tensor, power: float) -> None:
+        super().calibrate(values, power)
+        self.spread[self.angles] *= _HUSH
 
     def encode(self, values: Tensor) -> Tensor:
         return torch.cat([super().encode(values), on_circles(values[:, self.angles])], 1)

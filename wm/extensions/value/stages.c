@@ -4,7 +4,8 @@
 
 STAGE(jitter_amounts, int64_t rows; double most; const float *uniform; float *action) {
     float most = a->most;
-    EACH(i, a->rows * WIDTH) a->action[i] = clamp(a->action[i] + most * (2 * a->uniform[i] - 1), -1, 1);
+    EACH(i, a->rows * WIDTH)
+        a->action[i] = clamp(a->action[i] + most * (2 * a->uniform[i] - 1), -1, 1);
 }
 
 /* `price` is for the square of each output's excess over `large`. */
