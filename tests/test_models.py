@@ -137,6 +137,19 @@ def test_onednn_gives_the_vae_the_usual_gradients(monkeypatch):
     torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
 
 
+def test_onednn_gives_the_rnn_the_usual_gradients(monkeypatch):
+    rnn = MdnRnn(RnnShape(3, ActionShape(2), 8, 2))
+    batch = {"z": torch.randn(5, 7, 3), "action": torch.randn(5, 6, 2), "reward": torch.randn(5, 6)}
+    batch |= {"ended": torch.zeros(5, 6), "valid": torch.ones(5, 6)}
+    monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
+
+    def slopes(onednn):
+        monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
+        return torch.autograd.grad(rnn.losses(batch, 1, 1)["loss"], list(rnn.parameters()))
+
+    torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
+
+
 def test_the_kl_term_its_weight_and_free_bits():
     vae = Vae(VaeShape((8, 8, 3), 0, 4, 0, (4,), 4, 16))
     batch = {"image": torch.randint(256, (5, 8, 8, 3)).byte(), "noise": torch.randn(5, 4)}

@@ -66,9 +66,10 @@ class _OnednnLinear(torch.autograd.Function):
 
 
 class WideLinear(torch.nn.Linear):
-    """For rows `[B, inputs]`. It learns by oneDNN where that is the faster."""
+    """It learns by oneDNN where that is the faster."""
 
     def forward(self, x: Tensor) -> Tensor:
         if x.requires_grad and _by_onednn(x, self.out_features):
-            return _OnednnLinear.apply(x, self.weight, self.bias)
+            rows = _OnednnLinear.apply(x.flatten(0, -2), self.weight, self.bias)
+            return rows.unflatten(0, x.shape[:-1])
         return super().forward(x)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.compute.devices import full_precision
+from wm.compute.products import WideLinear
 from wm.models.actions import ActionShape
 from wm.models.mixture import HALF_LOG_TAU, Mixture
 
@@ -108,7 +109,7 @@ class MdnRnn(nn.Module):
         shape = self.shape
         self.input = nn.Linear(shape.action.features + shape.latents, shape.inputs)
         self.lstm = nn.LSTM(shape.inputs, shape.hidden, batch_first=True)
-        self.head = nn.Linear(shape.hidden, sum(shape.heads))
+        self.head: nn.Linear = WideLinear(shape.hidden, sum(shape.heads))
         self.keep: Tensor = nn.Parameter(torch.ones(shape.gaussians, shape.latents))
 
     @torch.no_grad()
