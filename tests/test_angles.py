@@ -23,11 +23,12 @@ WHEEL = "toy_envs:Wheel-v0"
     [
         ({}, 1500, (1,)),
         ({"wraps": True}, 1500, (1,)),
+        ({"goal": 15}, 1500, (1,)),
         ({"weight": 0}, 1500, ()),
         ({"rope": 1}, 1500, ()),
         ({}, 100, ()),
     ],
-    ids=["counted on", "wrapped", "no pose matters", "turns matter", "too few"],
+    ids=["counted on", "wrapped", "rolling", "no pose matters", "turns matter", "too few"],
 )
 def test_an_angle_is_found_only_where_its_pose_matters(kwargs, steps, angles, tmp_path):
     settings = {"env.id": WHEEL, "env.kwargs": kwargs, "collect.steps": steps}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
+from test_dream import CPU, dreamer, has_stages, kind, rules_of  # noqa: F401
 from test_models import ACTIONS
 
 from wm.config.loading import read_config
@@ -32,6 +32,8 @@ def asked(action, largest_lead=3, **options):
 @pytest.mark.parametrize("wide", [1, 1000], ids=["compiled", "plain"])
 def test_pairs_dream_as_their_full_weights_would(wide, action, forecasts, monkeypatch):
     monkeypatch.setattr("wm.fast.whole.WIDE", wide)
+    if wide == 1 and has_stages():
+        monkeypatch.delattr("wm.optimisers.low_rank._network_of_pairs")
     dream, _, pairs = asked(action, forecasts=forecasts)
     rng, shape = np.random.default_rng([3, int(pairs.starts[0])]), dream.rnn.shape
     normal = rng.standard_normal((7, 5), np.float32)

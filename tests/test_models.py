@@ -148,6 +148,9 @@ def test_onednn_gives_the_rnn_the_usual_gradients(monkeypatch):
         return torch.autograd.grad(rnn.losses(batch, 1, 1)["loss"], list(rnn.parameters()))
 
     torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
+    monkeypatch.delattr("wm.compute.products._OnednnLinear")
+    with pytest.raises(NameError, match="_OnednnLinear"):
+        slopes(True)
 
 
 def test_the_kl_term_its_weight_and_free_bits():

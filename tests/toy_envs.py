@@ -119,16 +119,19 @@ class Slider(gymnasium.Env):
 
 class Wheel(gymnasium.Env):
     """It shows a milestone, its angle and its speed. `weight` pulls one side of it down, and
-    `rope` pays for each turn."""
+    `rope` pays for each turn. With a `goal`, the milestone goes with the turns, and is paid for."""
 
-    def __init__(self, weight=0.05, wraps=False, copies=1, rope=0):
+    def __init__(self, weight=0.05, wraps=False, copies=1, rope=0, goal=None):
         self.weight, self.wraps, self.copies, self.rope = weight, wraps, copies, rope
+        self.goal = goal
         self.action_space = spaces.Box(-1, 1, (1,))
         self.observation_space = spaces.Box(-np.inf, np.inf, (3 * copies,), np.float64)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.state = self.np_random.uniform(-1, 1, 3) * [20, np.pi if self.wraps else 20, 0.2]
+        if self.goal is not None:
+            self.state[0] = self.state[0] / 2 + self.state[1]
         return np.tile(self.state, self.copies), {}
 
     def step(self, action):
@@ -136,7 +139,8 @@ class Wheel(gymnasium.Env):
         speed = 0.9 * speed + 0.05 * action[0] + self.weight * np.sin(angle)
         angle = (angle + speed + np.pi) % (2 * np.pi) - np.pi if self.wraps else angle + speed
         self.state = np.array([place + speed / 2, angle, speed])
-        return np.tile(self.state, self.copies), self.rope * angle - abs(speed), False, False, {}
+        cost = abs(speed if self.goal is None else place - self.goal)
+        return np.tile(self.state, self.copies), self.rope * angle - cost, False, False, {}
 
 
 class Patience(gymnasium.Env):

@@ -121,7 +121,7 @@ class DreamEnv(_Dreams, gymnasium.Env[Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """The image, or a bar for each entry of the vector, in standard deviations of the data."""
+        """The image, or a bar for each entry of the vector, in the units that V reads it in."""
         if self.render_mode != "rgb_array":
             return None
         seen = self._vae.decode(self._state.z[0])

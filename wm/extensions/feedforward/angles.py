@@ -60,9 +60,17 @@ def find_angles(store: EpisodeStore) -> tuple[int, ...]:
     kept, on_circle = suspects, errors(suspects)
     for place in reversed(suspects):  # One that fails is gone, or two copies would both fail.
         on_line = errors(rest := [other for other in kept if other != place])
-        if _somewhere_better(on_line, on_circle) or not _somewhere_better(on_circle, on_line):
+        if not _better(on_circle, on_line):
             kept, on_circle = rest, on_line
+    # A wheel's turns stand in for its place, and so seem to matter, until that is on a line again.
+    for place in [other for other in suspects[1:] if other not in kept]:
+        if _better(with_it := errors([*kept, place]), on_circle):
+            kept, on_circle = [*kept, place], with_it
     return tuple(sorted(kept))
+
+
+def _better(errors: Tensor, others: Tensor) -> bool:
+    return _somewhere_better(errors, others) and not _somewhere_better(others, errors)
 
 
 def _somewhere_better(errors: Tensor, others: Tensor) -> bool:
