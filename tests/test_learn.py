@@ -3,6 +3,7 @@
 import gc
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.envs import probe_env
+from wm.loop.schedule import _Loop
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
@@ -163,13 +165,33 @@ def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
     assert (learned["stop_reason"], learned["chosen_round"]) == ("max_seconds", 3)
 
 
+@pytest.mark.parametrize(
+    ("earlier", "prefill", "chosen"),
+    [
+        ([910, 911, 912], 0, 1),
+        ([910, 911, 912], 850, 0),
+        ([910, 911, 912], None, 0),
+        ([960, 961, 962], 0, 0),
+        ([1300, 500, 1100], 0, 1),
+    ],
+    ids=["slight", "much of the gain", "no prefill", "clear", "unsteady"],
+)
+def test_the_last_snapshot_yields_only_to_a_clear_lead(earlier, prefill, chosen):
+    rows = [{"round": 0, "returns": earlier}, {"round": 1, "returns": [900, 900, 900]}]
+    loop = Mock(rows=rows, loaded=False)
+    loop.job.run.summary.return_value = {"return": prefill}
+    assert _Loop.chosen(loop, "max_steps") == chosen
+
+
 def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     learned = learn(tmp_path, 4000, overrides={"loop.validation_share": 0.04})
     rounds = Run(tmp_path).summary("loop")["rounds"]
     assert [row["round"] for row in rounds if row["returns"]] == [3, 7]
     assert (learned["rounds"], learned["real_steps"]) == (7, 800 + 7 * 400 + 2 * 60)
     lead = np.subtract(rounds[3]["returns"], rounds[7]["returns"])
-    assert learned["chosen_round"] == (3 if lead.mean() > lead.std(ddof=1) / 3**0.5 else 7)
+    gain = np.mean(rounds[7]["returns"]) - Run(tmp_path).summary("collect")["return"]
+    clear = lead.mean() > max(lead.std(ddof=1) / 3**0.5, gain / 20)
+    assert learned["chosen_round"] == (3 if clear else 7)
     assert len(metrics(tmp_path, "loop")) == 8
 
     stage = Run(tmp_path).stage("loop")

@@ -30,6 +30,9 @@ from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED
 
 _CHECK_SECONDS = 1.0
+_TIE = 0.05
+"""A share of the gain over the prefill's play. A few episodes that two snapshots both master differ
+by less, however steadily, and say nothing of how often either fails."""
 
 
 class _Loop:
@@ -195,10 +198,13 @@ class _Loop:
             reason in ("max_seconds", "callback") and scored[-1] is not self.rows[-1]
         ):
             return len(self.rows) - 1
+        margin, prefill = 0.0, self.job.run.summary("collect").get("return")
         if sparse := bool(self.settings.validation_share and not self.loaded):
             scored.insert(0, scored.pop())
+            if prefill is not None:
+                margin = _TIE * (np.mean(scored[0]["returns"]) - prefill)
         returns = np.array([row["returns"] for row in scored], float)
-        return int(scored[choose(returns, self.loaded or sparse)]["round"])
+        return int(scored[choose(returns, self.loaded or sparse, margin)]["round"])
 
     def outcome(self, reason: str) -> Outcome:
         """Rounds that were collected ahead and never learned from count as real steps too."""

@@ -20,15 +20,15 @@ def shortlist(generations: list[int], most: int) -> list[int]:
     return [0] * loaded + [loaded + (index + 1) * count // taken - 1 for index in range(taken)]
 
 
-def choose(returns: np.ndarray, first_stays: bool) -> int:
+def choose(returns: np.ndarray, first_stays: bool, margin: float = 0.0) -> int:
     """The best row of `[candidates, episodes]`; of equals, the latest.
 
-    With `first_stays`, row 0 wins unless the best leads it by more than the standard error
-    of their paired returns.
+    With `first_stays`, row 0 wins unless the best leads it by more than `margin`, and than the
+    standard error of their paired returns.
     """
     best = len(returns) - 1 - int(ranks(returns.mean(1)[::-1]).argmin())
     if first_stays and np.isfinite(returns[0]).all():
         lead = returns[best] - returns[0]
         error = lead.std(ddof=1) / len(lead) ** 0.5 if len(lead) > 1 else 0
-        return best if lead.mean() > error else 0
+        return best if lead.mean() > max(error, margin) else 0
     return best
