@@ -196,8 +196,11 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
 
     stage = Run(tmp_path).stage("loop")
     random = {"random": learned["random"] | {"mean": 0, "ci95": [-1, 1]}}
-    for chosen, mean, stalled in [(2, 3, True), (7, 3, False), (7, 1.5, True)]:
-        stage.write(replace(stage.read(), summary=stage.read().summary | {"chosen": chosen}))
+    cases = [(2, 0, 3, True), (7, 0, 3, False), (7, 0, 1.5, True), (7, 99, 3, True)]
+    for chosen, early, mean, stalled in cases:
+        rounds[2]["returns"] = [x + early - 1 for x in rounds[7]["returns"]]
+        changed = {"chosen": chosen, "rounds": rounds}
+        stage.write(replace(stage.read(), summary=stage.read().summary | changed))
         real = {"real": learned["real"] | {"mean": mean, "ci95": [mean - 1, mean + 1]}}
         names = [each.name for each in diagnose(Evidence(Run(tmp_path)), learned | real | random)]
         assert ("learning_stalled" in names) == stalled
