@@ -22,7 +22,7 @@ from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
 from wm.run.world import World
 from wm.seeds import Purpose
-from wm.tools.learn import learning_request, schedule
+from wm.tools.learn import effort, learning_request, schedule
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence
 
@@ -216,6 +216,13 @@ def test_any_budget_gets_two_episodes_and_at_most_a_hundred_rounds(brief_run, st
     assert values["collect.steps"] > limit and steps / values["loop.round_steps"] <= 100
     validation = limit * values["loop.validation_episodes"]
     assert values["collect.steps"] + values["loop.round_steps"] + validation <= steps
+
+
+def test_logs_alone_keep_the_small_controller(brief_run):
+    config = Run(brief_run).config()
+    interface = probe_env(config.env.changed(id="LunarLanderContinuous-v3"), config.collect)
+    assert effort(config, interface)["controller.hidden_size"] == 1024
+    assert "controller.hidden_size" not in effort(config.changed(env={"id": "none"}), interface)
 
 
 def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):

@@ -100,10 +100,14 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         values |= {"controller.learning_rate": 0.12}
     elif interface.action.categories:
         values |= {"loop.exploration": [0, 0.5]}
-    elif not compresses and (interface.action.size > 1 or numbers > _SIMPLE_BODY):
-        values |= {"controller.time_limit": 3, "loop.generations": 50}
-        values |= {"controller.hidden_size": 1024, "controller.sigma": 0.6}
-        values["loop.updates_per_step"] *= 1.75
+    elif not compresses:
+        large = numbers > _SIMPLE_BODY
+        # Without new steps to correct M, a wider controller only finds more of its faults.
+        if wide := (large or interface.action.size > 1) and not config.offline:
+            values |= {"controller.hidden_size": 1024, "controller.sigma": 0.6}
+        if wide or large:
+            values |= {"controller.time_limit": 3, "loop.generations": 50}
+            values["loop.updates_per_step"] *= 1.75
     if compresses:
         values |= _WITH_A_VAE
         values["loop.updates_per_step"] *= 2.25
