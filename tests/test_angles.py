@@ -64,9 +64,12 @@ def test_a_run_with_an_angle_loses_nothing_and_dreams_and_exports(tmp_path):
     )
     assert 0 < z[1, 1] - z[0, 1] < 0.1
     torch.testing.assert_close(vae.decode(z)["vector"], seen, atol=1e-4, rtol=0)
-    dream = wm.DreamEnv(run)
+    dream = wm.DreamEnv(run, render_mode="rgb_array")
     dream.reset(seed=0)
-    assert dream.step([1])[0].shape == (3,)
+    dreamt = dream.step([1])[0]
+    pose, drawn = np.angle(np.exp(1j * dreamt[1])), (dream.render()[..., 0] == 255).sum(1)
+    assert dreamt.shape == (3,) and abs(pose) > 0.2
+    assert drawn[len(drawn) // 2] == pytest.approx(20 * abs(pose), abs=1.5)
 
     wm.export(run, tmp_path / "agent.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")

@@ -3,7 +3,6 @@
 import gc
 import shutil
 from dataclasses import replace
-from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -16,7 +15,7 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.envs import probe_env
-from wm.loop.schedule import _Loop
+from wm.method.select import best_round
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
@@ -178,9 +177,7 @@ def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
 )
 def test_the_last_snapshot_yields_only_to_a_clear_lead(earlier, prefill, chosen):
     rows = [{"round": 0, "returns": earlier}, {"round": 1, "returns": [900, 900, 900]}]
-    loop = Mock(rows=rows, loaded=False)
-    loop.job.run.summary.return_value = {"return": prefill}
-    assert _Loop.chosen(loop, "max_steps") == chosen
+    assert best_round(rows, -1, prefill) == chosen
 
 
 def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):

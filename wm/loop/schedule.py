@@ -11,7 +11,6 @@ import time
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 
-import numpy as np
 import torch
 
 from wm.compute.devices import using_threads
@@ -22,7 +21,7 @@ from wm.loop.learner import first_snapshot, learn, stored_rounds
 from wm.loop.monitor import Monitor
 from wm.loop.roles import Role
 from wm.loop.rounds import Round, Summary, intact
-from wm.method.select import choose
+from wm.method.select import best_round
 from wm.run.findings import save_findings
 from wm.run.job import Job, Outcome
 from wm.run.lineage import STAGES
@@ -30,9 +29,6 @@ from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED
 
 _CHECK_SECONDS = 1.0
-_TIE = 0.05
-"""A share of the gain over the prefill's play. A few episodes that two snapshots both master differ
-by less, however steadily, and say nothing of how often either fails."""
 
 
 class _Loop:
@@ -198,13 +194,11 @@ class _Loop:
             reason in ("max_seconds", "callback") and scored[-1] is not self.rows[-1]
         ):
             return len(self.rows) - 1
-        margin, prefill = 0.0, self.job.run.summary("collect").get("return")
-        if sparse := bool(self.settings.validation_share and not self.loaded):
-            scored.insert(0, scored.pop())
-            if prefill is not None:
-                margin = _TIE * (np.mean(scored[0]["returns"]) - prefill)
-        returns = np.array([row["returns"] for row in scored], float)
-        return int(scored[choose(returns, self.loaded or sparse, margin)]["round"])
+        if self.loaded:
+            return best_round(scored, stays=0)
+        if self.settings.validation_share:
+            return best_round(scored, -1, self.job.run.summary("collect").get("return"))
+        return best_round(scored)
 
     def outcome(self, reason: str) -> Outcome:
         """Rounds that were collected ahead and never learned from count as real steps too."""

@@ -185,17 +185,17 @@ class VectorVae(nn.Module):
         self.centre.copy_(centre)
         self.spread.copy_(torch.where(spread > 0, spread, centre.abs().clamp(min=1)))
 
-    def _scaled(self, vectors: Tensor) -> Tensor:
+    def scaled(self, vectors: Tensor) -> Tensor:
         return ((vectors - self.centre) / self.spread).clamp(-100, 100)
 
     def encode(self, vectors: Tensor) -> Tensor:
-        return self.encoder(self._scaled(vectors))
+        return self.encoder(self.scaled(vectors))
 
     def decode(self, z: Tensor) -> Tensor:
         return self.decoder(z) * self.spread + self.centre
 
     def error(self, z: Tensor, vectors: Tensor) -> Tensor:
-        errors = (self.decoder(z) - self._scaled(vectors)) / _VECTOR_NOISE
+        errors = (self.decoder(z) - self.scaled(vectors)) / _VECTOR_NOISE
         return errors.square().sum() / (2 * len(z))
 
 

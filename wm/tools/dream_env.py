@@ -121,14 +121,13 @@ class DreamEnv(_Dreams, gymnasium.Env[Any, Any]):
         return observation, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """The image, or a bar for each entry of the vector, in the units that V reads it in."""
+        """The image, or a bar for each entry of the vector: in deviations, or an angle's pose."""
         if self.render_mode != "rgb_array":
             return None
         seen = self._vae.decode(self._state.z[0])
         if "image" in seen:
             return rgb(seen["image"][0].numpy())
-        part = self._vae.vector
-        return bars(((seen["vector"][0] - part.centre) / part.spread).numpy())
+        return bars(self._vae.vector.scaled(seen["vector"])[0].numpy())
 
 
 class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):

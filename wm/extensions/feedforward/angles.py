@@ -63,7 +63,8 @@ def find_angles(store: EpisodeStore) -> tuple[int, ...]:
         if not _better(on_circle, on_line):
             kept, on_circle = rest, on_line
     # A wheel's turns stand in for its place, and so seem to matter, until that is on a line again.
-    for place in [other for other in suspects[1:] if other not in kept]:
+    # The last to fail has met the present ones already.
+    for place in [other for other in suspects if other not in kept][1:]:
         if _better(with_it := errors([*kept, place]), on_circle):
             kept, on_circle = [*kept, place], with_it
     return tuple(sorted(kept))

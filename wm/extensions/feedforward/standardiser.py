@@ -62,6 +62,10 @@ class _Part(nn.Module):
     def encode(self, values: Tensor) -> Tensor:
         return ((values - self.centre) / self.spread).flatten(1).clamp(-100, 100)
 
+    def scaled(self, values: Tensor) -> Tensor:
+        """As they are drawn."""
+        return self.encode(values)
+
     def decode(self, z: Tensor) -> Tensor:
         values = z.view(-1, *self.centre.shape) * self.spread + self.centre
         return values.round().clamp(0, 255).to(torch.uint8) if self.pixels else values
@@ -81,6 +85,10 @@ class _PartWithAngles(_Part):
 
     def encode(self, values: Tensor) -> Tensor:
         return torch.cat([super().encode(values), on_circles(values[:, self.angles])], 1)
+
+    def scaled(self, values: Tensor) -> Tensor:
+        poses = (values[:, self.angles] + math.pi) % math.tau - math.pi
+        return super().encode(values).index_copy(1, self.angles, poses)
 
     def decode(self, z: Tensor) -> Tensor:
         return super().decode(z[:, : len(self.centre)])

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import pstdev
 
-import numpy as np
-
 from wm import assembly
-from wm.method.select import choose
+from wm.method.select import best_round
 from wm.run.results import Results, measured, number, verdict
 from wm.tools.report.evidence import Evidence
 
@@ -126,8 +124,7 @@ def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
         return
     best, last = summary["rounds"][summary["chosen"]], summary["rounds"][-1]
     if best is last and last["returns"]:  # It may have stayed although it led in nothing.
-        scored = [row for row in summary["rounds"] if row["returns"]]
-        best = scored[choose(np.array([row["returns"] for row in scored], float), False)]
+        best = summary["rounds"][best_round(summary["rounds"])]
     early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
     remedy = "another seed, more loop.exploration, or a higher env.action_repeat."
     if measured(results.get("real"), results.get("random")) and verdict(results)[0] == "bad":
