@@ -54,10 +54,12 @@ TINY_LEARN = {f"logging.{key}": value for key, value in TINY["logging"].items()}
 _AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
 _AS_LEARN |= {"rnn.discount": 0.9, "rnn.value_batches": 6, "controller.optimiser": "low_rank"}
 _AS_LEARN |= {"controller.hidden_size": 4, "loop.max_rounds": 1, "loop.round_steps": 16}
+_AHEAD = {"env.id": "toy_envs:Match-v0", "rnn.form": "lstm", "controller.look_ahead": True}
 GPU_RUNS = {
     "pixels": {},
     "as wm learn": _AS_LEARN,
     "flags": _AS_LEARN | {"env.id": "toy_envs:Match-v0"},
+    "look-ahead": _AS_LEARN | _AHEAD,
     "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
     "forecasts": {"env.id": "toy_envs:Match-v0", "rnn.forecasts": [2], "rnn.forecast_batches": 4},
     "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},

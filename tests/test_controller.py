@@ -73,6 +73,7 @@ EFFECTS = {
     "temperature": (0.3, {}),
     "stop_when_total_reward_exceeded": (True, {}),
     "hidden_size": (3, {}),
+    "look_ahead": (True, {}),
     "sample_actions": (True, {}),
     "trust": (1, POINTER),
     "start": ("episode_start", {}),

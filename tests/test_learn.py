@@ -96,6 +96,7 @@ def test_a_short_observation_loses_nothing_and_a_picture_gets_a_vae(brief_run, t
     learn(tmp_path, 1400, "wm/Dodge-v0", small)
     snapshot = read_snapshot(tmp_path)
     assert (snapshot.vae.shape.latents, snapshot.rnn.shape.hidden) == (32, 8)
+    assert snapshot.controller.widths == [3 * 2 * 8, 3]  # The memory after each of three actions.
     assert [Run(run).config().controller.largest_lead for run in (brief_run, tmp_path)] == [3, 30]
 
 

@@ -77,7 +77,8 @@ def test_tasks_of_any_size_hold_each_candidate_once_and_in_order(chunk):
 )
 def test_more_features_get_more_starts_up_to_a_limit(settings, count):
     config = read_config({"extends": "auto", "env.id": "any", "controller": settings})
-    assert start_count(config) == count
+    shape = ControllerShape(5, ACTIONS[0], config.controller.hidden_size)
+    assert start_count(config, shape) == count
 
 
 def test_only_the_difference_within_a_pair_moves_the_mean():

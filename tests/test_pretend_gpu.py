@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from support import command
+from support import GPU_RUNS, command
 from test_dream import model
 from test_models import ACTIONS
 
@@ -14,7 +14,7 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
     seen = json.loads(command(cwd=tmp_path, script="tests/on_pretend_gpu.py")[0])
     assert len(seen["refusals"]) == 3
     assert seen["failed captures"] == []
-    for name in ("pixels", "as wm learn", "flags", "pointer", "forecasts", "foresight"):
+    for name in GPU_RUNS:
         run = seen[name]
         assert run["pretend"] == pytest.approx(run["cpu"], rel=2e-3, abs=1e-3), name
         assert run["counts"]["replays"] >= 6, name

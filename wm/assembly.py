@@ -21,7 +21,7 @@ from wm.data.episodes import EpisodeStore, check_mirror
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.extensions import forecasts, foresight, pointer
+from wm.extensions import forecasts, foresight, lookahead, pointer
 from wm.extensions.feedforward.angles import find_angles
 from wm.extensions.feedforward.dynamics import (
     FastFeedForward,
@@ -146,6 +146,8 @@ def rnn_shape(settings: RnnConfig, core: RnnShape) -> RnnShape:
 
 def controller_shape(settings: ControllerConfig, rnn: RnnShape) -> ControllerShape:
     options = (settings.hidden_size, settings.sample_actions)
+    if settings.look_ahead:
+        return lookahead.LookingAhead(lookahead.feature_count(rnn), rnn.action, *options)
     if isinstance(rnn, ForecastRnnShape):
         return forecasts.ActionScoring(len(rnn.forecasts), rnn.action, *options)
     if isinstance(rnn, PointerRnnShape):
@@ -161,6 +163,8 @@ def stored_shape(kind: type, facts: dict[str, Any]) -> Any:
         kind = FeedForwardWithValue if facts.get("has_value") else FeedForwardShape
     elif facts.get("has_value"):
         kind = ValueShape
+    elif facts.get("looks_ahead"):
+        kind = lookahead.LookingAhead
     elif facts.get("forecasts") or facts.get("each_action"):
         kind = ForecastRnnShape if kind is RnnShape else forecasts.ActionScoring
     elif kind in (RnnShape, ControllerShape) and facts["action"].get("grid"):
@@ -168,7 +172,9 @@ def stored_shape(kind: type, facts: dict[str, Any]) -> Any:
     return TypeAdapter(kind).validate_python(facts)
 
 
-def features(rnn: MdnRnn) -> Features:
+def features(rnn: MdnRnn, controller: ControllerShape | None = None) -> Features:
+    if isinstance(controller, lookahead.LookingAhead):
+        return partial(lookahead.next_memories, rnn)
     if isinstance(rnn, ForecastRnn):
         return rnn.advantages
     if isinstance(rnn, PointerRnn):
@@ -177,7 +183,7 @@ def features(rnn: MdnRnn) -> Features:
 
 
 def policy(snapshot: Snapshot) -> ControllerPolicy:
-    return ControllerPolicy(snapshot, features)
+    return ControllerPolicy(snapshot, partial(features, controller=snapshot.controller))
 
 
 def plain_dynamics(rnn: MdnRnn, temperature: float) -> Dynamics:
@@ -208,7 +214,7 @@ def dreamer(
 ) -> Dreamer:
     devices = spread(device)
     rnn = frozen_rnn(weights).to(devices[worker_index() % len(devices)])
-    seen, shape = features(rnn), controller_shape(settings, rnn.shape)
+    seen = features(rnn, shape := controller_shape(settings, rnn.shape))
     matrices = None if isinstance(rnn, FeedForward) else Matrices(rnn, settings.temperature)
     value = value_of(rnn) if valued else None
 
@@ -249,6 +255,8 @@ def first_controller(
     shape, rng = controller_shape(config.controller, rnn), generator(config.seed, Purpose.SEARCH)
     if config.controller.optimiser != "low_rank":
         return shape.initial(rng)
+    if config.controller.look_ahead:
+        return initial(shape, rnn.gains[-1:], rng)
     parameters = initial(shape, rnn.gains, rng)
     for hidden in layers_of(shape, parameters)[:-1]:
         smooth_over_picture(hidden, vae, latents.columns["mean"][:STARTS], rng)
@@ -263,8 +271,8 @@ def optimiser(
     mean = mean.astype(np.float64)  # A copy, which the optimiser may change in place.
     common = (mean, settings.sigma, settings.population_size, seed(config.seed, Purpose.SEARCH))
     if settings.optimiser == "low_rank":
-        starts = evolution_starts(config, latents, frozen_rnn(rnn))
-        seen = np.concatenate([starts.mean, starts.memory[0]], 1)
+        model = frozen_rnn(rnn)
+        seen = evolution_starts(config, latents, model, shape).seen_by(features(model, shape))
         return LowRankEs(*common, shape, seen, settings.learning_rate, settings.largest_lead)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
@@ -309,8 +317,8 @@ def head_trainings(
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
     dynamics = _wary(plain_dynamics(rnn, config.controller.temperature), rnn)
-    training = value_training(rnn, dynamics, (player, parameters), config, latents[0], not start)
-    yield "value", training, rnn
+    controller = (player, parameters, features(rnn, player))
+    yield "value", value_training(rnn, dynamics, controller, config, latents[0], not start), rnn
 
 
 def extra_work(config: Config, shape: ControllerShape, generations: int) -> tuple[int, int]:
@@ -328,7 +336,11 @@ def extra_numbers(config: Config, rnn: RnnShape) -> int:
 def check(config: Config, interface: Interface) -> None:
     """Refuse parts that fit neither the environment nor each other."""
     latents, settings = vae_shape(config.vae, interface).latents, config.controller
-    action = rnn_shape(config.rnn, core_shape(config.rnn, interface, latents)).action
+    action = (shape := rnn_shape(config.rnn, core_shape(config.rnn, interface, latents))).action
+    if settings.look_ahead:
+        if config.rnn.form != "lstm" and not (shape.hidden and compresses(config, interface)):
+            raise BadInput("needs a memory: set rnn.form to lstm", "controller.look_ahead")
+        lookahead.feature_count(shape)
     if config.rnn.forecasts and settings.foresight:
         message = "should be empty with rnn.forecasts, which replaces it"
         raise BadInput(message, "controller.foresight")
@@ -348,6 +360,9 @@ def check(config: Config, interface: Interface) -> None:
     newer["controller.optimiser"] = settings.optimiser == "low_rank"
     if newer["controller.optimiser"] and settings.foresight:
         raise BadInput("does not go with controller.optimiser low_rank", "controller.foresight")
+    newer["controller.look_ahead"] = settings.look_ahead
+    if settings.look_ahead and settings.foresight:
+        raise BadInput("does not go with controller.look_ahead", "controller.foresight")
     for key, other in product(older, newer):
         if older[key] and newer[other]:
             raise BadInput(f"does not go with this {other}", key)

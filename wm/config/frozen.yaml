@@ -26,7 +26,7 @@ controller: {objective: dream, population_size: 32, sigma: 0.1, number_of_sample
   sample_actions: false, trust: null, start: recorded, warmup: 12, foresight: [],
   foresight_follow: 0, foresight_every: null, diagonal_above: 300, candidates_per_task: null,
   save_every: 10, validation_candidates: 5, validation_episodes: 10, optimiser: cma,
-  learning_rate: 0.01, largest_lead: 3.0}
+  learning_rate: 0.01, largest_lead: 3.0, look_ahead: false}
 loop: {prefill_steps: null, round_steps: 5000, lag: 1, environments: 4, exploration: 0.2,
   updates_per_step: 0.1, vae_updates_per_step: 0.02, learning_rate_factor: 0.5, generations: 30,
   half_life: null, surprise: 0.0, store_steps: null, validation_episodes: 5, variants: [],

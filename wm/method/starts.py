@@ -11,13 +11,14 @@ from torch import Tensor
 from wm.compute.devices import upload
 from wm.config import Config
 from wm.data.latents import Latents
-from wm.method.interfaces import Noise, State
-from wm.models import MdnRnn, RnnShape
+from wm.method.interfaces import Features, Noise, State
+from wm.models import ControllerShape, MdnRnn, RnnShape
 from wm.seeds import Purpose, generator
 
 STARTS = 4096
 _STARTS_FOR_A_FEATURE, _MOST_STARTS = 16, 16_384
 NOISE_BLOCK = 20
+_SEEN_AT_ONCE = 512
 _STRETCH, _STEPS_AT_ONCE = 16, 2**17
 
 
@@ -32,6 +33,13 @@ class Starts(NamedTuple):
         parts = (self.mean[rows] + self.std[rows] * normal, *(part[rows] for part in self.memory))
         uploaded = (upload(torch.from_numpy(x), device) for x in parts)
         return State(*(x.expand(candidates, -1, -1) for x in uploaded))
+
+    def seen_by(self, features: Features) -> np.ndarray:
+        """`[N, F]`, at the posterior's mean."""
+        pieces = (
+            torch.from_numpy(x)[None].split(_SEEN_AT_ONCE, 1) for x in (self.mean, *self.memory)
+        )
+        return np.concatenate([features(State(*x))[0].numpy() for x in zip(*pieces, strict=True)])
 
 
 def episode_starts(latents: Latents, rnn: MdnRnn) -> Starts:
@@ -87,19 +95,21 @@ def many_starts(
     return Starts(latents.columns["mean"][rows], latents.columns["std"][rows], parts)
 
 
-def start_count(config: Config) -> int:
+def start_count(config: Config, controller: ControllerShape) -> int:
     """The low-rank strategy fits its features to the starts, and would learn too few by heart."""
     settings = config.controller
     if settings.optimiser != "low_rank" or settings.start == "episode_start":
         return STARTS
-    return min(max(STARTS, _STARTS_FOR_A_FEATURE * (settings.hidden_size or 0)), _MOST_STARTS)
+    return min(max(STARTS, _STARTS_FOR_A_FEATURE * controller.widths[-2]), _MOST_STARTS)
 
 
-def evolution_starts(config: Config, latents: Latents, rnn: MdnRnn) -> Starts:
+def evolution_starts(
+    config: Config, latents: Latents, rnn: MdnRnn, controller: ControllerShape
+) -> Starts:
     if config.controller.start == "episode_start":
         return episode_starts(latents, rnn)
-    rng = generator(config.seed, Purpose.DREAM)
-    return recorded_starts(latents, rnn, config.controller.warmup, rng, start_count(config))
+    rng, count = generator(config.seed, Purpose.DREAM), start_count(config, controller)
+    return recorded_starts(latents, rnn, config.controller.warmup, rng, count)
 
 
 def noise_sizes(shape: RnnShape) -> list[int]:

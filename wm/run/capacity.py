@@ -74,7 +74,7 @@ def evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, 
     candidate = sum(shape.widths[-2:]) // 2 if low_rank else shape.size
     held = population * candidate + 4 * shape.size
     if low_rank:  # The last layer's inputs at every start, and their second moments in float64.
-        held += shape.widths[-2] * (2 * start_count(config) + 8 * shape.widths[-2])
+        held += shape.widths[-2] * (2 * start_count(config, shape) + 8 * shape.widths[-2])
     if settings.optimiser == "cma" and not settings.foresight:  # In float64, and several times.
         held += 4 * population * shape.size
         held += 4 * shape.size**2 if shape.size <= settings.diagonal_above else 0

@@ -45,6 +45,7 @@ class Loaded:
         steps = gather(run)["real_steps"] - run.summary("collect").get("real_steps", 0)
         shape = snapshot.controller
         settings = {"hidden_size": shape.hidden, "sample_actions": shape.sample}
+        settings["look_ahead"] = hasattr(shape, "looks_ahead")
         return cls(snapshot.parameters, rnn.digest if rnn else "", steps, settings)
 
 

@@ -35,6 +35,8 @@ _NARROW = 64
 _SIMPLE_BODY = 12
 """Numbers in an observation, with one action. M is wrong sooner about more of either, so dreams are
 shorter, and the controller needs more features."""
+_FEW_CHOICES = 6
+"""Trying more of them in M would take most of a run's time."""
 _SHORTEST_ROUND = 400
 _PREFILL, _PREFILL_WITH_A_VAE = 0.04, 0.4
 """What an action does shows in pictures only faintly, which M learns best from actions that do not
@@ -114,6 +116,9 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
         if len(interface.action.categories) == interface.action.size:
             # In so short a dream most pairs choose alike, so a usual lead is many mean leads.
             values |= {"loop.exploration": [0.03, 0.17], "controller.largest_lead": 30}
+            few = math.prod(interface.action.categories) <= _FEW_CHOICES
+            if few and config.rnn.form != "feed_forward":
+                values |= {"controller.look_ahead": True, "controller.hidden_size": None}
     return values
 
 

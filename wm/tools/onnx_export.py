@@ -85,7 +85,8 @@ class _Graph(nn.Module):
         self.vae, self.rnn = frozen_vae(snapshot.vae), frozen_rnn(snapshot.rnn)
         if self.rnn.shape.hidden:
             self.rnn.add_module("lstm", _OneStep(self.rnn.lstm))
-        self.features, seen = assembly.features(self.rnn), snapshot.interface.observation
+        self.features = assembly.features(self.rnn, snapshot.controller)
+        seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self.pixels = nn.ModuleList(_Pixels(seen, x) for x in seen.parts if x.kind == "image")
         self.sizes = [*(x.shape[1] for x in self.rnn.blank(1)), codec.size, 1]

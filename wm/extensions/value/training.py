@@ -14,9 +14,9 @@ from wm.envs import Interface
 from wm.extensions.value import FastValue, Value, ValueDynamics, doubt_of, value_inputs, value_of
 from wm.fast.layers import LearningLayers, learns_faster
 from wm.files import Arrays
-from wm.method.dream import dream
+from wm.method.dream import DreamPolicy, dream
 from wm.method.fit import Shortcut, Training
-from wm.method.interfaces import Dynamics, State
+from wm.method.interfaces import Dynamics, Features, State
 from wm.method.starts import STARTS, Starts, as_noise, many_starts, noise_sizes, recorded_starts
 from wm.models import Batch, Controllers, ControllerShape, MdnRnn, Memory, RnnShape
 from wm.seeds import Purpose, generator
@@ -72,12 +72,12 @@ def dreamt_numbers(config: Config, shape: RnnShape) -> int:
 def value_training(
     rnn: MdnRnn,
     world: Dynamics,
-    controller: tuple[ControllerShape, np.ndarray],
+    controller: tuple[ControllerShape, np.ndarray, Features],
     config: Config,
     latents: Latents,
     fresh: bool,
 ) -> Training:
-    value, root, (shape, parameters) = value_of(rnn), config.seed_of("rnn"), controller
+    value, root, (shape, parameters, features) = value_of(rnn), config.seed_of("rnn"), controller
     assert value
     rng, total = generator(root, Purpose.VALUE), config.rnn.value_batches
     steps, count = _dream_sizes(config, float(value.discount), bool(rnn.shape.hidden))
@@ -89,7 +89,13 @@ def value_training(
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    dreams = _dreams(ValueDynamics(world, value, shape), parameters, starts, normal, uniform, rnn)
+    play, unsteady = (
+        Controllers(shape, torch.tensor(parameters).float()[None]),
+        ValueDynamics(world, value, shape),
+    )
+    dreams = _dreams(
+        unsteady, lambda x, draws: play(features(x), draws), starts, normal, uniform, rnn
+    )
     sweeps = _Sweeps(value.requires_grad_(), dreams, max(_LAMBDA, 1 - 2 / steps))
     value.rescale(sweeps.targets())
 
@@ -175,14 +181,13 @@ class _Sweeps(nn.Module):
 @torch.no_grad()
 def _dreams(
     dynamics: ValueDynamics,
-    parameters: np.ndarray,
+    policy: DreamPolicy,
     starts: Starts,
     normal: np.ndarray,
     uniform: np.ndarray,
     rnn: MdnRnn,
 ) -> Batch:
     """`[T, N, ...]`, with one more of `seen`. They do not depend on the value."""
-    play = Controllers(dynamics.controller, torch.tensor(parameters).float()[None])
     length, _, count = uniform.shape
     seen = torch.empty(length + 1, count, len(dynamics.value.gains))
     reward, survival = torch.empty(length, count), torch.empty(length, count)
@@ -190,8 +195,7 @@ def _dreams(
         start = starts.state(own, normal[own], 1, torch.device("cpu"))
         noise = as_noise(torch.from_numpy(uniform[..., own]), rnn.shape)
         seen[0, own] = value_inputs(start)[0]
-        steps = dream(dynamics, lambda state, draws: play(state.seen, draws), start, noise)
-        for at, step in enumerate(steps):
+        for at, step in enumerate(dream(dynamics, policy, start, noise)):
             seen[at + 1, own] = value_inputs(step.state)[0]
             reward[at, own], survival[at, own] = step.reward[0], step.survival[0]
     alive = torch.cat([torch.ones_like(survival[:1]), survival[:-1].cumprod(0)])
