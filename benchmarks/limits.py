@@ -7,19 +7,22 @@ convolutions count as work, by torch's own counter. Batches are ready, and of ra
 import json
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 import click
 import torch
 from dream import SQUARE, rates_and_limit
-from gpu import candidates, dreamer, placed, trainings
+from gpu import candidates, dreamer, trainings
 from torch.utils.flop_counter import FlopCounterMode
 
 from wm import assembly
+from wm.compute.adam import Adam
 from wm.config.loading import read_config
 from wm.extensions.feedforward.gradients import shortcut
 from wm.extensions.feedforward.model import feed_forward_shape
+from wm.fast.vae import vae_shortcut
 from wm.method.fit import Training, stepper
 from wm.models import ActionShape
 from wm.run.objectives import candidates_per_task
@@ -32,7 +35,7 @@ LATENTS, ACTIONS = 11, 3
 
 
 def step_of(training: Training, batch: dict[str, torch.Tensor]) -> Work:
-    return partial(stepper(*placed(training, CPU), CPU), batch, 0.0)
+    return partial(stepper(training, Adam(training.model, training.weight_decay), CPU), batch, 0.0)
 
 
 def works() -> Iterator[tuple[str, Work]]:
@@ -50,6 +53,9 @@ def works() -> Iterator[tuple[str, Work]]:
     training = Training(model, auto.rnn, dict, list, losses, 0, 25, shortcut=faster)
     yield "M, feed-forward", step_of(training, batch)
     for name, training in trainings(32):
+        if name == "vae":
+            faster = partial(vae_shortcut, training.model, 32, lambda x, _, v: v.losses(x, 1, 1))
+            training = replace(training, shortcut=faster)
         batch = {key: torch.tensor(array) for key, array in training.batch(0).items()}
         yield {"vae": "V, 64 x 64", "rnn": "M, LSTM of 256"}[name], step_of(training, batch)
 
@@ -70,7 +76,11 @@ def operations(work: Work) -> int:
 def main(rounds: int) -> None:
     torch.set_num_threads(1)
     # Nor does it know ours.
-    with mock.patch("wm.assembly.WIDE", math.inf), mock.patch("wm.fast.layers.WIDE", math.inf):
+    with (
+        mock.patch("wm.assembly.WIDE", math.inf),
+        mock.patch("wm.fast.layers.WIDE", math.inf),
+        mock.patch("wm.fast.vae._MOST_THREADS", 0),
+    ):
         counts = [operations(work) for _, work in works()]
     for (name, work), count in zip(works(), counts, strict=True):
         own, most = rates_and_limit([(work, count)], 2 * SQUARE**3, rounds)

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from wm.compute.devices import using_threads
 from wm.extensions.feedforward.gradients import shortcut
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.extensions.value import FastValue, Value
 from wm.extensions.value.training import _BATCH, _Sweeps, lambda_returns
 from wm.fast.layers import WIDE
-from wm.models import ActionShape
+from wm.fast.stages import width as tile_width
+from wm.fast.vae import vae_shortcut
+from wm.models import ActionShape, VaeShape
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 
@@ -30,7 +33,7 @@ def assert_as_autograd(model, faster, plain, batches):
         (loss := plain(batch)).backward()
         expected = {name: weights.grad for name, weights in model.named_parameters()}
         model.zero_grad()
-        torch.testing.assert_close(faster(batch)["loss"], loss, rtol=1e-4, atol=0)
+        torch.testing.assert_close(faster(batch, 0.5)["loss"], loss, rtol=1e-4, atol=0)
         for name, weights in model.named_parameters():
             tolerance = 1e-4 * expected[name].abs().max()
             assert tolerance > 0
@@ -63,6 +66,33 @@ def test_small_batches_and_large_models_are_left_to_autograd():
     small, large = (feed_forward_shape(3, ActionShape(1), width).build() for width in (16, 1024))
     assert shortcut(small, WIDE, (1, 1))
     assert not shortcut(small, WIDE - 1, (1, 1)) and not shortcut(large, WIDE, (1, 1))
+
+
+def vae_losses(batch, done, vae):
+    return vae.losses(batch, done, 0.1)
+
+
+@pytest.mark.skipif(not tile_width(), reason="no kernels for this processor")
+@pytest.mark.parametrize("seed", range(12))
+def test_the_vae_gets_autograds_gradients_at_any_shape(seed):
+    torch.manual_seed(seed)
+    rng, vector, mask = np.random.default_rng(seed), 3 * (seed % 2), 2 * (seed % 3 == 0)
+    *image, latents, patch, hidden, tiles = rng.integers(1, [20, 20, 5, 40, 5, 70, 3]).tolist()
+    channels, size = tuple(rng.integers(1, 45, seed % 3 + 1).tolist()), tiles * tile_width()
+    image = (16, 16, 3) if seed < 2 else tuple(image)
+    shape = VaeShape(image, vector, latents, vector, channels, patch, hidden, mask=mask)
+
+    def batch():
+        parts = {"image": torch.randint(256, (size, *image), dtype=torch.uint8)}
+        parts |= {"vector": torch.randn(size, vector), "mask": torch.rand(size, mask) < 0.5}
+        return parts | {"noise": torch.randn(size, shape.latents)}
+
+    (vae := shape.build()).calibrate(batch(), 0.5)
+    faster = vae_shortcut(vae, size, vae_losses)
+    assert_as_autograd(vae, faster, lambda x: vae_losses(x, 0.5, vae)["loss"], [batch(), batch()])
+    assert not vae_shortcut(vae, size + 1, vae_losses)
+    with using_threads(4):
+        assert not vae_shortcut(vae, size, vae_losses)
 
 
 @pytest.fixture

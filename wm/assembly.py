@@ -48,6 +48,7 @@ from wm.extensions.value.training import (
 from wm.fast import kernels
 from wm.fast.layers import WIDE
 from wm.fast.layout import Matrices
+from wm.fast.vae import vae_shortcut
 from wm.fast.whole import WholeDreamer
 from wm.files import Arrays
 from wm.gui import observer as gui
@@ -69,6 +70,7 @@ from wm.seeds import Purpose, generator, private_global_random, seed
 log = logging.getLogger(__name__)
 
 observer, save_finding = gui.GuiObserver, gui.save_finding
+vae_training = partial(train_vae.vae_training, shortcut=vae_shortcut)
 _KEPT_SHAPES = 3
 """A generation has full batches, a last one, and its leaders. Each kind reuses its buffers."""
 _RESTRAINT = 0.02
@@ -201,8 +203,11 @@ def _masked(world: Dynamics, rnn: MdnRnn) -> Dynamics:
     return MaskedDynamics(world, rnn.shape.action) if rnn.shape.action.masked else world
 
 
-def may_train_with_kernels(config: Config) -> bool:
-    return config.rnn.form != "lstm" or config.rnn.discount is not None
+def first_with_kernels(config: Config, interface: Interface | None) -> str:
+    """The first stage that may use the C kernels."""
+    if interface and interface.observation.image_shape and compresses(config, interface):
+        return "vae"
+    return "rnn" if config.rnn.form != "lstm" or config.rnn.discount else "controller"
 
 
 def dreamer(

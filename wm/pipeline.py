@@ -92,7 +92,7 @@ def performed(request: Request) -> Iterator[Run]:
         else:
             interface = interface_for(request, pool)
             _tell(interface, config)
-        if known := interface or (stored and stored.interface):
+        if known := stored.interface if stored else interface:
             check_capacity(config, known, request.output, request.loop)
             warn_of_idle_keys(request, known)
         if request.loop and interface:
@@ -106,7 +106,7 @@ def performed(request: Request) -> Iterator[Run]:
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())
-        first = "rnn" if assembly.may_train_with_kernels(config) else "controller"
+        first = assembly.first_with_kernels(config, known)
         compiles = first in plan.until(request.last) and not run.stage(request.last).finished()
         record_command(run, request.folders, rounding() if compiles else None, first)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))

@@ -33,7 +33,7 @@ class _Address(ctypes.c_void_p):
 
     def __init__(self, tensor: Tensor) -> None:
         assert tensor.is_cpu and tensor.is_contiguous()
-        assert tensor.dtype == torch.float32
+        assert tensor.dtype in (torch.float32, torch.int64)
         super().__init__(tensor.data_ptr())
         self.tensor = tensor
 

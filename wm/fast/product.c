@@ -6,21 +6,13 @@ enum { PANEL = 64 };
 
 int panel_columns(void) { return PANEL; }
 
-/* One row of a tile, or the `most` numbers that are left. */
-static inline void copy(float *to, const float *from, int64_t most) {
-    if (most >= WIDTH)
-        for (int half = 0; half < 2; half++) ((vector *)to)[half] = ((const vector *)from)[half];
-    else
-        memcpy(to, from, most * sizeof(float));
-}
-
 /* `count` columns, as [count / WIDTH, depth, WIDTH]. */
 static void pack(int64_t depth, int64_t count, const float *right, int64_t down, int64_t across,
                  float *panel) {
     if (across == 1)
         for (int64_t k = 0; k < depth; k++)
             for (int64_t c = 0; c < count; c += WIDTH)
-                copy(panel + c * depth + k * WIDTH, right + k * down + c, count - c);
+                copy_row(panel + c * depth + k * WIDTH, right + k * down + c, count - c);
     else
         for (int64_t c = 0; c < count; c++) {
             float *to = panel + c / WIDTH * WIDTH * depth + c % WIDTH;
@@ -44,7 +36,7 @@ WHOLE_VECTORS void multiply(int64_t rows, int64_t depth, int64_t columns, const 
                 multiply_tile(ROWS, rows - r, depth, left + r * left_down, left_down, left_across,
                               bias + r, (const vector *)(panel + c * depth), sums);
                 UNROLLED(i, ROWS) if (r + i < rows)
-                    copy(out + (r + i) * columns + first + c, (const float *)sums[i], count - c);
+                    copy_row(out + (r + i) * columns + first + c, (float *)sums[i], count - c);
             }
     }
 }

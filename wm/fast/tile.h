@@ -43,6 +43,14 @@ static inline vector looked_up(vector table, places wanted) {
 #endif
 }
 
+/* One row of a tile, or the `most` numbers that are left. */
+static inline void copy_row(float *to, const float *from, int64_t most) {
+    if (most >= WIDTH)
+        for (int half = 0; half < 2; half++) ((vector *)to)[half] = ((const vector *)from)[half];
+    else
+        memcpy(to, from, most * sizeof(float));
+}
+
 /* The first `count` rows of `bias + left @ x` into `sums`, for `x` [depth, WIDTH]. `height` must be
    a constant. Rows beyond `count` repeat the first. */
 static inline __attribute__((always_inline)) void

@@ -23,8 +23,8 @@ _VALIDATIONS = 10
 _LOG_EVERY = 50
 _MOST_THREADS = 8
 
-Shortcut = Callable[[Batch], Batch]
-"""A faster way than autograd to a batch's losses, and to each weight's gradient."""
+Shortcut = Callable[[Batch, float], Batch]
+"""As `Training.losses`, and it gives each weight its gradient, faster than autograd would."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Training:
     before_step: Callable[[float], None] = lambda done: None
     """For work that only some steps need, which no graph can hold."""
     shortcut: Callable[[], Shortcut | None] = lambda: None
-    """Asked once the model is on its device."""
+    """Asked once the model is on its device, and has its threads."""
 
 
 def rate_factor(schedule: str, done: float) -> float:
@@ -71,7 +71,7 @@ def gradient_step(
 ) -> Batch:
     """One gradient step, which never waits for the device. `rate` replaces the schedule's."""
     if shortcut:
-        losses = shortcut(batch)
+        losses = shortcut(batch, done)
     else:
         with mixed_precision(optimiser.parameters[0].device):
             losses = training.losses(batch, done)
@@ -135,8 +135,8 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
         best = files.under("best", arrays)
     steps = range(state["step"] + 1, total + 1)
     history: list[Batch] = []
-    descend = stepper(training, optimiser, device)
     with using_threads(state["threads"]), journal.bar(total, "batches", steps.start - 1) as bar:
+        descend = stepper(training, optimiser, device)
         for step, batch in zip(steps, on_device(map(training.batch, steps), device), strict=True):
             training.before_step((step - 1) / total)
             history.append(descend(batch, (step - 1) / total))

@@ -1,6 +1,7 @@
 """Step 2: V learns to compress each observation to a latent `z`."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,11 +12,13 @@ from wm.data.pictures import grid
 from wm.envs.observations import ObservationCodec
 from wm.errors import BadInput
 from wm.files import Arrays
-from wm.method.fit import Batch, Training
-from wm.models import VaeShape, fill
+from wm.method.fit import Batch, Shortcut, Training
+from wm.models import Vae, VaeShape, fill
 from wm.seeds import Purpose, generator, private_global_random, seed
 
 Show = Callable[[int, np.ndarray], None]
+MakeShortcut = Callable[[Vae, int, Callable[[Batch, float, Vae], Batch]], Shortcut | None]
+"""From the model, the size of its batches, and the losses of any model like it."""
 
 _DEFAULT_LATENTS = 32
 _CALIBRATION_PIXELS = 2**21
@@ -39,7 +42,12 @@ def vae_shape(settings: VaeConfig, codec: ObservationCodec) -> VaeShape:
 
 
 def vae_training(
-    shape: VaeShape, config: Config, frames: tuple[Frames, Frames], start: Arrays | None, show: Show
+    shape: VaeShape,
+    config: Config,
+    frames: tuple[Frames, Frames],
+    start: Arrays | None,
+    show: Show,
+    shortcut: MakeShortcut,
 ) -> Training:
     """From scratch, or on from the weights `start`. `show` gets pictures of reconstructions."""
     (training, validation), settings, root = frames, config.vae, config.seed_of("vae")
@@ -61,9 +69,9 @@ def vae_training(
         for _ in range(0, min(_VALIDATION_FRAMES, 2 * validation.count), settings.batch_size):
             yield drawn(validation, rng)
 
-    def losses(batch: Batch, done: float) -> Batch:
+    def losses(batch: Batch, done: float, model: Vae = vae) -> Batch:
         warm = min(1, done / settings.kl_warmup) if settings.kl_warmup else 1
-        return vae.losses(batch, warm * settings.kl_weight, settings.free_bits)
+        return model.losses(batch, warm * settings.kl_weight, settings.free_bits)
 
     @torch.no_grad()
     def reconstruct(step: int) -> None:
@@ -77,4 +85,7 @@ def vae_training(
         return drawn(training, generator(root, Purpose.VAE, step))
 
     parts = (vae, settings, batch, held_out, losses)
-    return Training(*parts, on_validation=reconstruct, steady_from=settings.kl_warmup)
+    faster = partial(shortcut, vae, settings.batch_size, losses)
+    return Training(
+        *parts, on_validation=reconstruct, steady_from=settings.kl_warmup, shortcut=faster
+    )

@@ -100,6 +100,15 @@ class ImageVae(nn.Module):
         rows = images.flatten(-2) - self.centre.repeat(images.shape[-2])  # Long rows are faster.
         return rows.mul_(_PIXEL_SCALE / 255).view(images.shape)
 
+    def scale_(self, pixels: Tensor) -> Tensor:
+        """The same in place, for floats `[..., C]` in any layout."""
+        return pixels.sub_(self.centre).mul_(_PIXEL_SCALE / 255)
+
+    def weights_of(self, pixels: Tensor) -> Tensor:
+        """How much the error of each counts: `[..., C]` to `[...]`."""
+        bins = _colour(pixels)
+        return self.colour_weights.index_select(0, bins.flatten()).view(bins.shape)
+
     def _padded(self, images: Tensor) -> Tensor:
         """`[B, C, H, W]`, with zeros."""
         pixels = images.permute(0, 3, 1, 2)

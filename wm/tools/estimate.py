@@ -25,7 +25,6 @@ from wm.method.collect import Shard, collect_shard
 from wm.method.fit import Training, stepper
 from wm.method.play import Rules
 from wm.method.starts import episode_starts
-from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
 from wm.pool import Pool
 from wm.run.capacity import check_capacity, evolution_numbers
@@ -93,7 +92,7 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     per_step, store = _sample(config, pool, interface, scratch), EpisodeStore(scratch)
     frames = Frames(store, store.entries, scratch)
     shape = assembly.vae_shape(config.vae, interface)
-    of_vae = vae_training(shape, config, (frames, frames), None, lambda *_: None)
+    of_vae = assembly.vae_training(shape, config, (frames, frames), None, lambda *_: None)
     vae = frozen_vae(Weights(shape, arrays_of(of_vae.model)))
     per_act = _seconds(partial(encode, vae, frames.spread(1))) * 2 / interface.action_repeat
     latents = Latents(store, store.entries, vae, scratch)

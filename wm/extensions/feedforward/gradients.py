@@ -37,7 +37,7 @@ class StepGradients:
         self._reward_scale = torch.where(model.reward_scale > 0, model.reward_scale, 1)[:, None]
 
     @torch.inference_mode()
-    def __call__(self, batch: Batch) -> Batch:
+    def __call__(self, batch: Batch, _: float) -> Batch:
         self._layers(self._model.action_features(batch["action"][:, 0]), batch["z"][:, 0])
         (z, next_z), ended = batch["z"].permute(1, 2, 0).contiguous(), batch["ended"][:, 0]
         shares = torch.stack([1 - ended, ended]).div_(len(ended))

@@ -165,7 +165,7 @@ class _Sweeps(nn.Module):
         columns = (self.seen.flatten(0, 1), self.returns, self.alive.flatten())
 
         @torch.inference_mode()
-        def losses(batch: Batch) -> Batch:
+        def losses(batch: Batch, _: float) -> Batch:
             seen, returns, alive = (column.index_select(0, batch["rows"]) for column in columns)
             errors = layers(seen.mul_(value.gains))[:, 0].addcdiv(
                 value.centre - returns, value.scale

@@ -11,7 +11,6 @@ from wm.data.frames import Frames
 from wm.files import Arrays
 from wm.method.evolve import Evolution
 from wm.method.fit import fit
-from wm.method.train_vae import vae_training
 from wm.models import Weights, arrays_of
 from wm.run.job import Job, Outcome, StageJournal
 from wm.run.objectives import RealObjective, dream_objective, dream_pool
@@ -35,7 +34,7 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     splits = job.store.split(config.collect.validation_share, mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
     shape = job.world.vae.shape if start else assembly.vae_shape_for(config.vae, job.store)
-    training = vae_training(shape, config, (frames, held_out), start, show)
+    training = assembly.vae_training(shape, config, (frames, held_out), start, show)
     best, losses = arrays_of(training.model), None
     if list(training.model.parameters()):
         best, losses = fit(training, job.device, StageJournal(job, stage))
