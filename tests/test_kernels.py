@@ -93,13 +93,20 @@ def test_the_kernels_are_recorded_and_a_resume_with_others_says_so(tmp_path, use
 
 
 @needs_compiler
-@pytest.mark.parametrize(("form", "warns"), [("lstm", False), ("feed_forward", True)])
+@pytest.mark.parametrize(
+    ("env", "form", "warns"),
+    [
+        ("CartPole-v1", "lstm", False),
+        ("CartPole-v1", "feed_forward", True),
+        ("wm/Dodge-v0", "lstm", True),
+    ],
+)
 def test_other_kernels_are_named_where_they_trained_the_model(
-    form, warns, tmp_path, use_compiler, caplog
+    env, form, warns, tmp_path, use_compiler, caplog
 ):
     use_compiler("cc")
     for stage in ("collect", "vae", "rnn"):
-        train(tmp_path, {"rnn.form": form}, stage=stage)
+        train(tmp_path, {"env.id": env, "rnn.form": form}, stage=stage)
     use_compiler("none")
-    train(tmp_path, {"rnn.form": form})
+    train(tmp_path, {"env.id": env, "rnn.form": form})
     assert ("round differently" in caplog.text) == warns

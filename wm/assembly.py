@@ -174,9 +174,13 @@ def stored_shape(kind: type, facts: dict[str, Any]) -> Any:
     return TypeAdapter(kind).validate_python(facts)
 
 
-def features(rnn: MdnRnn, controller: ControllerShape | None = None) -> Features:
+def features_for(rnn: MdnRnn, controller: ControllerShape) -> Features:
     if isinstance(controller, lookahead.LookingAhead):
         return partial(lookahead.next_memories, rnn)
+    return features(rnn)
+
+
+def features(rnn: MdnRnn) -> Features:
     if isinstance(rnn, ForecastRnn):
         return rnn.advantages
     if isinstance(rnn, PointerRnn):
@@ -185,7 +189,7 @@ def features(rnn: MdnRnn, controller: ControllerShape | None = None) -> Features
 
 
 def policy(snapshot: Snapshot) -> ControllerPolicy:
-    return ControllerPolicy(snapshot, partial(features, controller=snapshot.controller))
+    return ControllerPolicy(snapshot, partial(features_for, controller=snapshot.controller))
 
 
 def plain_dynamics(rnn: MdnRnn, temperature: float) -> Dynamics:
@@ -219,7 +223,7 @@ def dreamer(
 ) -> Dreamer:
     devices = spread(device)
     rnn = frozen_rnn(weights).to(devices[worker_index() % len(devices)])
-    seen = features(rnn, shape := controller_shape(settings, rnn.shape))
+    seen = features_for(rnn, shape := controller_shape(settings, rnn.shape))
     matrices = None if isinstance(rnn, FeedForward) else Matrices(rnn, settings.temperature)
     value = value_of(rnn) if valued else None
 
@@ -277,7 +281,7 @@ def optimiser(
     common = (mean, settings.sigma, settings.population_size, seed(config.seed, Purpose.SEARCH))
     if settings.optimiser == "low_rank":
         model = frozen_rnn(rnn)
-        seen = evolution_starts(config, latents, model, shape).seen_by(features(model, shape))
+        seen = evolution_starts(config, latents, model, shape).seen_by(features_for(model, shape))
         return LowRankEs(*common, shape, seen, settings.learning_rate, settings.largest_lead)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
@@ -322,7 +326,7 @@ def head_trainings(
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
     dynamics = _wary(plain_dynamics(rnn, config.controller.temperature), rnn)
-    controller = (player, parameters, features(rnn, player))
+    controller = (player, parameters, features_for(rnn, player))
     yield "value", value_training(rnn, dynamics, controller, config, latents[0], not start), rnn
 
 

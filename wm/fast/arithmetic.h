@@ -40,4 +40,6 @@ static inline float sigmoid(float x, float most) { return 1 / (1 + exponential(-
 
 static inline float silu(float x, float most) { return x / (1 + exponential(-x, -most, most)); }
 
-static inline float tangent(float x, float most) { return 2 * sigmoid(2 * x, most) - 1; }
+static inline float tangent(float x, float most) {
+    return 2 / (1 + exponential(-2 * x, -most, most)) - 1;
+}

@@ -15,9 +15,29 @@ STAGE(own_dense, int64_t rows, depth; const vector (*weights)[2], (*x)[2]; vecto
     }
 }
 
-/* out += u * along, which completes a mutation of rank one. */
-STAGE(add_mutation, int64_t rows; const Row *u; const float *along; Row *out) {
-    for (int64_t r = 0; r < a->rows; r++) EACH(i, WIDTH) a->out[r][i] += a->u[r][i] * a->along[i];
+/* A shared layer plus each column's own `u v'`. `weights` is [depth + 1, rows] and `v` has
+   depth + 1 rows, both with the bias last. Summed side by side, no sum waits for its last term. */
+STAGE(mutated_dense, int64_t rows, depth; const float *weights;
+      const vector (*v)[2], (*u)[2], (*x)[2]; vector (*out)[2]) {
+    enum { HEIGHT = 3 };
+    const struct mutated_dense layer = *a;
+    const float *bias = layer.weights + layer.depth * layer.rows;
+    for (int64_t r = 0; r < layer.rows; r += HEIGHT) {
+        vector sums[HEIGHT][2], along[2], zero = {0};
+        int64_t own[HEIGHT]; /* Rows beyond the last repeat the first. */
+        UNROLLED(i, HEIGHT) own[i] = r + i < layer.rows ? r + i : r;
+        UNROLLED(half, 2) {
+            along[half] = layer.v[layer.depth][half];
+            UNROLLED(i, HEIGHT) sums[i][half] = zero + bias[own[i]];
+        }
+        for (int64_t k = 0; k < layer.depth; k++) UNROLLED(half, 2) {
+            along[half] += layer.v[k][half] * layer.x[k][half];
+            UNROLLED(i, HEIGHT)
+                sums[i][half] += layer.weights[k * layer.rows + own[i]] * layer.x[k][half];
+        }
+        UNROLLED(i, HEIGHT) UNROLLED(half, 2)
+            layer.out[own[i]][half] = sums[i][half] + layer.u[own[i]][half] * along[half];
+    }
 }
 
 /* A one-hot choice: the first of the largest logits. */

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from wm.fast.layout import OUTCOMES, Kernels, Matrices
-from wm.fast.stages import Stages, dense, fetch, new_rows, run, silu, stage, store
+from wm.fast.stages import SILU, Stages, dense, fetch, new_rows, run, stage, store
 from wm.fast.tile import Tile, TiledWorld
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn
 
@@ -17,8 +17,7 @@ def _tiled(matrices: Matrices) -> TiledWorld:
     shape = matrices.rnn.shape
     tile, logits = Tile(shape), slice(OUTCOMES, OUTCOMES + shape.heads[0])
     head, table = matrices.head[: logits.stop], _components(matrices, logits.stop)
-    step = dense(matrices.input[:, 1:], matrices.input[:, 0], tile.for_input[1:], tile.layer)
-    step += silu(tile.layer)
+    step = dense(matrices.input[:, 1:], matrices.input[:, 0], tile.for_input[1:], tile.layer, SILU)
     step += dense(matrices.gates, torch.zeros(len(tile.gates)), tile.for_gates, tile.gates)
     step += stage("remember", shape.hidden, tile.gates, tile.c, tile.h)
     step += dense(head[:, :-1], head[:, -1], tile.h, tile.head[: logits.stop]) + tile.outcome()

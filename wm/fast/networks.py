@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wm.fast.stages import Stages, dense, fetch, new_rows, stage, tanh
+from wm.fast.stages import TANH, Stages, dense, fetch, new_rows, stage, tanh
 from wm.fast.tile import Tile
 from wm.models import ControllerShape
 
@@ -47,11 +47,10 @@ class PairedNetwork(TiledNetwork):
         (*hidden, last), x = self._layers, tile.seen
         for layer in hidden:
             before, x = x, new_rows(layer.shape[1])
-            self.stages += dense(layer[:-1].T, layer[-1], before, x) + tanh(x, x)
-        self._v, self._u, along = new_rows(len(last)), new_rows(shape.outputs), new_rows(1)
-        self.stages += dense(last[:-1].T, last[-1], x, tile.outputs)
-        self.stages += stage("own_dense", 1, len(x), self._v, x, along)
-        self.stages += stage("add_mutation", shape.outputs, self._u, along, tile.outputs)
+            self.stages += dense(layer[:-1].T, layer[-1], before, x, TANH)
+        self._v, self._u = new_rows(len(last)), new_rows(shape.outputs)
+        factors = (last, self._v, self._u, x)
+        self.stages += stage("mutated_dense", shape.outputs, len(x), *factors, tile.outputs)
 
     def load(self, weights: list[Tensor]) -> Stages:
         """The mean's layers, `v` `[pairs, inputs + 1]`, and `u` `[2, pairs, outputs]`."""

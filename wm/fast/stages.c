@@ -76,15 +76,24 @@ STAGE(copy_rows, int64_t rows; const Row *x; Row *out) {
     memcpy(a->out, a->x, a->rows * sizeof(Row));
 }
 
+enum { SILU = 1, TANH }; /* As in stages.py. */
+
 STAGE(dense, int64_t rows, depth; const float *weights; int64_t down, across; const float *bias;
-      const vector *x; vector (*out)[2]) {
+      const vector *x; vector (*out)[2]; int64_t activation) {
     const struct dense layer = *a;
+    float most = LARGEST_EXPONENT;
 #define ROWS_FROM(r, height) \
     multiply_tile(height, layer.rows - r, layer.depth, layer.weights + r * layer.down, layer.down, \
                   layer.across, layer.bias + r, layer.x, layer.out + r)
-    int64_t r = 0;
-    for (; layer.rows - r > ROWS / 2; r += ROWS) ROWS_FROM(r, ROWS);
-    if (r < layer.rows) ROWS_FROM(r, ROWS / 2);
+    for (int64_t r = 0; r < layer.rows; r += ROWS) {
+        int64_t count = layer.rows - r < ROWS ? layer.rows - r : ROWS;
+        if (count > ROWS / 2) ROWS_FROM(r, ROWS);
+        else ROWS_FROM(r, ROWS / 2);
+        /* Done here, its divisions overlap with the next rows' products. */
+        float *y = (float *)(layer.out + r);
+        if (layer.activation == SILU) { EACH(i, count * WIDTH) y[i] = silu(y[i], most); }
+        if (layer.activation == TANH) { EACH(i, count * WIDTH) y[i] = tangent(y[i], most); }
+    }
 }
 
 STAGE(silu_rows, int64_t rows; float *x) {

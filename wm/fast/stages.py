@@ -15,6 +15,7 @@ from torch import Tensor
 
 from wm.fast.compiler import compiled
 
+SILU, TANH = 1, 2
 _END = bytes(8)
 
 
@@ -78,11 +79,13 @@ def store(rows: Tensor, to: Tensor) -> Stages:
     return stage("store_rows", len(rows), rows, to)
 
 
-def dense(weights: Tensor, bias: Tensor, x: Tensor, out: Tensor) -> Stages:
-    """`out = weights @ x + bias`. The weights may have any strides."""
+def dense(weights: Tensor, bias: Tensor, x: Tensor, out: Tensor, activation: int = 0) -> Stages:
+    """`out = activation(weights @ x + bias)`. The weights may have any strides."""
     assert weights.shape == (len(out), len(x)) and bias.shape == (len(out),)
     first = weights[:1, :1]
-    return stage("dense", *weights.shape, first, *weights.stride(), bias.contiguous(), x, out)
+    return stage(
+        "dense", *weights.shape, first, *weights.stride(), bias.contiguous(), x, out, activation
+    )
 
 
 def silu(rows: Tensor) -> Stages:

@@ -30,8 +30,8 @@ class Starts(NamedTuple):
     memory: list[np.ndarray]
 
     def state(self, rows: Any, normal: np.ndarray, candidates: int, device: torch.device) -> State:
-        parts = (self.mean[rows] + self.std[rows] * normal, *(part[rows] for part in self.memory))
-        uploaded = (upload(torch.from_numpy(x), device) for x in parts)
+        mean, std, *memory = (part.take(rows, 0) for part in (self.mean, self.std, *self.memory))
+        uploaded = (upload(torch.from_numpy(x), device) for x in (mean + std * normal, *memory))
         return State(*(x.expand(candidates, -1, -1) for x in uploaded))
 
     def seen_by(self, features: Features) -> np.ndarray:
@@ -118,7 +118,7 @@ def noise_sizes(shape: RnnShape) -> list[int]:
 
 def noise_of_steps(uniform: Tensor, shape: RnnShape) -> Noise:
     """From uniform numbers `[steps, sum(noise_sizes), R]`. Each part has the steps first."""
-    gumbel, normal, uniform = uniform.clamp(min=2**-24).split(noise_sizes(shape), 1)
+    gumbel, normal, uniform = uniform.clamp_min(2**-24).split_with_sizes(noise_sizes(shape), 1)
     if shape.gaussians > 1:  # A lone one is chosen whatever the noise.
         gumbel = gumbel.log().neg_().log_().neg_()
     normal = normal.add(normal).sub_(1).erfinv_().mul_(math.sqrt(2))

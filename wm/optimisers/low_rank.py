@@ -84,21 +84,23 @@ class Pairs(Population):
         rnn, count, device = dreamer.rnn.shape, len(self.starts), dreamer.rnn.keep.device
         if not count:
             return np.zeros((0, len(seeds)))
-        arrays = (*layers_of(self.shape, self.mean), self.v, np.stack([self.u, -self.u]))
+        arrays = (*layers_of(self.shape, self.mean), self.v, np.array([self.u, -self.u]))
         weights = [upload(torch.from_numpy(x), device) for x in arrays]
         whole = isinstance(dreamer, WholeDreamer) and dreamer.whole(PairedNetwork, (2, count))
         scores = whole or partial(dreamer.scores, _policy_of_pairs)
 
         def returns(seed: int) -> Tensor:
-            rng = np.random.default_rng([seed, int(self.starts[0])])
+            rng = np.random.default_rng(np.array([seed, self.starts[0]], np.uint32))
             normal = rng.standard_normal((count, rnn.latents), np.float32)
             size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
-            uniform = upload(torch.from_numpy(rng.random(size, np.float32)), device)
-            start = dreamer.starts.state(self.starts, normal, 2, device)
-            return scores(weights, start, uniform.split(NOISE_BLOCK))
+            uniform, firsts = rng.random(size, np.float32), range(0, size[0], NOISE_BLOCK)
+            blocks = (
+                upload(torch.from_numpy(uniform[x : x + NOISE_BLOCK]), device) for x in firsts
+            )
+            return scores(weights, dreamer.starts.state(self.starts, normal, 2, device), blocks)
 
-        each = np.stack([returns(seed).cpu().numpy().T for seed in seeds], -1, dtype=np.float64)
-        return each.reshape(len(self), -1)
+        each = np.array([returns(seed).cpu().numpy() for seed in seeds], np.float64)
+        return each.T.reshape(len(self), -1)
 
 
 def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], grid: tuple[int, int]) -> DreamPolicy:

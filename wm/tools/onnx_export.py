@@ -85,7 +85,7 @@ class _Graph(nn.Module):
         self.vae, self.rnn = frozen_vae(snapshot.vae), frozen_rnn(snapshot.rnn)
         if self.rnn.shape.hidden:
             self.rnn.add_module("lstm", _OneStep(self.rnn.lstm))
-        self.features = assembly.features(self.rnn, snapshot.controller)
+        self.features = assembly.features_for(self.rnn, snapshot.controller)
         seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self.pixels = nn.ModuleList(_Pixels(seen, x) for x in seen.parts if x.kind == "image")

@@ -10,7 +10,7 @@ from wm.extensions.feedforward.model import FeedForward
 from wm.fast.fused import with_noise
 from wm.fast.layers import Layers
 from wm.fast.layout import OUTCOMES, head_matrix
-from wm.fast.stages import dense, new_rows, silu, stage, width
+from wm.fast.stages import SILU, dense, new_rows, stage, width
 from wm.fast.tile import Tile, TiledWorld
 from wm.method.interfaces import Dynamics, Noise, State, Step
 from wm.models import Decision, Memory
@@ -68,8 +68,8 @@ class FastFeedForward(FeedForwardDynamics):
 def _tiled(model: FeedForward, temperature: float) -> TiledWorld:
     tile, head, latents = Tile(model.shape), head_matrix(model, 1), model.shape.latents
     first, second = new_rows(model.shape.width), new_rows(model.shape.width)
-    step = dense(model.input.weight, model.input.bias, tile.for_input[1:], first) + silu(first)
-    step += dense(model.second.weight, model.second.bias, first, second) + silu(second)
+    step = dense(model.input.weight, model.input.bias, tile.for_input[1:], first, SILU)
+    step += dense(model.second.weight, model.second.bias, first, second, SILU)
     step += dense(head[:, :-1], head[:, -1], second, tile.head)
     step += tile.outcome(*model.reward_range.tolist())
     _, change, log_std = tile.head[OUTCOMES:].split(model.shape.heads[:3])

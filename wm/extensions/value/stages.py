@@ -3,7 +3,7 @@
 import torch
 
 from wm.extensions.value import JITTER, LARGE_OUTPUT, SHARPNESS, Value, ValueDynamics
-from wm.fast.stages import Stages, dense, new_rows, silu, stage, tanh
+from wm.fast.stages import SILU, Stages, dense, new_rows, silu, stage, tanh
 from wm.fast.tile import Tile, TiledWorld
 
 
@@ -29,7 +29,7 @@ def _remaining(tile: Tile, value: Value) -> Stages:
     first, second, last = (new_rows(layer.out_features) for layer in value.layers)
     stages += dense(value.first.weight * gains, value.first.bias, seen, first)
     stages += stage("normalise_rows", len(first), first) + silu(first)
-    stages += dense(value.second.weight, value.second.bias, first, second) + silu(second)
+    stages += dense(value.second.weight, value.second.bias, first, second, SILU)
     head = (value.scale * value.head.weight, value.centre + value.scale * value.head.bias)
     stages += dense(*head, second, last)
     return stages + stage("add_value", *value.limits.tolist(), last, tile.alive, tile.total)

@@ -192,7 +192,7 @@ def _dreams(
     seen = torch.empty(length + 1, count, len(dynamics.value.gains))
     reward, survival = torch.empty(length, count), torch.empty(length, count)
     for own in (slice(first, min(first + STARTS, count)) for first in range(0, count, STARTS)):
-        start = starts.state(own, normal[own], 1, torch.device("cpu"))
+        start = starts.state(np.r_[own], normal[own], 1, torch.device("cpu"))
         noise = as_noise(torch.from_numpy(uniform[..., own]), rnn.shape)
         seen[0, own] = value_inputs(start)[0]
         for at, step in enumerate(dream(dynamics, policy, start, noise)):
