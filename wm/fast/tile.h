@@ -14,10 +14,11 @@ typedef float vector __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t places __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef float Row[WIDTH];
 
-#define UNROLLED(i, count) _Pragma("GCC unroll 12") for (int i = 0; i < count; i++)
-#ifdef __clang__ /* Or it halves the vectors, and runs out of registers. */
+#ifdef __clang__ /* Or it keeps the loops, halves the vectors, and runs out of registers. */
+#define UNROLLED(i, count) _Pragma("clang loop unroll(full)") for (int i = 0; i < count; i++)
 #define WHOLE_VECTORS __attribute__((min_vector_width(32 * LANES)))
 #else
+#define UNROLLED(i, count) _Pragma("GCC unroll 12") for (int i = 0; i < count; i++)
 #define WHOLE_VECTORS
 #endif
 

@@ -54,7 +54,7 @@ _WITH_A_VAE = {
     "rnn.weight_decay": 0.15,
     "rnn.reward_weight": 5,
     "rnn.termination_weight": 20,
-    "rnn.discount": 0.95,
+    "rnn.discount": 0.98,
     "rnn.value_batches": 1000,
     "controller.hidden_size": 1024,
     "controller.time_limit": 2,
@@ -119,6 +119,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
             few = math.prod(interface.action.categories) <= _FEW_CHOICES
             if few and config.rnn.form != "feed_forward":
                 values |= {"controller.look_ahead": True, "controller.hidden_size": None}
+                values["loop.generations"] = 250
     return values
 
 
