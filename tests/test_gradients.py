@@ -79,6 +79,7 @@ def test_the_vae_gets_autograds_gradients_at_any_shape(seed):
     rng, vector, mask = np.random.default_rng(seed), 3 * (seed % 2), 2 * (seed % 3 == 0)
     *image, latents, patch, hidden, tiles = rng.integers(1, [20, 20, 5, 40, 5, 70, 3]).tolist()
     channels, size = tuple(rng.integers(1, 45, seed % 3 + 1).tolist()), tiles * tile_width()
+    channels = {4: (1, 8), 5: (8, 1, 8)}.get(seed, channels)
     image = (16, 16, 3) if seed < 2 else tuple(image)
     shape = VaeShape(image, vector, latents, vector, channels, patch, hidden, mask=mask)
 
@@ -90,7 +91,7 @@ def test_the_vae_gets_autograds_gradients_at_any_shape(seed):
     (vae := shape.build()).calibrate(batch(), 0.5)
     faster = vae_shortcut(vae, size, vae_losses)
     assert_as_autograd(vae, faster, lambda x: vae_losses(x, 0.5, vae)["loss"], [batch(), batch()])
-    assert not vae_shortcut(vae, size + 1, vae_losses)
+    assert not vae_shortcut(vae, size + 1, vae_losses) and not vae_shortcut(vae, 2**25, vae_losses)
     with using_threads(4):
         assert not vae_shortcut(vae, size, vae_losses)
 

@@ -264,7 +264,7 @@ def first_controller(
     shape, rng = controller_shape(config.controller, rnn), generator(config.seed, Purpose.SEARCH)
     if config.controller.optimiser != "low_rank":
         return shape.initial(rng)
-    if config.controller.look_ahead:
+    if config.controller.look_ahead:  # All that it reads is memory, with the one gain of `h`.
         return initial(shape, rnn.gains[-1:], rng)
     parameters = initial(shape, rnn.gains, rng)
     for hidden in layers_of(shape, parameters)[:-1]:

@@ -342,8 +342,8 @@ class ControllerConfig(Section):
     """The width of a tanh layer in the controller. Empty: linear. `low_rank` leaves it random,
     so it needs a wide one, such as 256; its step costs the cube of the width."""
     look_ahead: bool = False
-    """For discrete actions and an LSTM: in place of `[z, h]`, the controller reads the memory that
-    each action would lead to."""
+    """For up to 64 discrete actions and an LSTM: in place of `[z, h]`, the controller reads the
+    memory that each action would lead to."""
     sample_actions: bool = False
     """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
     trust: Annotated[float, Field(ge=1), _NUMBER] | None = None

@@ -96,7 +96,7 @@ class Network:
 
         of_weights, of_bias = torch.empty_like(weights), torch.empty_like(bias)
         left, right, out = (slopes, target), (x, source), of_weights
-        if of_weights.stride(2) != 1:  # The kernel writes whole rows.
+        if of_weights.stride(2) != 1 and of_weights.shape[2] > 1:  # The kernel writes whole rows.
             left, right, out = right, left, out.mT
         count, channels, _ = right[0].shape
         squares = torch.empty(count, -(-channels // width()), width(), width())

@@ -15,16 +15,20 @@ from wm.models.vae import ImageVae
 
 _MOST_THREADS = 1
 """These kernels use one. With more than so many, torch is the faster."""
+_MOST_NUMBERS = 2**20
+"""In a batch's first layer. Beyond the caches, these kernels gain no time and take more memory."""
 
 
 def vae_shortcut(vae: Vae, size: int, losses: Callable[..., Batch]) -> Shortcut | None:
     """See `MakeShortcut`. No timing decides, so results repeat."""
-    image = vae.parts.get("image")
-    suits = isinstance(image, ImageVae) and image.centre.is_cpu
-    if not (suits and torch.get_num_threads() <= _MOST_THREADS and width() and size % width() == 0):
+    image, shape = vae.parts.get("image"), vae.shape
+    if not (isinstance(image, ImageVae) and image.centre.is_cpu and width()) or size % width():
+        return None
+    numbers = size * image.height * image.width * shape.channels[0] / shape.patch**2
+    if numbers > _MOST_NUMBERS or torch.get_num_threads() > _MOST_THREADS:
         return None
     twin = copy.copy(vae)
-    twin.parts = vae.parts | {"image": _TiledImageVae(vae.image, size // width())}
+    twin.parts = vae.parts | {"image": _TiledImageVae(image, size // width())}
 
     def step(batch: Batch, done: float) -> Batch:
         found = losses(batch, done, twin)

@@ -197,7 +197,8 @@ class _Loop:
         if self.loaded:
             return best_round(scored, stays=0)
         if self.settings.validation_share:
-            return best_round(scored, -1, self.job.run.summary("collect").get("return"))
+            prefill = self.job.run.summary("collect").get("return")
+            return best_round(scored, stays=-1, prefill=prefill)
         return best_round(scored)
 
     def outcome(self, reason: str) -> Outcome:

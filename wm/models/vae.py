@@ -257,5 +257,6 @@ class Vae(nn.Module):
         error = torch.stack(errors).sum()
         kl = ((mean.square() + std.square() - 1) / 2 - std.log()).mean(0)
         kl = kl[: -self.shape.mask or None]
+        # `fast/vae.py` relies on the error's weight being 1.
         loss = error + kl_weight * kl.clamp(min=free_bits).sum()
         return {"loss": loss, "reconstruction": error, "kl": kl.sum()}

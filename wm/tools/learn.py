@@ -88,7 +88,7 @@ def schedule(config: Config, interface: Interface, steps: int) -> dict[str, Any]
     }
 
 
-def effort(config: Config, interface: Interface) -> dict[str, Any]:
+def effort(config: Config, interface: Interface, may_look_ahead: bool = True) -> dict[str, Any]:
     """The keys that follow from the spaces and from the length of a round."""
     length, compresses = config.loop.round_steps, assembly.compresses(config, interface)
     numbers = assembly.vae_shape(config.vae, interface).latents
@@ -117,7 +117,7 @@ def effort(config: Config, interface: Interface) -> dict[str, Any]:
             # In so short a dream most pairs choose alike, so a usual lead is many mean leads.
             values |= {"loop.exploration": [0.03, 0.17], "controller.largest_lead": 30}
             few = math.prod(interface.action.categories) <= _FEW_CHOICES
-            if few and config.rnn.form != "feed_forward":
+            if few and may_look_ahead and config.rnn.form != "feed_forward":
                 values |= {"controller.look_ahead": True, "controller.hidden_size": None}
                 values["loop.generations"] = 250
     return values
@@ -178,12 +178,16 @@ def learning_request(
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
         interface = probe(first.config, pool) if env_id else interface_for(first, pool)
 
+    ahead = ("controller", "look_ahead") not in own or first.config.controller.look_ahead
+
     def scheduled(rounds: dict[str, Any]) -> Request:
-        return request(rounds | effort(request(rounds).config, interface))
+        return request(rounds | effort(request(rounds).config, interface, ahead))
 
     run = Run(first.output)
     if not env_id:
-        final = request(effort(first.config, interface) | offline_recipe(_logged_steps(first)))
+        final = request(
+            effort(first.config, interface, ahead) | offline_recipe(_logged_steps(first))
+        )
     else:
         rounds = schedule(first.config, interface, first.config.loop.max_steps or 0)
         final = scheduled(rounds)
