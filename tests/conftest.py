@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -19,6 +20,7 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     WANDB_ERROR_REPORTING="false",
 )
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
 gc.set_threshold(20_000)  # With this many libraries loaded, each full collection is slow.
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150
