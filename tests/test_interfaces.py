@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -29,7 +30,7 @@ from wm.method.dream import RnnDynamics, dream
 from wm.method.interfaces import State
 from wm.method.play import Rules, play
 from wm.method.starts import DreamNoise
-from wm.models import Controllers, Decision
+from wm.models import Controllers, Decision, Weights
 from wm.optimisers.cma_es import CmaEs
 from wm.pool.inline import InlinePool
 from wm.run.clip import Camera
@@ -167,8 +168,8 @@ def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monke
             own = {"foresight": [1], "foresight_every": 8}
             own = own if name == "foresight" else {"optimiser": name, "learning_rate": 0.5}
             config = job.config.changed(controller=own)
-            rnn, latents = job.world.rnn, job.latents()
-            return assembly.optimiser(config, np.zeros(size), rnn, latents, job.pool, "cpu")
+            world = (job.world.rnn, job.latents(), job.starts)
+            return assembly.optimiser(config, np.zeros(size), *world, job.pool, "cpu")
         kinds = {
             "cma": CmaEs,
             "cma, diagonal": partial(CmaEs, diagonal_above=0),
@@ -195,6 +196,15 @@ def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monke
     )
     np.testing.assert_array_equal(advance(second, 6).mean, advance(first, 6).mean)
     np.testing.assert_array_equal(np.random.get_state()[1], global_state)
+
+
+def test_a_job_warms_its_starts_up_once_for_each_model(job):
+    first, rnn = job.starts(), job.world.rnn
+    assert job.starts() is first
+    assert replace(job, config=job.config.changed(seed=99)).starts() is not first
+    job.world.rnn = Weights(rnn.shape, {name: x / 2 for name, x in rnn.arrays.items()})
+    np.testing.assert_array_equal(job.starts().mean, first.mean)
+    assert not np.array_equal(job.starts().memory[0], first.memory[0])
 
 
 @pytest.mark.parametrize("real", [False, True])

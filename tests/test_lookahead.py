@@ -41,10 +41,8 @@ def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
     monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", True)  # ONNX lacks its product.
     monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
     wm.export(tmp_path / "run", tmp_path / "agent.onnx")
-    session, agent = (
-        onnxruntime.InferenceSession(tmp_path / "agent.onnx"),
-        wm.load(tmp_path / "agent"),
-    )
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+    agent = wm.load(tmp_path / "agent")
     state, chosen = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32), set()
     for cue in [0, 1, 2, 0, 1]:
         action, state = session.run(None, {"observation": np.float32([cue]), "state": state})
@@ -60,7 +58,7 @@ def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
         ({"rnn.form": "feed_forward"}, "controller.look_ahead: needs a memory"),
         ({"rnn.form": "auto", "vae.form": "auto"}, "controller.look_ahead: needs a memory"),
         ({"rnn.forecasts": [2]}, "rnn.forecasts: does not go with this controller.look_ahead"),
-        ({"controller.foresight": [2]}, "foresight: does not go with controller.look_ahead"),
+        ({"controller.foresight": [2]}, "foresight: does not go with this controller.look_ahead"),
     ],
 )
 def test_what_it_cannot_go_with_is_refused_before_any_work(tmp_path, settings, message):

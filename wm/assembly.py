@@ -5,7 +5,7 @@ Nothing else asks which extension, kernel or optimiser is in use.
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
@@ -57,7 +57,7 @@ from wm.method.dream import Dreamer, RnnDynamics
 from wm.method.fit import Training
 from wm.method.interfaces import Dynamics, Features, Optimiser, latent_and_memory
 from wm.method.policy import ControllerPolicy, Snapshot
-from wm.method.starts import STARTS, Starts, evolution_starts
+from wm.method.starts import STARTS, Starts
 from wm.method.train_rnn import rnn_training
 from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, VaeShape
 from wm.models.rnn import Batch
@@ -273,15 +273,20 @@ def first_controller(
 
 
 def optimiser(
-    config: Config, mean: np.ndarray, rnn: Weights[RnnShape], latents: Latents, pool: Pool, on: str
+    config: Config,
+    mean: np.ndarray,
+    rnn: Weights[RnnShape],
+    latents: Latents,
+    starts: Callable[[], Starts],
+    pool: Pool,
+    on: str,
 ) -> Optimiser:
     """`on` is the device of the dreams."""
     settings, shape = config.controller, controller_shape(config.controller, rnn.shape)
     mean = mean.astype(np.float64)  # A copy, which the optimiser may change in place.
     common = (mean, settings.sigma, settings.population_size, seed(config.seed, Purpose.SEARCH))
     if settings.optimiser == "low_rank":
-        model = frozen_rnn(rnn)
-        seen = evolution_starts(config, latents, model, shape).seen_by(features_for(model, shape))
+        seen = starts().seen_by(features_for(frozen_rnn(rnn), shape))
         return LowRankEs(*common, shape, seen, settings.learning_rate, settings.largest_lead)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
@@ -353,11 +358,11 @@ def check(config: Config, interface: Interface) -> None:
     if config.rnn.forecasts and settings.foresight:
         message = "should be empty with rnn.forecasts, which replaces it"
         raise BadInput(message, "controller.foresight")
-    for key, used in {
+    for key, chosen in {
         "rnn.forecasts": config.rnn.forecasts,
         "controller.foresight": settings.foresight,
     }.items():
-        if used and action.categories and (action.amounts or (action.masked and action.size > 1)):
+        if chosen and action.categories and (action.amounts or (action.masked and action.size > 1)):
             raise BadInput("goes neither with mixed actions nor with several masked ones", key)
     foresight.check_foresight(settings, action)
     if config.collect.mirror != "auto":
@@ -366,14 +371,12 @@ def check(config: Config, interface: Interface) -> None:
         optimisers.imported(settings.optimiser)
     older = {"rnn.forecasts": config.rnn.forecasts, "rnn.pointer_grid": config.rnn.pointer_grid}
     newer = {"rnn.form": config.rnn.form != "lstm", "rnn.discount": config.rnn.discount}
-    newer["controller.optimiser"] = settings.optimiser == "low_rank"
-    if newer["controller.optimiser"] and settings.foresight:
-        raise BadInput("does not go with controller.optimiser low_rank", "controller.foresight")
-    newer["controller.look_ahead"] = settings.look_ahead
-    if settings.look_ahead and settings.foresight:
-        raise BadInput("does not go with controller.look_ahead", "controller.foresight")
-    for key, other in product(older, newer):
-        if older[key] and newer[other]:
+    searches = {"controller.optimiser": settings.optimiser == "low_rank"}
+    searches["controller.look_ahead"] = settings.look_ahead
+    used = older | newer | searches | {"controller.foresight": settings.foresight}
+    clashes = [*product(["controller.foresight"], searches), *product(older, newer | searches)]
+    for key, other in clashes:
+        if used[key] and used[other]:
             raise BadInput(f"does not go with this {other}", key)
     if settings.optimiser == "low_rank" and settings.population_size % 2:
         raise BadInput("should be even, as low_rank makes pairs", "controller.population_size")

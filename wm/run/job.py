@@ -19,6 +19,8 @@ from wm.files import Arrays
 from wm.logs.log import Log
 from wm.method.play import Rules
 from wm.method.policy import Snapshot
+from wm.method.starts import Starts, evolution_starts
+from wm.models import RnnShape, Weights, frozen_rnn
 from wm.pool import Pool, Shared
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
@@ -46,6 +48,7 @@ class Job:
     callback: Callable[[dict[str, Any]], Any] | None = None
     """Is told the figures of each round of a loop, and stops it by returning False."""
     logs: list[Log] = field(default_factory=list)
+    _starts: tuple[Weights[RnnShape], Starts] | None = field(default=None, init=False)
 
     @cached_property
     def env(self) -> Shared:
@@ -62,6 +65,15 @@ class Job:
 
     def latents(self, held_out: bool = False) -> Latents:
         return self.world.latents(self.config.collect, self.device, held_out)
+
+    def starts(self) -> Starts:
+        """Those of evolution's dreams. Their warm-up is slow, so they are kept for as long as M."""
+        rnn = self.world.rnn
+        if not self._starts or self._starts[0] is not rnn:
+            shape = assembly.controller_shape(self.config.controller, rnn.shape)
+            made = evolution_starts(self.config, self.latents(), frozen_rnn(rnn), shape)
+            self._starts = (rnn, made)
+        return self._starts[1]
 
     def snapshot(self, parameters: np.ndarray) -> Snapshot:
         shape = assembly.controller_shape(self.config.controller, self.world.rnn.shape)

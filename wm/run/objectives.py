@@ -11,7 +11,7 @@ from wm.config import ControllerConfig
 from wm.envs import Interface
 from wm.method.dream import DreamObjective
 from wm.method.evaluate import score_candidate
-from wm.method.starts import episode_starts, evolution_starts
+from wm.method.starts import episode_starts
 from wm.models import frozen_rnn
 from wm.pool import Pool, Shared
 from wm.run.findings import keep_first
@@ -53,8 +53,7 @@ def dream_pool(job: Job) -> Pool:
 def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
     settings, rnn, device = job.config.controller, job.world.rnn, job.dream_device
-    data, shape = (job.latents(), frozen_rnn(rnn)), assembly.controller_shape(settings, rnn.shape)
-    starts = episode_starts(*data) if episode_length else evolution_starts(job.config, *data, shape)
+    starts = episode_starts(job.latents(), frozen_rnn(rnn)) if episode_length else job.starts()
     dreamer = assembly.shared_dreamer(rnn, job.config, device, starts, episode_length)
     chunk, steps = candidates_per_task(settings, device), episode_length or settings.time_limit
     return DreamObjective(dream_pool(job), dreamer, chunk, steps, 1 if device == "cpu" else chunk)

@@ -76,7 +76,7 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
     elif start is None:
         start = assembly.first_controller(config, job.world.vae, rnn.shape, job.latents())
     dreaming = (dream_pool(job), job.dream_device)
-    optimiser = assembly.optimiser(config, start, rnn, job.latents(), *dreaming)
+    optimiser = assembly.optimiser(config, start, rnn, job.latents(), job.starts, *dreaming)
     real = config.controller.objective == "real"
     objective = RealObjective(job, start) if real else dream_objective(job)
     evolution = Evolution(config, optimiser, objective)
