@@ -28,7 +28,7 @@ _PREFER_ONEDNN = _on_amd() and torch.backends.cpu.get_cpu_capability() == "AVX51
 def _by_onednn(left: Tensor, columns: int) -> bool:
     """No timing chooses the library, so results repeat."""
     large = left.numel() * columns >= _WORTH_A_CALL
-    return _PREFER_ONEDNN and left.is_cpu and not torch.compiler.is_exporting() and large
+    return _PREFER_ONEDNN and large and left.is_cpu and not torch.compiler.is_exporting()
 
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Tensor:

@@ -4,18 +4,14 @@
 what each action does. M has learned both, and its next memory needs no next observation.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from wm.errors import BadInput
-from wm.fast.branches import remember_each_action, tanh
+from wm.fast.branches import count_choices, remember_each_action, tanh
 from wm.method.interfaces import State
 from wm.models import ControllerShape, MdnRnn, RnnShape
-
-_MOST_CHOICES = 64
 
 
 @dataclass(frozen=True)
@@ -24,11 +20,7 @@ class LookingAhead(ControllerShape):
 
 
 def feature_count(rnn: RnnShape) -> int:
-    choices = math.prod(rnn.action.categories)
-    if rnn.action.amounts or choices > _MOST_CHOICES:
-        message = f"needs at most {_MOST_CHOICES} discrete actions; env.actions can list them"
-        raise BadInput(message, "controller.look_ahead")
-    return choices * 2 * rnn.hidden
+    return count_choices(rnn.action, "controller.look_ahead") * 2 * rnn.hidden
 
 
 def next_memories(rnn: MdnRnn, state: State) -> Tensor:

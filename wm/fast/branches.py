@@ -1,10 +1,26 @@
 """The RNN's step for every discrete action at once, with the work that they share done once."""
 
+import math
+
 from torch import Tensor
 from torch.nn import functional
 
 from wm.compute.products import linear
-from wm.models import MdnRnn
+from wm.errors import BadInput
+from wm.models import ActionShape, MdnRnn
+
+_MOST_CHOICES = 64
+
+
+def count_choices(action: ActionShape, key: str) -> int:
+    """The actions that the setting `key` would have to try. It is refused where it cannot."""
+    choices = math.prod(action.categories)
+    if action.amounts and action.categories:
+        raise BadInput("does not go with mixed actions", key)
+    if action.amounts or choices > _MOST_CHOICES:
+        message = f"needs at most {_MOST_CHOICES} discrete actions; env.actions can list them"
+        raise BadInput(message, key)
+    return choices
 
 
 def tanh(x: Tensor) -> Tensor:

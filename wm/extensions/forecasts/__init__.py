@@ -1,23 +1,19 @@
 """Forecasts: the controller scores each discrete action by the returns that the RNN expects."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from wm.errors import BadInput
 from wm.extensions.forecasts.model import ForecastRnnShape
+from wm.fast.branches import count_choices
 from wm.models import ControllerShape, Decision, Network, RnnShape
 
 ADVICE = "The forecasts need data: raise collect.steps, or loop.max_steps in a loop."
-_MOST_CHOICES = 64
 
 
 def with_forecasts(shape: RnnShape, horizons: list[int]) -> ForecastRnnShape:
-    if not shape.action.categories or math.prod(shape.action.categories) > _MOST_CHOICES:
-        message = f"needs at most {_MOST_CHOICES} discrete actions; env.actions can list them"
-        raise BadInput(message, "rnn.forecasts")
+    count_choices(shape.action, "rnn.forecasts")
     return ForecastRnnShape(**vars(shape), forecasts=tuple(sorted(set(horizons))))
 
 

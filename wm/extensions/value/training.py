@@ -89,10 +89,8 @@ def value_training(
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    play, unsteady = (
-        Controllers(shape, torch.tensor(parameters).float()[None]),
-        ValueDynamics(world, value, shape),
-    )
+    play = Controllers(shape, torch.tensor(parameters).float()[None])
+    unsteady = ValueDynamics(world, value, shape)
     dreams = _dreams(
         unsteady, lambda x, draws: play(features(x), draws), starts, normal, uniform, rnn
     )
