@@ -5,7 +5,7 @@ found again by the last file that had appeared before it, and the time since. A 
 started again, and one start in eight is also killed before its work begins. Half of the other kills
 take the worker, but at most two for each start: the third failure of one task ends a run.
 A kill counts as survived if its run ends with the uninterrupted controller, no traceback and the
-right statuses. SIGINT and SIGTERM go to the command's process group, as a terminal's Ctrl-C does.
+right statuses. Other signals go to the command's process group, as a terminal's Ctrl-C does.
 FOLDER keeps the runs, and a line for each in `runs.jsonl`.
 """
 
@@ -157,7 +157,7 @@ def disturbed_run(folder: Path, steps: int, calm: Calm, number: int, most: int) 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--kills", default=100)
-@click.option("--signal", "name", type=click.Choice(["KILL", "INT", "TERM"]), default="KILL")
+@click.option("--signal", "name", type=click.Choice(["KILL", "INT", "TERM", "HUP"]), default="KILL")
 @click.option("--steps", default=2400)
 @click.option("--seed", default=0)
 def main(folder: Path, kills: int, name: str, steps: int, seed: int) -> None:

@@ -10,8 +10,12 @@ import wm
 from wm.cli import program
 from wm.config import layer_of_values
 from wm.envs import probe_env
+from wm.pool.spawn import SpawnPool
 from wm.run import capacity
 from wm.run.request import make_request
+
+PAIRS_IN_ONE_TASK = {"controller.optimiser": "low_rank", "controller.population_size": 10**5}
+PAIRS_IN_ONE_TASK |= {"controller.candidates_per_task": 10**5}
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +51,7 @@ def check(folder, overrides, loop=False):
         ("env.resize", [2000, 2000], {"vae.channels": [32, 64], "vae.hidden_size": 256}, "memory"),
         ("controller.hidden_size", 16384, {"controller.population_size": 9999}, "memory"),
         ("controller.diagonal_above", 10**9, {"controller.hidden_size": 2000}, "memory"),
+        ("controller.time_limit", 10**5, PAIRS_IN_ONE_TASK, "memory"),
         ("workers", 9999, {}, "memory"),
     ],
 )
@@ -101,3 +106,9 @@ def test_memory_that_runs_out_all_the_same_is_one_message(allocate, monkeypatch,
     monkeypatch.setattr(sys, "argv", ["wm", "export", "run", "file"])
     assert program.exit_status(None) == 1
     assert capsys.readouterr().err.startswith("Error: memory ran out")
+
+
+def test_memory_that_runs_out_in_a_worker_is_one_message_too(caplog):
+    with SpawnPool(1, 60) as pool, pytest.raises(wm.RunFailed, match=r"\Amemory ran out[^\n]*\Z"):
+        pool.result(pool.submit(bytearray, 2**60))
+    assert "redone" not in caplog.text

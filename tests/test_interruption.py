@@ -126,6 +126,23 @@ def test_ctrl_c_does_not_reach_a_worker_that_is_starting(tmp_path):
     assert process.communicate(timeout=60) == ("7\n", "")
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_whole_process_group_gives_one_line(number, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, signal, time\n"
+        "from wm.cli import signals\n"
+        "from wm.pool.spawn import SpawnPool\n"
+        "if __name__ == '__main__':\n"
+        "    signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
+        "    with signals.ending_cleanly(), SpawnPool(1, 60) as pool:\n"
+        "        pool.result(pool.submit(abs, -7))\n"
+        f"        os.killpg(os.getpid(), {number:d})\n"
+        "        time.sleep(30)\n"
+    )
+    process = start(cwd=tmp_path, script=tmp_path / "script.py", start_new_session=True)
+    assert (*process.communicate(timeout=60), process.returncode) == ("", FAREWELL, 128 + number)
+
+
 @pytest.mark.parametrize("imports", ["wm, gymnasium", "gymnasium, wm"])
 def test_the_environments_are_registered_whichever_is_imported_first(imports):
     code = f"import {imports}; print(gymnasium.spec('wm/Dodge-v0').max_episode_steps)"

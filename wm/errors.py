@@ -1,5 +1,8 @@
 """The failures that users meet as one message instead of a traceback."""
 
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
+"""In the `RuntimeError`s of torch's allocators."""
+
 
 class WmError(Exception):
     """A failure whose message names its cause."""
@@ -24,6 +27,17 @@ class CannotWrite(RunFailed):
 
 class DamagedFile(RunFailed):
     """A stored file is missing, cut short or fails its checksum."""
+
+
+def explained(error: BaseException) -> WmError | None:
+    """The failure as one message, or nothing where only its traceback can tell the cause."""
+    if isinstance(error, WmError):
+        return error
+    cause = str(error).partition("\n")[0] if isinstance(error, MemoryError | RuntimeError) else ""
+    if isinstance(error, MemoryError) or any(words in cause for words in _OUT_OF_MEMORY):
+        advice = "Free some, or lower the sizes of the models and their batches"
+        return RunFailed(f"memory ran out{cause and f' ({cause})'}. {advice}")
+    return None
 
 
 def missing_extra(extra: str, needed_for: str) -> BadInput:

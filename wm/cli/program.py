@@ -9,10 +9,7 @@ from tqdm import tqdm
 
 from wm.cli import signals
 from wm.cli.commands import group
-from wm.errors import BadInput, WmError
-
-_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory")
-"""In the `RuntimeError`s of torch's allocators."""
+from wm.errors import BadInput, explained
 
 
 class _BetweenBars(logging.Handler):
@@ -48,12 +45,8 @@ def exit_status(command: str | None) -> int:
     except BrokenPipeError:  # The reader has left, as `head` does. Python flushes again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except WmError as error:
-        return _failure(2 if isinstance(error, BadInput) else 1, str(error))
-    except (MemoryError, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        if not (isinstance(error, MemoryError) or any(x in cause for x in _OUT_OF_MEMORY)):
+    except Exception as error:
+        if not (failure := explained(error)):
             raise
-        advice = "Free some, or lower the sizes of the models and their batches"
-        return _failure(1, f"memory ran out{cause and f' ({cause})'}. {advice}")
+        return _failure(2 if isinstance(failure, BadInput) else 1, str(failure))
     return 0

@@ -16,7 +16,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from wm.errors import WmError
+from wm.errors import explained
 from wm.pool import heartbeat
 from wm.pool.base import WORKER_INDEX, Shared, WorkerState
 from wm.pool.reaper import end_marked
@@ -32,12 +32,12 @@ class TaskFailed(Exception):
 
 
 @contextmanager
-def _holding_back_ctrl_c() -> Iterator[None]:
-    """A process started in this block does not see it until it calls `_leave_ctrl_c_to_parent`."""
+def _holding_back(name: str) -> Iterator[None]:
+    """A process started in this block does not see that signal until it unblocks it."""
     if sys.platform == "win32":
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals[name]])
     try:
         yield
     finally:
@@ -66,11 +66,12 @@ def _serve(parameters: Any, results: Any, counters: Any, folder: Path) -> None:
             with heartbeat.extended_timeout():
                 function, args = pickle.loads(message)
             answer = pickle.dumps(("done", state.run(function, args)))
-        except WmError as error:
-            answer = pickle.dumps(("refused", error))
-        except BaseException:
-            answer = pickle.dumps(("raised", traceback.format_exc()))
-            state.clear()
+        except BaseException as error:
+            if failure := explained(error):
+                answer = pickle.dumps(("refused", failure))
+            else:
+                answer = pickle.dumps(("raised", traceback.format_exc()))
+                state.clear()
         results.put(answer)
     state.clear()
     gc.freeze()
@@ -80,7 +81,9 @@ class Worker:
     """Each worker has its own queues: one killed while it held a shared lock would block all."""
 
     def __init__(self, scratch: Scratch, index: int) -> None:
-        self._parameters = _CONTEXT.Queue()
+        # The first queue starts Python's resource tracker, which a closing terminal would kill.
+        with _holding_back("SIGHUP"):
+            self._parameters = _CONTEXT.Queue()
         self._parameters.cancel_join_thread()
         self._parameters._ignore_epipe = True
         self._results = _CONTEXT.SimpleQueue()
@@ -93,7 +96,7 @@ class Worker:
         ends = (self._parameters, self._results, self._counters)
         self._process = _CONTEXT.Process(target=_serve, args=(*ends, scratch.folder()))
         variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", WORKER_INDEX: str(index)}
-        with marked(self._mark, **variables), _holding_back_ctrl_c():
+        with marked(self._mark, **variables), _holding_back("SIGINT"):
             self._process.start()
         # With the worker's ends closed here, its death ends every read and write at once.
         self._results._writer.close()

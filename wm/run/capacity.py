@@ -21,7 +21,7 @@ from wm.compute.devices import resolve_device, spread
 from wm.config.schema import FIELDS, Config
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.method.starts import start_count
+from wm.method.starts import noise_sizes, start_count
 from wm.models import RnnShape, VaeShape
 from wm.pool.spawn import worker_count
 from wm.run.objectives import candidates_per_task
@@ -82,6 +82,8 @@ def evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, 
     dreams = chunk * (1 if low_rank else settings.number_of_samples)
     weights, activations = _rnn_numbers(rnn, config)
     task = weights + chunk * candidate + dreams * (activations // 2 + sum(shape.widths))
+    if low_rank:  # It draws all steps' noise at once, one for each pair.
+        task += chunk // 2 * settings.time_limit * sum(noise_sizes(rnn))
     return held, task if settings.objective == "dream" else 0
 
 

@@ -67,7 +67,10 @@ class Job:
         return self.world.latents(self.config.collect, self.device, held_out)
 
     def starts(self) -> Starts:
-        """Those of evolution's dreams. Their warm-up is slow, so they are kept for as long as M."""
+        """Those of evolution's dreams. Their warm-up is slow, so they are kept for as long as M.
+
+        The latents and their priorities must be settled before the first call.
+        """
         rnn = self.world.rnn
         if not self._starts or self._starts[0] is not rnn:
             shape = assembly.controller_shape(self.config.controller, rnn.shape)
