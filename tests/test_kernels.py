@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,34 @@ def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, c
     use_compiler(compiler)
     assert fast.kernels(torch.device("cpu"), 10**9) is fast.Eager
     assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
+
+
+@needs_compiler
+def test_a_build_is_kept_for_the_same_sources_and_compiler(tmp_path, use_compiler, monkeypatch):
+    def is_kept(command):
+        use_compiler(command)
+        return Path(compiled()._name).parent == tmp_path / "kept"
+
+    (source := tmp_path / "own.c").write_text("int answer(void) { return 1; }")
+    (header := tmp_path / "processor.h").write_text("#define OLD")
+    monkeypatch.setattr("wm.fast.compiler._SOURCES", [source])
+    monkeypatch.setattr("wm.fast.compiler._KEPT", tmp_path / "kept")
+    command = f"cc -include {header}"
+    assert [is_kept(command), is_kept(command), is_kept("cc")] == [False, True, False]
+    header.write_text("#define NEW")
+    assert not is_kept(command)
+    source.write_text("int answer(void) { return 2; }")
+    assert [is_kept(command), is_kept(command), compiled().answer()] == [False, True, 2]
+
+    source.write_text("int answer(void) { return 3; }")
+    before = set((tmp_path / "kept").iterdir())
+    is_kept(command)
+    (newest,) = set((tmp_path / "kept").iterdir()) - before
+    newest.write_bytes(b"")
+    assert [is_kept(command), is_kept(command), compiled().answer()] == [False, True, 3]
+
+    monkeypatch.setattr("wm.fast.compiler._KEPT", source / "not a folder")
+    assert not is_kept(command) and compiled().answer() == 3
 
 
 @needs_compiler

@@ -1,6 +1,7 @@
 """Build the C files of this folder and of the extensions, and call their functions."""
 
 import ctypes
+import importlib.util
 import logging
 import os
 import shlex
@@ -8,14 +9,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from wm.files import digest
+from wm.errors import CannotWrite
+from wm.files import digest, write_bytes
 from wm.pool import extended_timeout
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,8 @@ _FLAGS += " -fno-fast-math -fno-trapping-math -fno-math-errno"
 _SECONDS = 60
 _HERE = Path(__file__).parent
 _SOURCES = sorted([*_HERE.glob("*.c"), *_HERE.parent.glob("extensions/*/*.c")])
+_KEPT = Path(importlib.util.cache_from_source(__file__)).parent
+"""Builds are kept with Python's bytecode."""
 
 
 class _Address(ctypes.c_void_p):
@@ -71,20 +77,42 @@ def _installed(compiler: str) -> bool:
     return bool(shutil.which(compiler))
 
 
+def _version() -> str:
+    """Of the kernels."""
+    texts = [path.read_text() for path in (*_SOURCES, *sorted(_HERE.glob("*.h")))]
+    return digest([_FLAGS, *texts])[:12]
+
+
+def _library(compiler: list[str]) -> ctypes.CDLL:
+    """The compiler's macros tell its version and the processor's instructions. They go into a
+    build's name, so that machines which share a folder do not take each other's."""
+    command = [*compiler, *_FLAGS.split()]
+    macros = _run(*command, "-x", "c", "-dM", "-E", os.devnull)
+    macros.check_returncode()
+    kept = _KEPT / f"kernels-{digest([_version(), command, macros.stdout.hex()])[:32]}.so"
+    with suppress(OSError):
+        return ctypes.CDLL(str(kept))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        # A C++ compiler takes only the next file for C.
+        sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
+        target = f"{folder}/kernels.so"
+        flags = ["-shared", "-fPIC", "-I", str(_HERE)]
+        _run(*command, *flags, *sources, "-o", target).check_returncode()
+        with suppress(CannotWrite, OSError):  # Other processes may be keeping theirs just now.
+            write_bytes(own := kept.with_suffix(f".{uuid.uuid4().hex}"), Path(target).read_bytes())
+            own.replace(kept)
+        return ctypes.CDLL(target)
+
+
 @cache
 def compiled() -> ctypes.CDLL | None:
-    """Built once in each process by `$CC` or `cc`, which takes a fraction of a second."""
+    """Built by `$CC` or `cc` at the first use, which takes about a second."""
     try:
         compiler = _compiler()
         if not _installed(compiler[0]):
             return None
-        with extended_timeout(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            # A C++ compiler takes only the next file for C.
-            sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
-            target = f"{folder}/kernels.so"
-            flags = [*_FLAGS.split(), "-shared", "-fPIC", "-I", str(_HERE)]
-            _run(*compiler, *flags, *sources, "-o", target).check_returncode()
-            return ctypes.CDLL(target)
+        with extended_timeout():
+            return _library(compiler)
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         log.warning("Work is slower and rounds differently, as the C compiler failed: %s", error)
         return None
@@ -96,7 +124,6 @@ def rounding() -> dict[str, str]:
     if compiled():
         version = _run(*_compiler(), "--version").stdout.decode(errors="replace").partition("\n")[0]
         compiler = f"{shlex.join(_compiler())}: {version}"
-        texts = [path.read_text() for path in (*_SOURCES, *sorted(_HERE.glob("*.h")))]
-        kernels = f"C {digest([_FLAGS, *texts])[:12]}"
+        kernels = f"C {_version()}"
     processor = torch.backends.cpu.get_cpu_capability()
     return {"compiler": compiler, "kernels": kernels, "instructions": processor}

@@ -14,7 +14,7 @@ from wm.models import Batch, Vae
 from wm.models.vae import ImageVae
 
 _MOST_THREADS = 1
-"""These kernels use one. With more than so many, torch is the faster."""
+"""These kernels use one, and torch gains from each further one."""
 _MOST_NUMBERS = 2**20
 """In a batch's first layer. Beyond the caches, these kernels gain no time and take more memory."""
 
