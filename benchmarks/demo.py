@@ -1,10 +1,12 @@
 """The wall time and return of `make demo`, beside those of `wm run -c dodge` in another checkout.
 
 For the first release's demo: `git worktree add ../first 3c3a608`, and pass `../first`.
+The two take turns, since a machine's speed drifts. The last line has their ratios' median.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -29,10 +31,14 @@ def run(tree: Path, preset: str, seed: int) -> dict[str, float]:
 @click.command(help=__doc__)
 @click.argument("other", type=click.Path(exists=True, path_type=Path, resolve_path=True))
 @click.option("--seed", default=0)
-def main(other: Path, seed: int) -> None:
-    click.echo(json.dumps(ours := run(Path(__file__).resolve().parents[1], "demo", seed)))
-    click.echo(json.dumps(theirs := run(other, "dodge", seed)))
-    click.echo(json.dumps({"share_of_its_time": ours["seconds"] / theirs["seconds"]}))
+@click.option("--turns", default=5, type=click.IntRange(1))
+def main(other: Path, seed: int, turns: int) -> None:
+    shares = []
+    for _ in range(turns):
+        click.echo(json.dumps(ours := run(Path(__file__).resolve().parents[1], "demo", seed)))
+        click.echo(json.dumps(theirs := run(other, "dodge", seed)))
+        shares.append(ours["seconds"] / theirs["seconds"])
+    click.echo(json.dumps({"share_of_its_time": statistics.median(shares), "each": shares}))
 
 
 if __name__ == "__main__":
