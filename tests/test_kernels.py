@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,8 @@ from wm.compute.products import product
 from wm.fast.compiler import compiled
 from wm.fast.layers import Layers
 from wm.fast.product import multiplier
+
+ANSWER = "int answer(void) { return %d; }"
 
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 needs_stages = pytest.mark.skipif(not has_stages(), reason="needs a C compiler and x86's FMA")
@@ -35,32 +36,49 @@ def test_without_a_working_compiler_dreams_run_eagerly(compiler, use_compiler, c
     assert ("compiler failed" in caplog.text) == (compiler != "no-such-compiler")
 
 
-@needs_compiler
-def test_a_build_is_kept_for_the_same_sources_and_compiler(tmp_path, use_compiler, monkeypatch):
-    def is_kept(command):
-        use_compiler(command)
-        return Path(compiled()._name).parent == tmp_path / "kept"
-
-    (source := tmp_path / "own.c").write_text("int answer(void) { return 1; }")
-    (header := tmp_path / "processor.h").write_text("#define OLD")
-    monkeypatch.setattr("wm.fast.compiler._SOURCES", [source])
+@pytest.fixture
+def built(tmp_path, use_compiler, monkeypatch):
+    """Gives the answer of the one kernel in `own.c`, and whether it had to be compiled."""
+    (script := tmp_path / "cc.sh").write_text(
+        f'cc -include {tmp_path}/processor.h "$@"\n'
+        f'case "$*" in *-shared*) cd {tmp_path}; touch compiled; cp saved.c own.c || true;; esac'
+    )
+    (tmp_path / "processor.h").write_text("#define OLD")
+    (tmp_path / "own.c").write_text(ANSWER % 1)
+    monkeypatch.setattr("wm.fast.compiler._SOURCES", [tmp_path / "own.c"])
     monkeypatch.setattr("wm.fast.compiler._KEPT", tmp_path / "kept")
-    command = f"cc -include {header}"
-    assert [is_kept(command), is_kept(command), is_kept("cc")] == [False, True, False]
-    header.write_text("#define NEW")
-    assert not is_kept(command)
-    source.write_text("int answer(void) { return 2; }")
-    assert [is_kept(command), is_kept(command), compiled().answer()] == [False, True, 2]
 
-    source.write_text("int answer(void) { return 3; }")
-    before = set((tmp_path / "kept").iterdir())
-    is_kept(command)
-    (newest,) = set((tmp_path / "kept").iterdir()) - before
-    newest.write_bytes(b"")
-    assert [is_kept(command), is_kept(command), compiled().answer()] == [False, True, 3]
+    def build(flags=""):
+        (tmp_path / "compiled").unlink(missing_ok=True)
+        use_compiler(f"sh {script} {flags}")
+        return compiled().answer(), (tmp_path / "compiled").exists()
 
-    monkeypatch.setattr("wm.fast.compiler._KEPT", source / "not a folder")
-    assert not is_kept(command) and compiled().answer() == 3
+    return build
+
+
+@needs_compiler
+def test_a_build_is_kept_for_the_same_sources_flags_and_processor(built, tmp_path):
+    assert [built(), built(), built("-g")] == [(1, True), (1, False), (1, True)]
+    (tmp_path / "processor.h").write_text("#define NEW")
+    assert built() == (1, True)
+    (tmp_path / "own.c").write_text(ANSWER % 2)
+    assert [built(), built()] == [(2, True), (2, False)]
+
+
+@needs_compiler
+def test_a_kept_build_that_is_cut_short_is_made_again(built, tmp_path):
+    built()
+    (kept,) = (tmp_path / "kept").iterdir()
+    kept.write_bytes(kept.read_bytes()[:4096])
+    assert [built(), built()] == [(1, True), (1, False)]
+
+
+@needs_compiler
+def test_no_build_is_kept_of_a_changing_source_or_without_a_folder(built, tmp_path):
+    (tmp_path / "saved.c").write_text(ANSWER % 2)
+    assert built() == (1, True) and not (tmp_path / "kept").exists()
+    (tmp_path / "kept").touch()
+    assert [built(), built()] == [(2, True), (2, True)]
 
 
 @needs_compiler

@@ -9,17 +9,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from wm.errors import CannotWrite
-from wm.files import digest, write_bytes
+from wm.errors import CannotWrite, DamagedFile
+from wm.files import digest, read_arrays, write_arrays
 from wm.pool import extended_timeout
 
 log = logging.getLogger(__name__)
@@ -83,25 +83,22 @@ def _version() -> str:
     return digest([_FLAGS, *texts])[:12]
 
 
-def _library(compiler: list[str]) -> ctypes.CDLL:
-    """The compiler's macros tell its version and the processor's instructions. They go into a
-    build's name, so that machines which share a folder do not take each other's."""
-    command = [*compiler, *_FLAGS.split()]
+def _build(compiler: list[str], target: Path) -> None:
+    """Or copy one that was kept. The compiler's macros tell its version and the processor's
+    instructions, so machines that share a folder do not take each other's."""
+    command, version = [*compiler, *_FLAGS.split()], _version()
     macros = _run(*command, "-x", "c", "-dM", "-E", os.devnull)
     macros.check_returncode()
-    kept = _KEPT / f"kernels-{digest([_version(), command, macros.stdout.hex()])[:32]}.so"
-    with suppress(OSError):
-        return ctypes.CDLL(str(kept))
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        # A C++ compiler takes only the next file for C.
-        sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
-        target = f"{folder}/kernels.so"
-        flags = ["-shared", "-fPIC", "-I", str(_HERE)]
-        _run(*command, *flags, *sources, "-o", target).check_returncode()
-        with suppress(CannotWrite, OSError):  # Other processes may be keeping theirs just now.
-            write_bytes(own := kept.with_suffix(f".{uuid.uuid4().hex}"), Path(target).read_bytes())
-            own.replace(kept)
-        return ctypes.CDLL(target)
+    kept = _KEPT / f"kernels-{digest([version, command, macros.stdout.hex()])[:32]}.safetensors"
+    with suppress(DamagedFile):
+        return read_arrays(kept)[0]["library"].tofile(target)
+    # A C++ compiler takes only the next file for C.
+    sources = [word for file in _SOURCES for word in ("-x", "c", str(file))]
+    flags = ["-shared", "-fPIC", "-I", str(_HERE)]
+    _run(*command, *flags, *sources, "-o", str(target)).check_returncode()
+    if _version() == version:  # A file may have been saved meanwhile.
+        with suppress(CannotWrite):
+            write_arrays(kept, {"library": np.fromfile(target, np.uint8)}, None)
 
 
 @cache
@@ -111,8 +108,9 @@ def compiled() -> ctypes.CDLL | None:
         compiler = _compiler()
         if not _installed(compiler[0]):
             return None
-        with extended_timeout():
-            return _library(compiler)
+        with extended_timeout(), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            _build(compiler, target := Path(folder, "kernels.so"))
+            return ctypes.CDLL(str(target))
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         log.warning("Work is slower and rounds differently, as the C compiler failed: %s", error)
         return None
