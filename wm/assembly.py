@@ -371,7 +371,7 @@ def check(config: Config, interface: Interface) -> None:
         optimisers.imported(settings.optimiser)
     older = {"rnn.forecasts": config.rnn.forecasts, "rnn.pointer_grid": config.rnn.pointer_grid}
     newer = {"rnn.form": config.rnn.form != "lstm", "rnn.discount": config.rnn.discount}
-    searches = {"controller.optimiser": settings.optimiser == "low_rank"}
+    searches = {"controller.optimiser, low_rank": settings.optimiser == "low_rank"}
     searches["controller.look_ahead"] = settings.look_ahead
     used = older | newer | searches | {"controller.foresight": settings.foresight}
     clashes = [*product(["controller.foresight"], searches), *product(older, newer | searches)]
