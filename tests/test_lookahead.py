@@ -58,7 +58,7 @@ def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
         ({"rnn.form": "feed_forward"}, "controller.look_ahead: needs a memory"),
         ({"rnn.form": "auto", "vae.form": "auto"}, "controller.look_ahead: needs a memory"),
         ({"rnn.forecasts": [2]}, "rnn.forecasts: does not go with this controller.look_ahead"),
-        ({"controller.foresight": [2]}, "foresight: does not go with this controller.look_ahead"),
+        ({"controller.foresight": [2]}, "foresight: does not go with controller.look_ahead"),
     ],
 )
 def test_what_it_cannot_go_with_is_refused_before_any_work(tmp_path, settings, message):

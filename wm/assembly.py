@@ -358,11 +358,11 @@ def check(config: Config, interface: Interface) -> None:
     if config.rnn.forecasts and settings.foresight:
         message = "should be empty with rnn.forecasts, which replaces it"
         raise BadInput(message, "controller.foresight")
-    for key, chosen in {
+    for key, used in {
         "rnn.forecasts": config.rnn.forecasts,
         "controller.foresight": settings.foresight,
     }.items():
-        if chosen and action.categories and (action.amounts or (action.masked and action.size > 1)):
+        if used and action.categories and (action.amounts or (action.masked and action.size > 1)):
             raise BadInput("goes neither with mixed actions nor with several masked ones", key)
     foresight.check_foresight(settings, action)
     if config.collect.mirror != "auto":
@@ -371,12 +371,14 @@ def check(config: Config, interface: Interface) -> None:
         optimisers.imported(settings.optimiser)
     older = {"rnn.forecasts": config.rnn.forecasts, "rnn.pointer_grid": config.rnn.pointer_grid}
     newer = {"rnn.form": config.rnn.form != "lstm", "rnn.discount": config.rnn.discount}
-    searches = {"controller.optimiser, low_rank": settings.optimiser == "low_rank"}
-    searches["controller.look_ahead"] = settings.look_ahead
-    used = older | newer | searches | {"controller.foresight": settings.foresight}
-    clashes = [*product(["controller.foresight"], searches), *product(older, newer | searches)]
-    for key, other in clashes:
-        if used[key] and used[other]:
+    newer["controller.optimiser"] = settings.optimiser == "low_rank"
+    if newer["controller.optimiser"] and settings.foresight:
+        raise BadInput("does not go with controller.optimiser low_rank", "controller.foresight")
+    newer["controller.look_ahead"] = settings.look_ahead
+    if settings.look_ahead and settings.foresight:
+        raise BadInput("does not go with controller.look_ahead", "controller.foresight")
+    for key, other in product(older, newer):
+        if older[key] and newer[other]:
             raise BadInput(f"does not go with this {other}", key)
     if settings.optimiser == "low_rank" and settings.population_size % 2:
         raise BadInput("should be even, as low_rank makes pairs", "controller.population_size")
