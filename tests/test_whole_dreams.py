@@ -91,7 +91,11 @@ def test_a_whole_dream_returns_what_the_plain_one_does(action, remembers, valued
 
 
 @pytest.mark.parametrize(
-    "compiler", ["cc -ffast-math", "c++", "clang", "cc -mno-avx512f", "cc -D__AVX512F__"]
+    "compiler",
+    [
+        *("cc -ffast-math", "c++", "clang", "cc -mno-avx2", "cc -D__AVX512F__"),
+        *("cc -mno-avx512f -U__znver2__ -U__znver3__", "cc -mno-avx512f -D__znver3__"),
+    ],
 )
 def test_other_compilers_and_vectors_give_the_same_dreams(compiler, use_compiler):  # noqa: F811
     if not shutil.which(compiler.split()[0]):

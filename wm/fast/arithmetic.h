@@ -24,22 +24,23 @@ static inline float pick(int first, float a, float b) {
    three times, for the two limits and for what lies between. */
 static const volatile float LARGEST_EXPONENT = 40;
 
-/* 2^n times a Taylor series of the rest. */
-static inline float exponential(float x, float least, float most) {
+/* e^(sign x), as 2^n times a Taylor series of the rest. A `sign` of 1 or -1 goes into the constants
+   for free. One on `x` would cost gcc's clamp two more instructions. */
+static inline float exponential(float sign, float x, float least, float most) {
     const float rounder = 12582912.0f + 127; /* Above 2^23 a sum's last bits are its whole part. */
     x = clamp(x, least, most);
-    Bits power = {x * 1.44269504f + rounder};
-    float r = x - (power.number - rounder) * 0.693147181f;
+    Bits power = {x * (sign * 1.44269504f) + rounder};
+    float r = x - (power.number - rounder) * (sign * 0.693147181f);
     power.bits <<= 23;
-    float tail = 1 / 6.0f + r * (1 / 24.0f + r * (1 / 120.0f + r * (1 / 720.0f)));
-    return power.number * (1 + r * (1 + r * (0.5f + r * tail)));
+    float tail = sign / 6 + r * (1 / 24.0f + r * (sign / 120 + r * (1 / 720.0f)));
+    return power.number * (1 + r * (sign + r * (0.5f + r * tail)));
 }
 
-/* `most` is `LARGEST_EXPONENT`, read before the loop. */
-static inline float sigmoid(float x, float most) { return 1 / (1 + exponential(-x, -most, most)); }
+/* e^-x. `most` is `LARGEST_EXPONENT`, read before the loop. */
+static inline float decay(float x, float most) { return exponential(-1, x, -most, most); }
 
-static inline float silu(float x, float most) { return x / (1 + exponential(-x, -most, most)); }
+static inline float sigmoid(float x, float most) { return 1 / (1 + decay(x, most)); }
 
-static inline float tangent(float x, float most) {
-    return 2 / (1 + exponential(-2 * x, -most, most)) - 1;
-}
+static inline float silu(float x, float most) { return x / (1 + decay(x, most)); }
+
+static inline float tangent(float x, float most) { return 2 / (1 + decay(2 * x, most)) - 1; }

@@ -61,7 +61,7 @@ STAGE(choose_by_chance, int64_t rows; double sharpness; const Row *logits; const
     for (int64_t r = 1; r < a->rows; r++)
         EACH(i, WIDTH) best[i] = pick(a->logits[r][i] > best[i], a->logits[r][i], best[i]);
     for (int64_t r = 0; r < a->rows; r++) EACH(i, WIDTH) {
-        sum[i] += exponential(sharpness * (a->logits[r][i] - best[i]), -most, most);
+        sum[i] += decay(sharpness * (best[i] - a->logits[r][i]), most);
         a->out[r][i] = sum[i];
     }
     for (int64_t r = 0; r < a->rows - 1; r++)

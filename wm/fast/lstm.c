@@ -1,6 +1,6 @@
 /* The stages of the RNN between its products. They compute what eager.py does. */
 
-#include "tile.h"
+#include "lookup.h"
 
 /* In two loops, as a processor overlaps more rounds of a short one. */
 STAGE(remember, int64_t rows; const float *gates; float *c, *h) {
@@ -8,14 +8,14 @@ STAGE(remember, int64_t rows; const float *gates; float *c, *h) {
     const float *gates = a->gates;
     float most = LARGEST_EXPONENT, *c = a->c, *h = a->h;
     EACH(i, size) {
-        float input = exponential(-gates[i], -most, most);
-        float forget = exponential(-gates[size + i], -most, most);
-        float cell = exponential(-gates[2 * size + i], -most, most);
+        float input = decay(gates[i], most);
+        float forget = decay(gates[size + i], most);
+        float cell = decay(gates[2 * size + i], most);
         c[i] = c[i] / (1 + forget) + 2 * (cell - 1) / ((1 + input) * (1 + cell));
     }
     EACH(i, size) {
-        float output = exponential(-gates[3 * size + i], -most, most);
-        float kept = exponential(c[i], -most, most);
+        float output = decay(gates[3 * size + i], most);
+        float kept = exponential(1, c[i], -most, most);
         h[i] = (1 - kept) / ((1 + output) * (1 + kept));
     }
 }
@@ -49,7 +49,7 @@ STAGE(follow_component, int64_t latents, groups, depth, draws; const Entry *tabl
     const struct follow_component given = *a;
     const Entry *entries = given.table;
 #define WEIGHT(k, part, half) \
-    looked_up(entries[k][part * GROUP / LANES], wanted[half] + part * GROUP % LANES)
+    looked_up(entries[k] + part * GROUP / LANES, wanted[half] + part * GROUP % LANES)
     for (int64_t d = 0; d < given.latents; d++)
         for (int32_t group = 0; group < given.groups; group++, entries += given.depth + 2) {
             const places *chosen = given.chosen[given.draws > 1 ? d : 0];
@@ -81,7 +81,7 @@ STAGE(add_noise, int64_t latents; double least_log_std, most_log_std;
     for (int64_t d = 0; d < given.latents; d++) {
         float unit = given.scale[d], low = given.low[d], high = given.high[d];
         EACH(i, WIDTH) {
-            float std = exponential(given.log_std[d][i], least, most);
+            float std = exponential(1, given.log_std[d][i], least, most);
             given.z[d][i] = clamp(given.z[d][i] + std * unit * given.normal[d][i], low, high);
         }
     }

@@ -1,6 +1,6 @@
 /* The loop over tiles and steps, and the stages that every dream needs. */
 
-#include "tile.h"
+#include "lookup.h"
 
 /* It is 0 off x86, where torch's products are likely to be faster than these. */
 int tile_width(void) {
@@ -55,7 +55,7 @@ STAGE(fetch_rows, Row *out; const float *from;
             places wanted;
             for (int i = 0; i < LANES; i++) wanted[i] = offsets[i] - least;
             for (; row < rows && row * by_row <= room; row++) {
-                vector near = *(const vector *)(from + least + row * by_row);
+                const vector *near = (const vector *)(from + least + row * by_row);
                 *(vector *)(out[row] + first) = looked_up(near, wanted);
             }
         }
@@ -89,10 +89,13 @@ STAGE(dense, int64_t rows, depth; const float *weights; int64_t down, across; co
         int64_t count = layer.rows - r < ROWS ? layer.rows - r : ROWS;
         if (count > ROWS / 2) ROWS_FROM(r, ROWS);
         else ROWS_FROM(r, ROWS / 2);
-        /* Done here, its divisions overlap with the next rows' products. */
-        float *y = (float *)(layer.out + r);
-        if (layer.activation == SILU) { EACH(i, count * WIDTH) y[i] = silu(y[i], most); }
-        if (layer.activation == TANH) { EACH(i, count * WIDTH) y[i] = tangent(y[i], most); }
+        /* With AVX-512, an activation's divisions overlap with the next rows' products. Without,
+           one long loop at the end is faster. */
+        if (LANES < 16 && r + count < layer.rows) continue;
+        const int64_t first = LANES < 16 ? 0 : r, size = (r + count - first) * WIDTH;
+        float *y = (float *)(layer.out + first);
+        if (layer.activation == SILU) { EACH(i, size) y[i] = silu(y[i], most); }
+        if (layer.activation == TANH) { EACH(i, size) y[i] = tangent(y[i], most); }
     }
 }
 

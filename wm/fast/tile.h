@@ -33,17 +33,6 @@ typedef struct {
     struct name { __VA_ARGS__; }; \
     WHOLE_VECTORS void name(const struct name *a, const Place *at)
 
-/* Each lane takes the number of `table` that it names. */
-static inline vector looked_up(vector table, places wanted) {
-#ifdef __clang__
-    vector found;
-    _Pragma("unroll") for (int i = 0; i < LANES; i++) found[i] = table[wanted[i]];
-    return found;
-#else
-    return __builtin_shuffle(table, wanted);
-#endif
-}
-
 /* One row of a tile, or the `most` numbers that are left. */
 static inline void copy_row(float *to, const float *from, int64_t most) {
     if (most >= WIDTH)
@@ -64,9 +53,14 @@ multiply_tile(int height, int64_t count, int64_t depth, const float *left, int64
         weights[i] = left + row * down;
         low[i] = high[i] = zero + bias[row];
     }
-    for (int64_t k = 0; k < depth; k++) UNROLLED(i, height) {
-        low[i] += weights[i][k * across] * x[2 * k];
-        high[i] += weights[i][k * across] * x[2 * k + 1];
+    for (int64_t k = 0; k < depth; k++) {
+#if !defined __AVX512F__ && !defined __clang__ /* It would make clang spill the sums. */
+        __builtin_prefetch(left + ROWS * (down + k)); /* The next rows, if they follow these. */
+#endif
+        UNROLLED(i, height) {
+            low[i] += weights[i][k * across] * x[2 * k];
+            high[i] += weights[i][k * across] * x[2 * k + 1];
+        }
     }
     UNROLLED(i, height) if (i < count) sums[i][0] = low[i], sums[i][1] = high[i];
 }
