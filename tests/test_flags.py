@@ -1,7 +1,5 @@
 """Numbers with two values, in the feed-forward M."""
 
-from functools import partial
-
 import pytest
 import torch
 
@@ -50,7 +48,7 @@ def touching():
     return model.requires_grad_(False)
 
 
-@pytest.mark.parametrize("kind", [FeedForwardDynamics, partial(FastFeedForward, grid=(1, ROWS))])
+@pytest.mark.parametrize("kind", [FeedForwardDynamics, FastFeedForward])
 @pytest.mark.parametrize(("z", "chance"), [([-1.0, -1.0], 0.3), ([1.0, -1.0], 0), ([1.0, 2.0], 1)])
 def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, chance, kind):
     z, empty = torch.tensor(z).expand(1, ROWS, 2), torch.zeros(1, ROWS, 0)

@@ -117,7 +117,10 @@ def test_the_value_gets_autograds_gradients(value, sweeps):
 
 
 @torch.no_grad()
-def test_the_values_targets_do_not_depend_on_their_pieces(value, sweeps):
+@pytest.mark.parametrize("tiled", [True, False])
+def test_the_values_targets_do_not_depend_on_their_pieces(value, sweeps, tiled, monkeypatch):
+    if not tiled:
+        monkeypatch.setattr("wm.extensions.value.training.width", int)
     expected = lambda_returns(sweeps.reward, sweeps.survival, value(sweeps.seen[1:]))
     torch.testing.assert_close(sweeps.targets(), expected.flatten(), rtol=1e-4, atol=1e-4)
 

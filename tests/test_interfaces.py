@@ -77,7 +77,7 @@ def pointing(kind):  # noqa: F811
         pytest.param(POINTS, (), pointing(Fused), marks=needs_stages),
         (CHOICES, (2, 8), BranchDynamics),
         *((action, None, partial(FeedForwardDynamics, temperature=1.0)) for action in ACTIONS[:2]),
-        *((a, None, partial(FastFeedForward, temperature=1.0, grid=GRID)) for a in ACTIONS[:2]),
+        *((a, None, partial(FastFeedForward, temperature=1.0)) for a in ACTIONS[:2]),
         (BOX, (), lambda rnn: defined("Taxed")(RnnDynamics(rnn, 1.0), 0)),
     ],
 )

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 from test_dream import CPU, dreamer, has_stages, kind, rules_of  # noqa: F401
+from test_kernels import use_compiler  # noqa: F401
 from test_models import ACTIONS
 
+from wm.compute.devices import using_threads
 from wm.config.loading import read_config
 from wm.extensions.value import Value, ValueDynamics, ValueShape, value_inputs
 from wm.extensions.value.training import lambda_returns
@@ -165,3 +167,28 @@ def test_a_dream_with_a_value_is_discounted_unsteady_and_restrained():
     expected = plain.step(start, Decision(0.35 * (2 * draws.uniform.T[None] - 1), None), draws)
     torch.testing.assert_close(step[1:], (expected.reward - 0.1 * 2**2, 0.99 * expected.survival))
     assert valued.remaining(step.state).tolist() == [[7] * 5]
+
+
+@pytest.mark.parametrize("compiler", ["cc", "no-such-compiler"])
+@pytest.mark.parametrize("hidden", [None, 300])
+def test_the_step_is_a_ridge_regression_on_any_threads(hidden, compiler, use_compiler):  # noqa: F811
+    """Its features are nearly alike, which is the hardest case for float32."""
+    use_compiler(compiler)
+    rng, shape, steps = np.random.default_rng(0), ControllerShape(3, ActionShape(2), hidden), []
+    seen, first = 5 + rng.standard_normal((900, 3), np.float32) / 10, initial(shape, [1] * 3, rng)
+    fitness = rng.normal(size=200)
+    for threads in (1, 3):
+        with using_threads(threads):
+            search = LowRankEs(first, 0.4, 200, 0, shape, seen, 1, np.inf)
+            pairs = search.ask()
+            search.tell(fitness)
+        steps.append(layers_of(shape, search.mean)[-1])
+    x, leads = seen.astype(float), fitness[::2] - fitness[1::2]
+    for layer in layers_of(shape, first)[:-1]:
+        x = np.tanh(x @ layer[:-1] + layer[-1])
+    x = np.c_[x, np.ones(len(x))]
+    moments = x.T @ x / len(x) + 0.03 * np.mean(x**2) * np.eye(x.shape[1])
+    calls = x[pairs.starts].T @ (leads[:, None] * pairs.u) / np.abs(leads).sum()
+    expected = x @ np.linalg.solve(moments, calls)
+    np.testing.assert_allclose(x @ steps[0], expected, atol=np.abs(expected).max() / 100)
+    np.testing.assert_array_equal(*steps)

@@ -13,11 +13,11 @@ from wm import assembly
 from wm.config.schema import ControllerConfig, RnnConfig
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.extensions.value import ValueDynamics, value_of
-from wm.fast.networks import OwnNetwork
+from wm.fast.networks import LoneController, OwnNetwork
 from wm.fast.stages import Stages, fetch, new_rows, run, store
 from wm.method.dream import Dreamer
 from wm.method.starts import Starts
-from wm.models import ActionShape, RnnShape, Weights, arrays_of
+from wm.models import ActionShape, Controllers, ControllerShape, RnnShape, Weights, arrays_of
 from wm.optimisers.low_rank import LowRankEs
 
 pytestmark = needs_stages
@@ -129,3 +129,12 @@ def test_dreams_with_parts_in_python_go_step_by_step(monkeypatch):
     assert not whole(CHOICES, forecasts=[2]) and not whole(CHOICES, discount=0.9, pessimism=1)
     monkeypatch.setattr(assembly, "features", lambda _: lambda state: -state.seen)
     assert not whole(CHOICES)
+
+
+@pytest.mark.parametrize("hidden", [None, 7, 64])
+def test_a_lone_controller_gives_the_plain_ones_outputs(hidden):
+    torch.manual_seed(0)
+    shape = ControllerShape(5, MIXED, hidden)
+    weights, seen = torch.randn(1, shape.size), torch.randn(1, 5, 70).mT
+    found, expected = (x(shape, weights).network(seen) for x in (LoneController, Controllers))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -237,7 +237,7 @@ def dreamer(
             kind = kernels(rnn.keep.device, math.inf if value and wide else steps)
             world = _masked(kind(matrices, grid), rnn)
         elif isinstance(rnn, FeedForward) and wide:
-            world = _masked(FastFeedForward(rnn, settings.temperature, grid), rnn)
+            world = _masked(FastFeedForward(rnn, settings.temperature), rnn)
         if isinstance(rnn, PointerRnn):
             return pointer.PointerDynamics(world, rnn.pointer, seen, settings.trust)
         if not value:
@@ -330,7 +330,10 @@ def head_trainings(
         config = config.changed(controller=ControllerConfig(time_limit=7, temperature=0.01))
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
-    dynamics = _wary(plain_dynamics(rnn, config.controller.temperature), rnn)
+    world = plain_dynamics(rnn, temperature := config.controller.temperature)
+    if isinstance(rnn, FeedForward):
+        world = _masked(FastFeedForward(rnn, temperature), rnn)
+    dynamics = _wary(world, rnn)
     controller = (player, parameters, features_for(rnn, player))
     yield "value", value_training(rnn, dynamics, controller, config, latents[0], not start), rnn
 

@@ -1,5 +1,6 @@
 """Turn an observation into one uint8 image, one float vector, or both."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal
@@ -56,7 +57,7 @@ class Part:
 
     @property
     def length(self) -> int:
-        return sum(self.shape) if self.kind == "categories" else int(np.prod(self.shape))
+        return sum(self.shape) if self.kind == "categories" else int(math.prod(self.shape))
 
     @property
     def numbers(self) -> int:

@@ -1,10 +1,15 @@
-/* SiLU, on any processor. */
+/* SiLU and tanh, on any processor. */
 
 #include "arithmetic.h"
 
 void activate(int64_t size, float *x) {
     float most = LARGEST_EXPONENT;
     EACH(i, size) x[i] = silu(x[i], most);
+}
+
+void squash(int64_t size, float *x) {
+    float most = LARGEST_EXPONENT;
+    EACH(i, size) x[i] = tangent(x[i], most);
 }
 
 void activate_and_derive(int64_t size, float *x, float *slope) {

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wm.fast.stages import TANH, Stages, dense, fetch, new_rows, stage, tanh
+from wm.fast.stages import TANH, Stages, dense, fetch, new_rows, run, stage, store, tanh
 from wm.fast.tile import Tile
-from wm.models import ControllerShape
+from wm.models import Controllers, ControllerShape
 
 
 class TiledNetwork:
@@ -58,3 +58,17 @@ class PairedNetwork(TiledNetwork):
         for own, given in zip(self._layers, layers, strict=True):
             own.copy_(given)
         return fetch(self._v, v, "rf") + fetch(self._u, u, "prf")
+
+
+class LoneController(Controllers):
+    """One controller in very many dreams. Its hidden layer never leaves the cache."""
+
+    def network(self, features: Tensor) -> Tensor:
+        x = new_rows(features.shape[2])
+        grid, stages = (1, features.shape[1]), fetch(x, features, "prf")
+        for number, ((weights,), (bias,)) in enumerate(self.layers, 1):
+            before, x = x, new_rows(len(weights))
+            stages += dense(weights, bias[:, 0], before, x, TANH * (number < len(self.layers)))
+        outputs = torch.empty(len(x), *grid)
+        run(grid, 1, Stages(), stages, store(x, outputs))
+        return outputs.permute(1, 2, 0)

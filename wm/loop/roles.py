@@ -18,6 +18,7 @@ class Role:
         self._thread = None if isinstance(pool, InlinePool) else ThreadPoolExecutor(1)
         self._idle_since = time.monotonic()
         self.pieces: dict[int, Future[Summary]] = {}
+        self._failure: BaseException | None = None
 
     def start(self, number: int, work: Callable[..., Summary], *args: Any) -> None:
         if self._thread:
@@ -28,14 +29,18 @@ class Role:
 
     def _timed(self, work: Callable[..., Summary], *args: Any) -> Summary:
         waited = time.monotonic() - self._idle_since
-        summary = work(*args)
+        try:
+            summary = work(*args)
+        except BaseException as error:
+            self._failure = self._failure or error
+            raise
         self._idle_since = time.monotonic()
         return summary | {"waited": waited}
 
     def raise_failure(self) -> None:
-        for piece in self.pieces.values():
-            if piece.done():
-                piece.result()
+        """Each gradient step asks, so this must not go through the pieces."""
+        if self._failure:
+            raise self._failure
 
     def close(self) -> None:
         self.pool.close()

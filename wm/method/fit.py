@@ -61,6 +61,12 @@ def _rate(training: Training, done: float) -> float:
     return training.settings.learning_rate * rate_factor(training.settings.schedule, done)
 
 
+def _limit_gradients(parameters: list[Tensor], limit: float) -> None:
+    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
+    if not (norm.is_cpu and norm.item() < limit):  # To ask a GPU would be to wait for it.
+        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+
+
 def gradient_step(
     training: Training,
     optimiser: Adam,
@@ -77,7 +83,7 @@ def gradient_step(
             losses = training.losses(batch, done)
         losses["loss"].backward()
     if training.gradient_limit:
-        nn.utils.clip_grad_norm_(optimiser.parameters, training.gradient_limit, foreach=None)
+        _limit_gradients(optimiser.parameters, training.gradient_limit)
     optimiser.step(_rate(training, done) if rate is None else rate)
     return {name: loss.detach() for name, loss in losses.items()}
 

@@ -21,7 +21,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm.compute.devices import upload
+from wm.compute.devices import upload, using_threads
+from wm.fast.compiler import bound, compiled
 from wm.fast.networks import PairedNetwork
 from wm.fast.whole import WholeDreamer
 from wm.method.dream import Dreamer, DreamPolicy
@@ -31,7 +32,8 @@ from wm.models import ControllerShape, Network
 
 _WEIGHT_DECAY = 0.03
 _DAMPING = 0.03
-"""In mean variances. It limits the step in directions along which the starts hardly differ."""
+"""In mean variances. It limits the step in directions along which the starts hardly differ,
+and makes float32 enough for the fit."""
 _BIAS = 0.7
 
 
@@ -104,8 +106,8 @@ class Pairs(Population):
 
 
 def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], grid: tuple[int, int]) -> DreamPolicy:
-    compiled = isinstance(dreamer, WholeDreamer) and dreamer.network(PairedNetwork, weights, grid)
-    network = compiled or _network_of_pairs(weights)
+    tiled = isinstance(dreamer, WholeDreamer) and dreamer.network(PairedNetwork, weights, grid)
+    network = tiled or _network_of_pairs(weights)
     return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
 
 
@@ -149,17 +151,21 @@ class LowRankEs:
     @cached_property
     def _inputs(self) -> np.ndarray:
         """`[S, inputs + 1]`: those of the last layer."""
-        x = self._seen
+        one_more = partial(np.pad, pad_width=((0, 0), (0, 1)), constant_values=1)
+        x = one_more(self._seen.astype(np.float32))
         for layer in layers_of(self._shape, self.mean.astype(np.float32))[:-1]:
-            x = np.tanh(x @ layer[:-1] + layer[-1])
-        return np.pad(x, ((0, 0), (0, 1)), constant_values=1)
+            x = x @ one_more(layer)  # It is large, so the rest is done in place.
+            bound("squash", x.size, torch.from_numpy(x))() if compiled() else np.tanh(x, out=x)
+            x[:, -1] = 1
+        return x
 
     @cached_property
+    @using_threads(1)
     def _fit(self) -> np.ndarray:
         """The damped inverse of the inputs' second moments, as in a ridge regression."""
-        moments = (self._inputs.T @ self._inputs).astype(np.float64) / len(self._inputs)
-        damping = _DAMPING * moments.diagonal().mean() * np.eye(len(moments))
-        return np.linalg.inv(moments + damping)
+        moments = torch.from_numpy(self._inputs.T @ self._inputs).div_(len(self._inputs))
+        moments.diagonal().add_(_DAMPING * moments.diagonal().mean())
+        return torch.cholesky_inverse(torch.linalg.cholesky_ex(moments).L).numpy()
 
     def ask(self) -> Pairs:
         rng = np.random.default_rng([self._seed, self._generation])

@@ -1,6 +1,7 @@
 """Dream in the feed-forward M."""
 
 import math
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
@@ -47,19 +48,19 @@ class FeedForwardDynamics(Dynamics):
 
 
 class FastFeedForward(FeedForwardDynamics):
-    """For one size of batch. In memory, each feature's numbers lie together, which torch's
+    """For wide batches on the CPU. In memory, each feature's numbers lie together, which torch's
     elementwise operations keep. They are then faster too."""
 
-    def __init__(self, model: FeedForward, temperature: float, grid: tuple[int, int]) -> None:
+    def __init__(self, model: FeedForward, temperature: float) -> None:
         super().__init__(model, temperature)
-        self._layers = Layers([model.input, model.second, model.head], grid)
+        self._layers_for = lru_cache(1)(partial(Layers, [model.input, model.second, model.head]))
 
     def start(self, state: State) -> State:
         z = state.z.permute(2, 0, 1).contiguous().permute(1, 2, 0)
         return State(z, state.h, state.cell, state.extra)
 
     def head(self, state: State, actions: Tensor) -> Tensor:
-        return self._layers(self.model.action_features(actions), state.z)
+        return self._layers_for(state.z.shape[:2])(self.model.action_features(actions), state.z)
 
     def tiled(self) -> TiledWorld | None:
         return _tiled(self.model, self.temperature) if width() else None

@@ -11,8 +11,11 @@ from wm.compute.devices import full_precision
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.envs import Interface
-from wm.extensions.value import FastValue, Value, ValueDynamics, doubt_of, value_inputs, value_of
+from wm.extensions.value import Value, ValueDynamics, doubt_of, value_inputs, value_of
+from wm.extensions.value.stages import tiled_values
 from wm.fast.layers import LearningLayers, learns_faster
+from wm.fast.networks import LoneController
+from wm.fast.stages import width
 from wm.files import Arrays
 from wm.method.dream import DreamPolicy, dream
 from wm.method.fit import Shortcut, Training
@@ -89,7 +92,9 @@ def value_training(
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    play = Controllers(shape, torch.tensor(parameters).float()[None])
+    play = (LoneController if width() else Controllers)(
+        shape, torch.tensor(parameters).float()[None]
+    )
     unsteady = ValueDynamics(world, value, shape)
     dreams = _dreams(
         unsteady, lambda x, draws: play(features(x), draws), starts, normal, uniform, rnn
@@ -143,10 +148,12 @@ class _Sweeps(nn.Module):
 
     @torch.no_grad()
     def targets(self) -> Tensor:
-        pieces = self.seen[1:].flatten(0, 1).split(_PIECE if self.seen.is_cpu else STARTS)
-        fast = FastValue(self.fixed, [_PIECE]) if self.seen.is_cpu else self.fixed
-        each = [(fast if len(piece) == _PIECE else self.fixed)(piece) for piece in pieces]
-        values = torch.cat(each).view_as(self.reward)
+        seen = self.seen[1:].flatten(0, 1)
+        if seen.is_cpu and width():
+            values = tiled_values(self.fixed, seen)
+        else:
+            values = torch.cat([*map(self.fixed, seen.split(_PIECE if seen.is_cpu else STARTS))])
+        values = values.view_as(self.reward)
         return lambda_returns(self.reward, self.survival, values, self.trace).flatten()
 
     def loss(self, rows: Tensor) -> Tensor:
