@@ -62,3 +62,12 @@ def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, cha
     assert (flag == 2).float().mean() == pytest.approx(chance, abs=0.06)
     predicted = touching(z, actions, touching.blank(1)).next_latent.mean[..., 1]
     assert predicted.mean() == pytest.approx(flag.mean().item(), abs=0.1)
+
+
+@torch.no_grad()
+def test_the_fast_form_follows_a_change_of_the_batchs_size(touching):
+    fast, plain = FastFeedForward(touching, 1), FeedForwardDynamics(touching, 1)
+    for rows in (300, 1, 33, 300):
+        z, actions, empty = (torch.randn(1, rows, size) for size in (2, 1, 0))
+        found, expected = (x.head(State(z, empty, empty, empty), actions) for x in (fast, plain))
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -14,6 +14,7 @@ from wm.extensions.value.training import _BATCH, _Sweeps, lambda_returns
 from wm.fast.layers import WIDE
 from wm.fast.stages import width as tile_width
 from wm.fast.vae import vae_shortcut
+from wm.method.fit import _limit_gradients
 from wm.models import ActionShape, VaeShape
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
@@ -126,8 +127,18 @@ def test_the_values_targets_do_not_depend_on_their_pieces(value, sweeps, tiled, 
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("grid", [(70,), (2, 35)])
+@pytest.mark.parametrize("grid", [(1, 70), (2, 35)])
 def test_the_fast_value_is_the_value_within_its_limits(value, grid):
     seen = torch.randn(*grid, 3)
     assert (value(seen) != value.unbounded(seen)).any()
     torch.testing.assert_close(FastValue(value, grid)(seen), value(seen), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("slope", [0.1, 10, torch.nan])
+def test_gradients_are_limited_as_torch_limits_them(slope):
+    ours, theirs = (list(torch.nn.Linear(4, 3).parameters()) for _ in range(2))
+    for weights, _ in (ours, theirs):  # The biases get no gradient.
+        weights.grad = torch.ones(3, 4).fill_diagonal_(slope)
+    _limit_gradients(ours, 5)
+    torch.nn.utils.clip_grad_norm_(theirs, 5)
+    torch.testing.assert_close(ours[0].grad, theirs[0].grad, rtol=0, atol=0, equal_nan=True)

@@ -3,7 +3,9 @@ import logging
 import shutil
 import signal
 import time
+from contextlib import closing
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ from support import (
 import wm
 from wm.data.episodes import EpisodeStore
 from wm.loop import actors, learner
+from wm.loop.roles import Role
 from wm.models.weights import frozen_rnn
 from wm.run import clip
 from wm.run.folder import Run
@@ -329,6 +332,23 @@ def test_a_failing_actor_ends_the_loop_with_its_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(actors, "collect_with", fail)
     with pytest.raises(wm.RunFailed, match="the disk is full"):
         loop(tmp_path, {"workers": 1}, debug=False)
+
+
+def test_a_role_tells_the_learner_of_its_first_failure():
+    def work(cause):
+        if cause:
+            raise wm.RunFailed(cause)
+        return {}
+
+    with closing(Role(SimpleNamespace(size=1))) as role:
+        role.start(0, work, None)
+        role.pieces[0].result()
+        role.raise_failure()
+        for number, cause in enumerate(["the disk is full", "a later fault", None], 1):
+            role.start(number, work, cause)
+        role.pieces[3].result()
+        with pytest.raises(wm.RunFailed, match="the disk is full"):
+            role.raise_failure()
 
 
 @pytest.mark.parametrize(

@@ -190,5 +190,5 @@ def test_the_step_is_a_ridge_regression_on_any_threads(hidden, compiler, use_com
     moments = x.T @ x / len(x) + 0.03 * np.mean(x**2) * np.eye(x.shape[1])
     calls = x[pairs.starts].T @ (leads[:, None] * pairs.u) / np.abs(leads).sum()
     expected = x @ np.linalg.solve(moments, calls)
-    np.testing.assert_allclose(x @ steps[0], expected, atol=np.abs(expected).max() / 100)
+    np.testing.assert_allclose(x @ steps[0], expected, atol=np.abs(expected).max() / 1000)
     np.testing.assert_array_equal(*steps)

@@ -330,9 +330,10 @@ def head_trainings(
         config = config.changed(controller=ControllerConfig(time_limit=7, temperature=0.01))
         player = controller_shape(config.controller, shape)
         parameters = np.zeros(player.size)
-    world = plain_dynamics(rnn, temperature := config.controller.temperature)
     if isinstance(rnn, FeedForward):
-        world = _masked(FastFeedForward(rnn, temperature), rnn)
+        world = _masked(FastFeedForward(rnn, config.controller.temperature), rnn)
+    else:
+        world = plain_dynamics(rnn, config.controller.temperature)
     dynamics = _wary(world, rnn)
     controller = (player, parameters, features_for(rnn, player))
     yield "value", value_training(rnn, dynamics, controller, config, latents[0], not start), rnn

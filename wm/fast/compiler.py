@@ -103,7 +103,7 @@ def _build(compiler: list[str], target: Path) -> None:
 
 @cache
 def compiled() -> ctypes.CDLL | None:
-    """Built by `$CC` or `cc` at the first use, which takes about a second."""
+    """Built by `$CC` or `cc` at the first use, which takes a second or two."""
     try:
         compiler = _compiler()
         if not _installed(compiler[0]):

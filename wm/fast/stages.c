@@ -40,6 +40,7 @@ void run_stages(int64_t candidates, int64_t dreams, int64_t steps, const Stage *
    `last`. Where a vector's numbers lie close together, it reads them at once. */
 STAGE(fetch_rows, Row *out; const float *from;
       int64_t rows, by_step, by_candidate, by_dream, by_row, last) {
+    enum { IN_THE_CACHE = 128 }; /* So many rows stay there while each lane is filled. */
     for (int first = 0; first < WIDTH; first += LANES) {
         int64_t offsets[LANES], least = INT64_MAX, most = 0, row = 0;
         for (int i = 0; i < LANES; i++) {
@@ -59,9 +60,12 @@ STAGE(fetch_rows, Row *out; const float *from;
                 *(vector *)(out[row] + first) = looked_up(near, wanted);
             }
         }
-        for (int i = 0; i < LANES; i++)
-            _Pragma("GCC unroll 4") for (int64_t r = row; r < rows; r++)
-                out[r][first + i] = from[offsets[i] + r * by_row];
+        for (; row < rows; row += IN_THE_CACHE) {
+            const int64_t end = rows - row < IN_THE_CACHE ? rows : row + IN_THE_CACHE;
+            for (int i = 0; i < LANES; i++)
+                _Pragma("GCC unroll 4") for (int64_t r = row; r < end; r++)
+                    out[r][first + i] = from[offsets[i] + r * by_row];
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 """The one loop over real episodes. Workers that only explore do not import torch."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -90,9 +91,11 @@ class RealEpisode:
             self._seen.append(self._latest)
             self._actions.append(action)
         while len(rewards) - before < min(most, self._interface.action_repeat) and not self.over:
-            if len(rewards) > before and (mask := self._mask()) is not None:
-                action = made_legal(codec, action, encode_mask(codec, mask))
-            outcome = self._env.step(codec.to_env(action))
+            if len(rewards) == before:
+                given = codec.to_env(action)
+            elif (mask := self._mask()) is not None:
+                given = codec.to_env(action := made_legal(codec, action, encode_mask(codec, mask)))
+            outcome = self._env.step(copy.copy(given))  # An environment may change it.
             self._observation, reward, self.terminated, self.truncated, self._info = outcome
             rewards.append(float(np.asarray(reward).item()))
             self._observer.see(self._observation, rewards[-1], self._info)

@@ -171,8 +171,9 @@ class LowRankEs:
         rng = np.random.default_rng([self._seed, self._generation])
         starts = rng.integers(len(self._inputs), size=self._pairs)
         u = self.sigma * rng.standard_normal((self._pairs, self._shape.outputs), np.float32)
-        x = self._inputs[starts]
-        v = x / np.square(x).sum(1, keepdims=True)
+        self._at_starts = x = self._inputs[starts]
+        v = np.square(x)
+        np.divide(x, v.sum(1, keepdims=True), out=v)
         self._asked = Pairs(self._shape, self.mean.astype(np.float32), starts, v, u)
         return self._asked
 
@@ -184,7 +185,7 @@ class LowRankEs:
         leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
         leads = (leads / (np.abs(leads).mean() or 1)).clip(-self._largest_lead, self._largest_lead)
         calls = (leads / len(leads)).astype(np.float32)[:, None] * self._asked.u
-        step = self._fit @ (self._inputs[self._asked.starts].T @ calls)
+        step = self._fit @ (self._at_starts.T @ calls)
         self.mean, self._generation = self.mean.copy(), self._generation + 1
         last = layers_of(self._shape, self.mean)[-1]
         last += self._rate * (step - _WEIGHT_DECAY * last)

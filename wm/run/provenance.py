@@ -53,7 +53,8 @@ def record_command(
         pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
         log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))
     checkout = Path(__file__).parents[2]
-    packages = {str(d.name): d.version for d in importlib.metadata.distributions()}
+    installed = (each.metadata for each in importlib.metadata.distributions())  # Slow to read.
+    packages = {str(facts["Name"]): facts["Version"] for facts in installed}
     entry = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "command": sys.argv,

@@ -48,8 +48,8 @@ class FeedForwardDynamics(Dynamics):
 
 
 class FastFeedForward(FeedForwardDynamics):
-    """For wide batches on the CPU. In memory, each feature's numbers lie together, which torch's
-    elementwise operations keep. They are then faster too."""
+    """On the CPU, with buffers for the latest size of batch. In memory, each feature's numbers lie
+    together, which torch's elementwise operations keep. They are then faster too."""
 
     def __init__(self, model: FeedForward, temperature: float) -> None:
         super().__init__(model, temperature)
