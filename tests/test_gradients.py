@@ -127,7 +127,7 @@ def test_the_values_targets_do_not_depend_on_their_pieces(value, sweeps, tiled, 
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("grid", [(1, 70), (2, 35)])
+@pytest.mark.parametrize("grid", [(70,), (2, 35)])
 def test_the_fast_value_is_the_value_within_its_limits(value, grid):
     seen = torch.randn(*grid, 3)
     assert (value(seen) != value.unbounded(seen)).any()

@@ -105,10 +105,11 @@ def test_other_compilers_and_vectors_give_the_same_dreams(compiler, use_compiler
         check(seed, MIXED, remembers=seed < 2, valued=True, paired=seed % 2)
 
 
+@pytest.mark.parametrize("most_rows", [20, 300])
 @pytest.mark.parametrize("seed", range(30))
-def test_a_tile_fetches_and_stores_any_layout_and_stays_inside_it(seed):
+def test_a_tile_fetches_and_stores_any_layout_and_stays_inside_it(seed, most_rows):
     rng = np.random.default_rng(seed)
-    sizes = dict(zip("sprf", rng.integers(1, [4, 9, 50, 300]).tolist(), strict=True))
+    sizes = dict(zip("sprf", rng.integers(1, [4, 9, 50, most_rows]).tolist(), strict=True))
     axes = "".join(x for x in rng.permutation(list("sprf")) if x == "f" or rng.random() < 0.7)
     source, grid = torch.randn(*map(sizes.get, axes)), (sizes["p"], sizes["r"])
     rows, around = new_rows(sizes["f"]), torch.full((sizes["f"] + 2, *grid), 7.0)

@@ -152,10 +152,13 @@ class LowRankEs:
     def _inputs(self) -> np.ndarray:
         """`[S, inputs + 1]`: those of the last layer."""
         one_more = partial(np.pad, pad_width=((0, 0), (0, 1)), constant_values=1)
-        x = one_more(self._seen.astype(np.float32))
+        x = one_more(self._seen.astype(np.float32, copy=False))
         for layer in layers_of(self._shape, self.mean.astype(np.float32))[:-1]:
             x = x @ one_more(layer)  # It is large, so the rest is done in place.
-            bound("squash", x.size, torch.from_numpy(x))() if compiled() else np.tanh(x, out=x)
+            if compiled():
+                bound("squash", x.size, torch.from_numpy(x))()
+            else:
+                np.tanh(x, out=x)
             x[:, -1] = 1
         return x
 

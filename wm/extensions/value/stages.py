@@ -28,9 +28,8 @@ def _remaining(tile: Tile, value: Value) -> Stages:
         seen, gains = new_rows(2 * hidden), gains * torch.tensor([1, 0.5]).repeat_interleave(hidden)
         stages += stage("copy_rows", hidden, tile.h, seen) + tanh(tile.c, seen[hidden:], -0.5)
     layers, last = _layers(value, seen, gains)
-    return (
-        stages + layers + stage("add_value", *value.limits.tolist(), last, tile.alive, tile.total)
-    )
+    adding = stage("add_value", *value.limits.tolist(), last, tile.alive, tile.total)
+    return stages + layers + adding
 
 
 def tiled_values(value: Value, seen: Tensor) -> Tensor:

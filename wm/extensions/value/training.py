@@ -92,9 +92,8 @@ def value_training(
     normal = rng.standard_normal((count, rnn.shape.latents), np.float32)
     uniform = rng.random((steps, sum(noise_sizes(rnn.shape)), count), np.float32)
     _take_limits(value, rnn, latents, fresh)
-    play = (LoneController if width() else Controllers)(
-        shape, torch.tensor(parameters).float()[None]
-    )
+    kind = LoneController if width() else Controllers
+    play = kind(shape, torch.tensor(parameters).float()[None])
     unsteady = ValueDynamics(world, value, shape)
     dreams = _dreams(
         unsteady, lambda x, draws: play(features(x), draws), starts, normal, uniform, rnn
