@@ -22,7 +22,6 @@ from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.extensions import forecasts, foresight, lookahead, pointer
-from wm.extensions.feedforward.angles import find_angles
 from wm.extensions.feedforward.dynamics import (
     FastFeedForward,
     FeedForwardDynamics,
@@ -87,11 +86,13 @@ def vae_shape(settings: VaeConfig, interface: Interface) -> VaeShape:
 
 
 def vae_shape_for(settings: VaeConfig, store: EpisodeStore) -> VaeShape:
-    """With what only the episodes show. It is settled once, where V is first trained."""
+    """With the angles that the user has named. It is settled once, where V is first trained."""
     shape = vae_shape(settings, store.interface)
-    if isinstance(shape, StandardiserShape) and (angles := find_angles(store)):
-        log.info("vae: these places of the vector, counted from 0, hold angles: %s", list(angles))
+    angles = store.interface.observation.angles
+    if isinstance(shape, StandardiserShape):
         return replace(shape, angles=angles)
+    if angles:
+        log.warning("vae: naming angles has no effect on an observation that a VAE compresses")
     return shape
 
 

@@ -86,8 +86,8 @@ def _pairs(value: Any) -> Any:
 
 def _reading(value: Any) -> Any:
     numbers = isinstance(value, list) and [type(x) in (int, float) for x in value] == [True, True]
-    if not (value in ("vector", "image", "ignore") or (numbers and value[0] < value[1])):
-        raise ValueError("should be vector, image, ignore, or [low, high] with low < high")
+    if not (value in ("vector", "image", "angle", "ignore") or (numbers and value[0] < value[1])):
+        raise ValueError("should be vector, image, angle, ignore, or [low, high] with low < high")
     return value
 
 
@@ -119,7 +119,9 @@ Menu = Annotated[list[Action], Field(max_length=1024), AfterValidator(_menu), _B
 Schedule = Literal["one_cycle", "constant"]
 Range = Annotated[list[Real], Field(min_length=2, max_length=2), AfterValidator(_range)]
 Names = Annotated[list[str], Field(max_length=8192), BeforeValidator(_listed), _BLANK]
-Reading = Annotated[Literal["vector", "image", "ignore"] | Range, BeforeValidator(_reading)]
+Reading = Annotated[
+    Literal["vector", "image", "angle", "ignore"] | Range, BeforeValidator(_reading)
+]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue] | None], BeforeValidator(_wrapper)]
 
 
@@ -154,8 +156,9 @@ class EnvConfig(Section):
     1."""
     read: dict[str, Reading] = {}
     """How to read an entry of the observation, by the name that `wm check` shows: `vector`,
-    `image`, `[low, high]` for an image of that range, or `ignore`, which also serves for
-    `action_mask`. Empty: decide from the space and from first observations."""
+    `image`, `[low, high]` for an image of that range, `angle` for radians, or `ignore`, which also
+    serves for `action_mask`. `NAME/2: angle` names one number of an entry, counted from 0. Empty:
+    decide from the space and from first observations; no number is then an angle."""
     actions: Menu = []
     """The only actions to choose from, each a number or a flat list of numbers. Exploration and the
     controller then treat them as Discrete ones. Empty: the whole action space."""
@@ -228,7 +231,7 @@ class CollectConfig(Section):
 class VaeConfig(Section):
     form: Literal["vae", "auto"] = "vae"
     """`auto`: an observation of up to 512 numbers is only standardised, and loses nothing. Numbers
-    that turn out to be angles also get their cosines and sines."""
+    that are named as angles also get their cosines and sines."""
     latent_size: Size | None = None
     """The size of `z`. Empty: 32 for images, plus the length of the vector up to 32."""
     learning_rate: Positive = 3e-3

@@ -64,6 +64,11 @@ class Interface:
         lines = {
             part.name: part.described(self.observation.size) for part in self.observation.parts
         }
+        for name, places in self.observation.places.items():
+            angles = [str(x - places.start) for x in self.observation.angles if x in places]
+            if angles:
+                lines[name] += f", with {'angles' if angles[1:] else 'an angle'} at "
+                lines[name] += ", ".join(angles)
         lines |= dict.fromkeys(self.observation.left_out, "left out")
         masked = ", within its action mask" if self.observation.mask else ""
         whole = None if self.observation.parts[0].path else lines["observation"]

@@ -1,7 +1,7 @@
 """Turn an observation into one uint8 image, one float vector, or both."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Literal
 
@@ -129,6 +129,9 @@ class ObservationCodec:
     left_out: tuple[str, ...] = ()
     mask: int = 0
     """The flags of the action mask, if one is honoured."""
+    angles: tuple[int, ...] = field(default=(), compare=False)
+    """The places in the vector that the user has named as angles, in radians. They change nothing
+    in a stored episode, so episodes fit whatever is named."""
 
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
@@ -138,6 +141,16 @@ class ObservationCodec:
     @property
     def vector_size(self) -> int:
         return sum(part.length for part in self.parts if part.kind != "image")
+
+    @property
+    def places(self) -> dict[str, range]:
+        """Where each part lies in the vector, by its name."""
+        places, start = {}, 0
+        for part in self.parts:
+            if part.kind != "image":
+                places[part.name] = range(start, start + part.length)
+                start += part.length
+        return places
 
     @property
     def layout(self) -> list[Any]:

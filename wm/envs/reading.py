@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from wm.config import EnvConfig
+from wm.envs.angles import named_angles
 from wm.envs.masks import MASK
 from wm.envs.observations import ObservationCodec, Part, Place, at, name_of
 from wm.errors import BadInput
@@ -49,11 +50,15 @@ def observation_codec(
             raise BadInput(f"no entry '{key}': the observation {has}", "env.observation_key")
         leaves = dict(_leaves(space[key], (key,)))
     names = list(map(name_of, leaves))
+    angles = named_angles({name_of(path): leaf for path, leaf in leaves.items()}, settings.read)
     for name in set(settings.read) - {*names, MASK}:
-        raise BadInput(f"no entry '{name}': there is only {', '.join(names)}", "env.read")
+        if settings.read[name] != "angle":
+            raise BadInput(f"no entry '{name}': there is only {', '.join(names)}", "env.read")
     parts, left_out = [], []
     for path, leaf in leaves.items():
         values, wish = [at(sample, path) for sample in samples], settings.read.get(name_of(path))
+        if name_of(path) in angles:
+            wish = "vector"
         if wish == "ignore" or (len(leaves) > 1 and isinstance(values[0], str)):
             left_out.append(name_of(path))
         elif isinstance(leaf, spaces.Box | spaces.MultiBinary):
@@ -67,7 +72,8 @@ def observation_codec(
         seen = f"the observation is a vector of {codec.vector_size:,} numbers"
         advice = "Try env.read, env.observation_key or env.render"
         raise BadInput(f"{seen}; 1 to {_LONGEST_VECTOR:,} are supported. {advice}", "env.id")
-    return codec
+    places = [codec.places[name][number] for name in angles for number in angles[name]]
+    return replace(codec, angles=tuple(sorted(places)))
 
 
 def _size(parts: list[Part], settings: EnvConfig) -> tuple[int, int] | None:
