@@ -23,6 +23,7 @@ from options import QUIET, training_seconds
 from wm.config.loading import read_config
 
 REPEAT = {"env.action_repeat": 2}
+SHOULDER = {"env.read.position/0": "angle"}
 DOOM = {f"env.{key}": value for key, value in read_config("doom").env.model_dump().items()}
 # The id, the steps, the target and the keys that describe the environment.
 TASKS: dict[str, tuple[str, int, float | None, dict[str, Any]]] = {
@@ -31,7 +32,7 @@ TASKS: dict[str, tuple[str, int, float | None, dict[str, Any]]] = {
     "mountaincar": ("MountainCarContinuous-v0", 50_000, 90, {}),
     "lunarlander": ("LunarLander-v3", 100_000, 200, {}),
     "cartpole-swingup": ("dm_control/cartpole-swingup-v0", 100_000, 835, REPEAT),
-    "reacher-easy": ("dm_control/reacher-easy-v0", 100_000, 850, REPEAT),
+    "reacher-easy": ("dm_control/reacher-easy-v0", 100_000, 850, REPEAT | SHOULDER),
     "walker-walk": ("dm_control/walker-walk-v0", 100_000, 710, REPEAT),
     "cheetah-run": ("dm_control/cheetah-run-v0", 100_000, 350, REPEAT),
     "hopper": ("Hopper-v5", 100_000, 1100, {}),
