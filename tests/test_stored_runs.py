@@ -1,0 +1,161 @@
+"""What users stored with commit ae22cd5 still opens whole. Only the public surface is used here.
+
+`fixtures/make_format_1_kinds.py` made the runs, and recorded what their agents and models gave.
+"""
+
+import json
+import shutil
+import tarfile
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+import stored_envs
+from gymnasium import spaces
+from support import ROOT, command, results
+
+import wm
+
+LEARNED = ["angles", "memory", "look-ahead", "small-picture", "logs", "masks", "mixed-actions"]
+STAGED = ["foresight", "forecasts", "pointer", "value-with-cma", "low-rank"]
+every_kind = pytest.mark.parametrize("name", LEARNED + STAGED)
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(ROOT / "tests/fixtures/format-1-kinds.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def call_of(stored, name):
+    return json.loads((stored / "kinds.json").read_text())[name]
+
+
+class Recorded:
+    """A real episode of a stored agent. Its `actions` are flattened by Gymnasium."""
+
+    def __init__(self, stored, name):
+        self.arrays = dict(np.load(stored / f"{name}.npz"))
+        self.observations, self.actions = self.arrays["observations"], self.arrays["actions"]
+        self.masks = self.arrays.get("masks", [None] * len(self.actions))
+        self.env = call_of(stored, name)["env"]
+        self.space = gymnasium.make(self.env).action_space
+        self.env_actions = [spaces.unflatten(self.space, action) for action in self.actions]
+
+    def check(self, agent):
+        agent.reset(seed=0)
+        actions = map(agent.act, self.observations, self.masks)
+        flat = [spaces.flatten(self.space, action) for action in actions]
+        np.testing.assert_allclose(flat, self.actions, atol=1e-4)
+
+
+@every_kind
+def test_a_run_and_its_new_export_act_as_they_did(stored, name, tmp_path):
+    recorded = Recorded(stored, name)
+    recorded.check(wm.load(stored / name))
+    wm.export(stored / name, tmp_path / "agent.safetensors")
+    recorded.check(wm.load(tmp_path / "agent.safetensors"))
+
+
+@pytest.mark.parametrize("name", ["angles", "look-ahead"])
+def test_an_exported_agent_acts_as_it_did(stored, name):
+    Recorded(stored, name).check(wm.load(stored / f"{name}.safetensors"))
+
+
+@pytest.mark.parametrize("source", ["angles.safetensors", "memory", "look-ahead"])
+def test_its_onnx_file_acts_as_it_did(stored, source, tmp_path):
+    recorded = Recorded(stored, source.removesuffix(".safetensors"))
+    wm.export(stored / source, tmp_path / "agent.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+    state = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32)
+    for seen, expected in zip(recorded.observations, recorded.env_actions, strict=True):
+        inputs = {"observation": np.float32([seen]), "state": state}
+        action, state = session.run(["action", "next_state"], inputs)
+        np.testing.assert_allclose(action[0], expected, atol=1e-3)
+
+
+@every_kind
+def test_it_scores_what_it_did(stored, name):
+    recorded = Recorded(stored, name)
+    env = recorded.env if name == "logs" else None
+    real = wm.evaluate(stored / name, episodes=2, env=env, debug=True)["real"]
+    np.testing.assert_allclose([real["min"], real["max"]], recorded.arrays["returns"], atol=0.01)
+
+
+@every_kind
+def test_its_model_predicts_what_it_did(stored, name):
+    """A prediction is a mean over 256 dreams, so other draws move it by a tenth of the spread."""
+    recorded = Recorded(stored, name)
+    history, actions, old = list(recorded.observations[:5]), recorded.env_actions, recorded.arrays
+    future = wm.WorldModel(stored / name).predict(history, actions[:4], actions[4:8])
+    for now, what in [(future.observations, "observation"), (future.rewards, "reward")]:
+        before, spread = old[f"predicted_{what}s"], old[f"{what}_spread"]
+        assert now.shape == before.shape
+        assert np.abs(now - before).mean() < 0.25 * spread.mean() + 1e-4
+
+
+@every_kind
+def test_it_can_be_dreamt_in(stored, name):
+    dream, recorded = wm.DreamEnv(stored / name), Recorded(stored, name)
+    seen = [dream.reset(seed=0)[0]]
+    for action in recorded.env_actions[:8]:
+        observation, reward, *_ = dream.step(action)
+        assert observation in dream.observation_space and np.isfinite(reward)
+        seen.append(observation)
+    assert np.ptp(seen, axis=0).max() > 0
+
+
+@pytest.mark.parametrize("name", [*LEARNED, *STAGED, "killed"])
+def test_it_is_reported(stored, name, tmp_path):
+    run = shutil.copytree(stored / name, tmp_path / "run")
+    wm.diagnose(run)
+    page = (run / "report.html").read_text()
+    assert "<svg" in page or "<img" in page
+    if name not in ("logs", "killed"):
+        assert f"{results(stored / name)['real']['mean']:.4g}" in page
+
+
+def episodes_in(run):
+    return {path.read_bytes() for path in run.rglob("episodes/*.npz")}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "taken"),
+    [
+        ("angles", stored_envs.Wheel, 1600),
+        ("memory", stored_envs.Puck, 1200),
+        ("masks", stored_envs.Gated, 1200),
+        ("look-ahead", "wm/Dodge-v0", 1260),
+        ("killed", stored_envs.Puck, 1200),
+    ],
+)
+def test_learning_goes_on_from_its_episodes(stored, name, kind, taken, tmp_path, monkeypatch):
+    """`taken` steps lie in its finished rounds. None is paid for again."""
+    run, call = shutil.copytree(stored / name, tmp_path / "run"), call_of(stored, name)
+    kind = type(gymnasium.make(kind).unwrapped) if isinstance(kind, str) else kind
+    step, calls = kind.step, []
+    monkeypatch.setattr(kind, "step", lambda env, action: calls.append(1) or step(env, action))
+    before, budget = episodes_in(run), call["steps"] + (0 if name == "killed" else 900)
+    learned = wm.learn(call["env"], budget, output=run, overrides=call["overrides"], debug=True)
+    final_test = 4 * 60
+    assert 400 <= len(calls) <= budget - taken + final_test
+    assert taken + 400 <= learned["real_steps"] <= budget
+    assert before < episodes_in(run)
+    assert np.isfinite(wm.evaluate(run, episodes=1, debug=True)["real"]["mean"])
+
+
+def test_a_sweep_is_compared_and_keeps_its_result(stored, tmp_path):
+    sweep = shutil.copytree(stored / "sweep", tmp_path / "sweep")
+    out, _ = command("compare", "--json", "sweep", stored / "angles", cwd=tmp_path)
+    groups = json.loads(out)
+    assert [group["validation"]["mean"] for group in groups] == pytest.approx(
+        [-100.24, -97.69, -7.33], abs=0.01
+    )
+    assert [group["settings"]["controller.sigma"] for group in groups] == [0.2, 0.4, 0.4]
+    before = episodes_in(sweep)
+    out, _ = command(*call_of(stored, "sweep")["arguments"], cwd=tmp_path)
+    assert "winner: sweep/trial-001" in out and "-90.69" in out
+    assert episodes_in(sweep) == before
