@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 
-from wm import assembly
+from wm.paper import assembly
 from wm.config.schema import CollectConfig
 from wm.envs import seeded_env
 from wm.envs.explore import explorer
-from wm.method.evaluate import describe, score
-from wm.method.play import Rules
+from wm.real.evaluate import describe, score
+from wm.real.play import Rules
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.seeds import Purpose, seeds

@@ -16,11 +16,11 @@ import torch
 from options import device_option
 from torch.nn import functional
 
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.products import product
 from wm.config.schema import ControllerConfig
 from wm.fast.product import multiplier
-from wm.method.starts import Starts
+from wm.paper.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.controller import ControllerShape
 from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape

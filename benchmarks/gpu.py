@@ -24,15 +24,15 @@ import torch
 from dream import ACTIONS, SIZES, STEPS, rate
 from options import device_option
 
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
 from wm.extensions.feedforward.model import feed_forward_shape
 from wm.files import Arrays
-from wm.method.dream import Dreamer
-from wm.method.fit import Training, gradient_step, stepper
-from wm.method.starts import Starts
+from wm.paper.dream import Dreamer
+from wm.paper.fit import Training, gradient_step, stepper
+from wm.paper.starts import Starts
 from wm.models import ActionShape, RnnShape, VaeShape, Weights, arrays_of
 from wm.optimisers.low_rank import LowRankEs
 

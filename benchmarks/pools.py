@@ -12,10 +12,10 @@ import numpy as np
 from options import device_option
 from threadpoolctl import threadpool_limits
 
-from wm import assembly
+from wm.paper import assembly
 from wm.config.schema import ControllerConfig
-from wm.method.dream import DreamObjective
-from wm.method.starts import Starts
+from wm.paper.dream import DreamObjective
+from wm.paper.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of

@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import click
 import torch
 
-from wm import assembly
+from wm.paper import assembly
 from wm.envs import seeded_env
-from wm.method.evaluate import describe, score
-from wm.method.play import Rules
+from wm.real.evaluate import describe, score
+from wm.real.play import Rules
 from wm.run.folder import Run
 from wm.run.world import round_snapshot
 from wm.seeds import Purpose, seeds

@@ -85,7 +85,7 @@ def peer(task: str, seed: int) -> dict[str, Any]:
 
     from wm.config import CollectConfig
     from wm.envs import probe_env, seeded_env
-    from wm.method.evaluate import describe
+    from wm.real.evaluate import describe
     from wm.seeds import Purpose, seeds
 
     env_id, steps, _, keys = (TASKS | UNTUNED)[task]

@@ -12,7 +12,7 @@ from support import GPU_RUNS, metrics, train
 from test_dream import dreamer, rules_of
 from test_models import ACTIONS
 
-import wm.pipeline
+import wm.run.pipeline
 from wm.compute.graphs import Graphed
 from wm.pool.inline import InlinePool
 
@@ -50,7 +50,7 @@ def whole_run(folder, settings):
     stage, found = "loop" if "loop.max_rounds" in settings else None, {}
     for device in (torch.device("cpu"), DEVICE):
         counts.clear()
-        wm.pipeline.resolve_device = lambda _, device=device: device
+        wm.run.pipeline.resolve_device = lambda _, device=device: device
         train(folder / device.type, BRIEF | settings, stage=stage)
         found[device.type] = curves(folder / device.type)
     return found | {"counts": dict(counts)}
@@ -87,7 +87,7 @@ def refusals():
 
 if __name__ == "__main__":
     wm.run.workers.InlinePool = RealEpisodes
-    sys.modules["wm.extensions.foresight"]._DREAMS_IN_A_BATCH = 64
+    sys.modules["wm.paper.foresight"]._DREAMS_IN_A_BATCH = 64
     warnings = logging.handlers.BufferingHandler(100)
     logging.getLogger("wm.compute.graphs").addHandler(warnings)
     with InlinePool() as GPU_WORKER:

@@ -9,7 +9,7 @@ from test_learn import learn
 from wm.config.loading import read_config
 from wm.data.episodes import EpisodeStore
 from wm.errors import BadInput
-from wm.loop.actors import NoisyPolicy
+from wm.run.loop.actors import NoisyPolicy
 from wm.models import ActionShape
 
 

@@ -7,9 +7,9 @@ from support import LEARNS_MATCH, metrics, results, train
 import wm
 from wm import files, pipeline
 from wm.config.schema import ControllerConfig
-from wm.method.dream import Dreamer
-from wm.method.evaluate import describe
-from wm.method.select import choose, ranks, shortlist
+from wm.paper.dream import Dreamer
+from wm.real.evaluate import describe
+from wm.real.select import choose, ranks, shortlist
 from wm.optimisers.cma_es import CmaEs
 from wm.run.folder import Run
 
@@ -92,7 +92,7 @@ EFFECTS = {
 @pytest.mark.parametrize("key", ControllerConfig.model_fields)
 def test_every_key_has_an_effect(run, key, monkeypatch):
     """On the evolution's scores, the sizes of its batches, or the candidates that are validated."""
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     (value, needs), batches, dream = EFFECTS[key], set(), Dreamer.__call__
     monkeypatch.setattr(Dreamer, "__call__", lambda *a: batches.add(len(a[1])) or dream(*a))
 

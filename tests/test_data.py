@@ -7,7 +7,7 @@ from wm.data.episodes import EpisodeStore
 from wm.data.frames import Frames
 from wm.data.latents import Latents, encode
 from wm.errors import BadInput
-from wm.method.starts import many_starts
+from wm.paper.starts import many_starts
 from wm.models.weights import frozen_rnn, frozen_vae
 from wm.run.folder import Run
 from wm.run.world import World
@@ -63,7 +63,7 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
 
 @pytest.mark.parametrize("warmup", [0, 1000])
 def test_many_starts_are_even_and_have_the_memory_that_came_before(run, warmup, monkeypatch):
-    monkeypatch.setattr("wm.method.starts._STEPS_AT_ONCE", 300)
+    monkeypatch.setattr("wm.paper.starts._STEPS_AT_ONCE", 300)
     world = World(Run(run))
     latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen_rnn(world.rnn)
     z = np.random.default_rng(0).standard_normal(latents.columns["mean"].shape, np.float32)

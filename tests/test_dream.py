@@ -10,12 +10,12 @@ from wm import assembly, fast
 from wm.compute.devices import spread
 from wm.config.schema import ControllerConfig
 from wm.extensions.feedforward.model import feed_forward_shape
-from wm.extensions.forecasts import with_forecasts
-from wm.extensions.foresight import constant_controllers, held_returns
-from wm.extensions.pointer.model import Grid, PointerRnnShape
+from wm.paper.forecasts import with_forecasts
+from wm.paper.foresight import constant_controllers, held_returns
+from wm.paper.pointer.model import Grid, PointerRnnShape
 from wm.fast.layout import Buffers
-from wm.method.interfaces import State
-from wm.method.starts import DreamNoise, Starts
+from wm.paper.interfaces import State
+from wm.paper.starts import DreamNoise, Starts
 from wm.models import Controllers, RnnShape, Weights, arrays_of
 from wm.pool.base import WORKER_INDEX
 from wm.run.objectives import candidates_per_task

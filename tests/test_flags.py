@@ -6,7 +6,7 @@ import torch
 from wm.compute.adam import Adam
 from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
 from wm.extensions.feedforward.model import feed_forward_shape
-from wm.method.interfaces import Noise, State
+from wm.paper.interfaces import Noise, State
 from wm.models import ActionShape, Decision
 
 ROWS = 4000

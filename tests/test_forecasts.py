@@ -10,14 +10,14 @@ from test_models import DEVICES
 from test_play import press, window_system  # noqa: F401
 
 import wm
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import RnnConfig
-from wm.extensions.forecasts import ActionScoring
-from wm.extensions.forecasts.training import forecast_losses, with_noise
-from wm.method.fit import Training, gradient_step
-from wm.method.interfaces import State
+from wm.paper.forecasts import ActionScoring
+from wm.paper.forecasts.training import forecast_losses, with_noise
+from wm.paper.fit import Training, gradient_step
+from wm.paper.interfaces import State
 from wm.models import Memory
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers

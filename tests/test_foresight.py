@@ -6,7 +6,7 @@ from support import LEARNS_MATCH, train
 import wm
 from wm.config.schema import ControllerConfig
 from wm.extensions import foresight
-from wm.extensions.foresight import constant_controllers, probed_steps, readouts, step_unit
+from wm.paper.foresight import constant_controllers, probed_steps, readouts, step_unit
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
 from wm.run.snapshots import read_snapshot
@@ -54,7 +54,7 @@ def test_steps_grow_with_the_outputs_only_where_the_largest_wins():
 def test_a_search_with_foresight_learns_and_extends_exactly(
     match_run, tmp_path, monkeypatch, stops, options
 ):
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 300)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 300)
 
     def evolve(name, generations):
         settings = {"controller.foresight": [1, 2], "controller.max_generations": generations}
@@ -76,7 +76,7 @@ def test_the_probes_are_counted_as_they_are_dreamt(match_run, tmp_path, monkeypa
         return returns
 
     monkeypatch.setattr(foresight, "held_returns", counting)
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     options = {"foresight": [1, 3], "foresight_follow": 2, "foresight_every": 2}
     settings = {f"controller.{key}": v for key, v in (options | {"max_generations": 3}).items()}
     train(tmp_path, LEARNS_MATCH | settings, from_run=match_run)
@@ -85,10 +85,10 @@ def test_the_probes_are_counted_as_they_are_dreamt(match_run, tmp_path, monkeypa
 
 
 def test_a_resumed_search_keeps_its_directions(match_run, tmp_path, monkeypatch):
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     settings = LEARNS_MATCH | {"controller.foresight": [1], "controller.max_generations": 1}
     train(tmp_path, settings, from_run=match_run)
-    monkeypatch.delattr("wm.extensions.foresight.Foresight._probe")
+    monkeypatch.delattr("wm.paper.foresight.Foresight._probe")
     assert (
         train(tmp_path, settings | {"controller.max_generations": 2}, from_run=match_run)[
             "generations"

@@ -17,19 +17,19 @@ from test_models import ACTIONS
 from toy_optimisers import Climber
 
 import wm
-from wm import assembly
+from wm.paper import assembly
 from wm.config import CollectConfig
 from wm.envs import explorer, seeded_env
 from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
-from wm.extensions.forecasts.training import BranchDynamics
-from wm.extensions.pointer import PointerDynamics
+from wm.paper.forecasts.training import BranchDynamics
+from wm.paper.pointer import PointerDynamics
 from wm.fast import Eager, Fused
 from wm.fast.layout import Matrices
 from wm.gui.observer import GuiObserver
-from wm.method.dream import RnnDynamics, dream
-from wm.method.interfaces import State
-from wm.method.play import Rules, play
-from wm.method.starts import DreamNoise
+from wm.paper.dream import RnnDynamics, dream
+from wm.paper.interfaces import State
+from wm.real.play import Rules, play
+from wm.paper.starts import DreamNoise
 from wm.models import Controllers, Decision, Weights
 from wm.optimisers.cma_es import CmaEs
 from wm.pool.inline import InlinePool
@@ -160,7 +160,7 @@ def job(match_run):
     "name", ["cma", "cma, diagonal", "foresight", "low_rank", "climber", "the manual's"]
 )
 def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monkeypatch):
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     size = len(read_snapshot(job.run.path).parameters)
 
     def make():
@@ -257,7 +257,7 @@ def test_the_manuals_optimiser_learns_and_resumes(match_run, tmp_path):
 
 @pytest.mark.parametrize("foresight", [[], [1]])
 def test_an_optimisers_state_may_use_any_names(run, tmp_path, monkeypatch, foresight):
-    monkeypatch.setattr("wm.extensions.foresight._DREAMS_IN_A_BATCH", 20)
+    monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     own = {"controller.optimiser": "toy_optimisers:Climber", "controller.foresight": foresight}
     train(run, own | {"controller.max_generations": 1})
     assert train(run, own)["fitness"] == train(tmp_path / "straight", own, from_run=None)["fitness"]

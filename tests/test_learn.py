@@ -15,7 +15,7 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.envs import probe_env
-from wm.method.select import best_round
+from wm.real.select import best_round
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
@@ -157,7 +157,7 @@ def test_rounds_are_kept_with_the_prefill_and_derived_afresh_without_it(brief_ru
 
 def test_a_stop_on_time_keeps_the_newest_snapshot(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "wm.loop.schedule._Loop.seconds", lambda loop: 1e9 * (len(loop.learned) > 3)
+        "wm.run.loop.schedule._Loop.seconds", lambda loop: 1e9 * (len(loop.learned) > 3)
     )
     learned = learn(tmp_path, 9000, overrides={"loop.max_seconds": 1e6})
     rounds = Run(tmp_path).summary("loop")["rounds"]

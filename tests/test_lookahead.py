@@ -12,7 +12,7 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.extensions.lookahead import feature_count, next_memories
-from wm.method.interfaces import State
+from wm.paper.interfaces import State
 from wm.models import Memory
 from wm.tools.learn import learning_request
 

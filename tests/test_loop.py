@@ -25,8 +25,8 @@ from support import (
 
 import wm
 from wm.data.episodes import EpisodeStore
-from wm.loop import actors, learner
-from wm.loop.roles import Role
+from wm.run.loop import actors, learner
+from wm.run.loop.roles import Role
 from wm.models.weights import frozen_rnn
 from wm.run import clip
 from wm.run.folder import Run

@@ -13,9 +13,9 @@ from wm.compute.devices import using_threads
 from wm.config.loading import read_config
 from wm.extensions.value import Value, ValueDynamics, ValueShape, value_inputs
 from wm.extensions.value.training import lambda_returns
-from wm.method.dream import RnnDynamics
-from wm.method.interfaces import State
-from wm.method.starts import DreamNoise, as_noise, noise_sizes, start_count
+from wm.paper.dream import RnnDynamics
+from wm.paper.interfaces import State
+from wm.paper.starts import DreamNoise, as_noise, noise_sizes, start_count
 from wm.models import ActionShape, Controllers, ControllerShape, Decision
 from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 

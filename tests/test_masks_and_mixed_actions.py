@@ -8,12 +8,12 @@ from odd_envs import Fenced
 from support import LEARNS_MATCH, TINY_LEARN, train
 
 import wm
-from wm import assembly
+from wm.paper import assembly
 from wm.envs.actions import action_codec
 from wm.envs.masks import encode_mask, made_legal
 from wm.envs.menu import menu_of
-from wm.method.dream import RnnDynamics
-from wm.method.starts import Starts
+from wm.paper.dream import RnnDynamics
+from wm.paper.starts import Starts
 from wm.models import frozen_rnn
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot

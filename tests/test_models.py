@@ -7,8 +7,8 @@ from wm.compute.adam import Adam
 from wm.compute.devices import on_device, resolve_device
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import BadInput
-from wm.extensions.pointer.model import Grid, PointerRnnShape
-from wm.method.fit import Training, gradient_step, rate_factor
+from wm.paper.pointer.model import Grid, PointerRnnShape
+from wm.paper.fit import Training, gradient_step, rate_factor
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
 from wm.models.mixture import Mixture

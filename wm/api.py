@@ -81,7 +81,7 @@ def learn(
 
 def perform(request: Request) -> dict[str, Any]:
     with private_global_random():
-        from wm.pipeline import performed
+        from wm.run.pipeline import performed
 
         with performed(request) as run:
             results = gather(run)

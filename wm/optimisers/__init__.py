@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from wm.errors import BadInput
-from wm.method.interfaces import Optimiser
+from wm.paper.interfaces import Optimiser
 
 MakeOptimiser = Callable[[np.ndarray, float, int, int], Optimiser]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from wm import files
-from wm.method.select import ranks
+from wm.real.select import ranks
 
 log = logging.getLogger(__name__)
 

@@ -16,12 +16,12 @@ from typing import Any
 import psutil
 import torch
 
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.devices import resolve_device, spread
 from wm.config.schema import FIELDS, Config
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.method.starts import noise_sizes, start_count
+from wm.paper.starts import noise_sizes, start_count
 from wm.models import RnnShape, VaeShape
 from wm.pool.spawn import worker_count
 from wm.run.objectives import candidates_per_task

@@ -18,7 +18,7 @@ from wm.envs import Env, Interface, Policy
 from wm.envs.making import make_env
 from wm.envs.objects import for_workers
 from wm.errors import BadInput, missing_extra
-from wm.method.play import Rules, play
+from wm.real.play import Rules, play
 from wm.pool import Shared, extended_timeout
 from wm.run.job import Job
 

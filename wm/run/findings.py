@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from wm import assembly
+from wm.paper import assembly
 from wm.run.folder import FINDINGS
 from wm.run.job import Job
 from wm.run.provenance import module_folders

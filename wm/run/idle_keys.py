@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from wm import assembly
+from wm.paper import assembly
 from wm.config import Config, LoopConfig
 from wm.config.loading import PRESETS
 from wm.envs import Interface

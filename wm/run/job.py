@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.files import Arrays
 from wm.logs.log import Log
-from wm.method.play import Rules
-from wm.method.policy import Snapshot
-from wm.method.starts import Starts, evolution_starts
+from wm.real.play import Rules
+from wm.real.policy import Snapshot
+from wm.paper.starts import Starts, evolution_starts
 from wm.models import RnnShape, Weights, frozen_rnn
 from wm.pool import Pool, Shared
 from wm.run.folder import Run

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.devices import spread
 from wm.config import ControllerConfig
 from wm.envs import Interface
-from wm.method.dream import DreamObjective
-from wm.method.evaluate import score_candidate
-from wm.method.starts import episode_starts
+from wm.paper.dream import DreamObjective
+from wm.real.evaluate import score_candidate
+from wm.paper.starts import episode_starts
 from wm.models import frozen_rnn
 from wm.pool import Pool, Shared
 from wm.run.findings import keep_first

@@ -10,7 +10,7 @@ from wm.assembly import stored_shape
 from wm.data.facts import facts_of
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.method.policy import Snapshot
+from wm.real.policy import Snapshot
 from wm.models import ControllerShape, RnnShape, VaeShape
 from wm.models.weights import Shape, Weights
 from wm.run.folder import Run

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from wm import assembly
+from wm.paper import assembly
 from wm.config import Config, EnvConfig
 from wm.envs import Interface, probe_env, seeded_env
 from wm.envs.objects import for_workers

@@ -9,7 +9,7 @@ import torch
 from wm.config import CollectConfig
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
-from wm.method.policy import Snapshot
+from wm.real.policy import Snapshot
 from wm.models import RnnShape, VaeShape, Weights, frozen_vae
 from wm.run.folder import CACHE, Run
 from wm.run.snapshots import BEST, read_snapshot, read_weights

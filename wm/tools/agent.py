@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from wm import assembly
+from wm.paper import assembly
 from wm.envs import Observation
 from wm.envs.masks import MASK, made_legal
 from wm.envs.observations import at
 from wm.errors import BadInput
 from wm.logs.names import in_order
-from wm.method.policy import Snapshot
+from wm.real.policy import Snapshot
 from wm.models import Memory
 
 AgentState = tuple[np.ndarray, ...]

@@ -45,7 +45,7 @@ def _curve(run: Run, results: dict[str, Any]) -> list[list[float]]:
 
 def _across(scores: list[dict[str, Any] | None]) -> dict[str, Any] | None:
     """One run's interval is over its episodes, and that of several over their means."""
-    from wm.method.evaluate import describe
+    from wm.real.evaluate import describe
 
     known = [score for score in scores if score and score["mean"] is not None]
     if not known:

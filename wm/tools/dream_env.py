@@ -15,8 +15,8 @@ from wm.data.pictures import bars, rgb
 from wm.envs.actions import ActionCodec
 from wm.envs.masks import MASK
 from wm.errors import BadInput
-from wm.method.dream import RnnDynamics
-from wm.method.interfaces import Noise, State
+from wm.paper.dream import RnnDynamics
+from wm.paper.interfaces import Noise, State
 from wm.models import frozen_rnn, frozen_vae
 from wm.run.folder import Run
 from wm.run.world import World

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import torch
 
-from wm import assembly
+from wm.paper import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device, resolve_device, using_threads
 from wm.config import Config
@@ -21,10 +21,10 @@ from wm.data.frames import MOST_BYTES, Frames, frame_bytes
 from wm.data.latents import Latents, encode
 from wm.envs import Interface
 from wm.fast import WORTH_COMPILING
-from wm.method.collect import Shard, collect_shard
-from wm.method.fit import Training, stepper
-from wm.method.play import Rules
-from wm.method.starts import episode_starts
+from wm.real.collect import Shard, collect_shard
+from wm.paper.fit import Training, stepper
+from wm.real.play import Rules
+from wm.paper.starts import episode_starts
 from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
 from wm.pool import Pool
 from wm.run.capacity import check_capacity, evolution_numbers

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from wm import assembly
+from wm.paper import assembly
 from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack, validate
 from wm.config.document import Node
 from wm.config.loading import PRESETS
@@ -18,7 +18,7 @@ from wm.envs import Interface
 from wm.envs.objects import PREFIX
 from wm.errors import BadInput, DamagedFile
 from wm.logs.sources import IN_MEMORY, Reward
-from wm.pipeline import interface_for
+from wm.run.pipeline import interface_for
 from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.imports import steps_of_runs, with_logs
 from wm.run.lineage import changes, settings_of

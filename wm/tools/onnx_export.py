@@ -12,13 +12,14 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.envs import Menu
 from wm.envs.menu import whole_of
 from wm.envs.observations import ObservationCodec, Part
 from wm.errors import BadInput, missing_extra
-from wm.method.interfaces import State
-from wm.method.policy import Snapshot
+from wm.paper.interfaces import State
+from wm.real.policy import Snapshot
 from wm.models import Controllers, Memory, frozen_rnn, frozen_vae
 
 _PRODUCER = "wm"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wm import assembly
+from wm.paper import assembly
 from wm.errors import BadInput
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.config import layer_of_values, stack, validate
 from wm.config.schema import EvaluationConfig
 from wm.envs import Interface, Observation
 from wm.envs.menu import Actions, whole_of
 from wm.envs.observations import Part
 from wm.errors import BadInput
-from wm.method.policy import Snapshot
+from wm.real.policy import Snapshot
 from wm.pool import Shared
 from wm.run.clip import check_clip_name, film
 from wm.run.folder import Run

@@ -13,9 +13,9 @@ from wm.envs import Observation
 from wm.errors import BadInput
 from wm.logs.encoding import encode_actions, encode_observations, with_columns
 from wm.logs.names import in_order
-from wm.method.dream import RnnDynamics, dream
-from wm.method.interfaces import State, Step
-from wm.method.starts import DreamNoise
+from wm.paper.dream import RnnDynamics, dream
+from wm.paper.interfaces import State, Step
+from wm.paper.starts import DreamNoise
 from wm.models import Decision, MdnRnn, frozen_rnn, frozen_vae
 from wm.run.folder import Run
 from wm.run.world import World

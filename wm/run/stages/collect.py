@@ -8,12 +8,13 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.data.episodes import INDEX, Entry, Episode, EpisodeStore
 from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
 from wm.errors import DamagedFile
-from wm.method.collect import Collected, Shard, collect_shard
+from wm.real.collect import Collected, Shard, collect_shard
 from wm.run import imports
 from wm.run.findings import keep_first
 from wm.run.folder import Run

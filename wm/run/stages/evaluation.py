@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
-from wm.method.evaluate import Score, describe, same_horizon, score_beside
+from wm.real.evaluate import Score, describe, same_horizon, score_beside
 from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics

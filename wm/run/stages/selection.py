@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from wm import assembly, files
-from wm.method.evaluate import Score, describe, score_candidate
-from wm.method.policy import Snapshot
-from wm.method.select import choose, shortlist
+from wm import files
+from wm.paper import assembly
+from wm.real.evaluate import Score, describe, score_candidate
+from wm.real.policy import Snapshot
+from wm.real.select import choose, shortlist
 from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from wm import assembly, files
+from wm import files
+from wm.paper import assembly
 from wm.data.frames import Frames
 from wm.files import Arrays
-from wm.method.evolve import Evolution
-from wm.method.fit import fit
+from wm.paper.evolve import Evolution
+from wm.paper.fit import fit
 from wm.models import Weights, arrays_of
 from wm.run.job import Job, Outcome, StageJournal
 from wm.run.objectives import RealObjective, dream_objective, dream_pool

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import pstdev
 
-from wm import assembly
-from wm.method.select import best_round
+from wm.paper import assembly
+from wm.real.select import best_round
 from wm.run.results import Results, measured, number, verdict
 from wm.tools.report.evidence import Evidence
 

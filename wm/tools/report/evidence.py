@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm import assembly
+from wm.paper import assembly
 from wm.data.episodes import Entry, Episode
 from wm.data.latents import encode
 from wm.envs import Interface, Observation
 from wm.logs.encoding import with_columns
-from wm.method.dream import RnnDynamics, dream
-from wm.method.interfaces import State
-from wm.method.starts import DreamNoise
+from wm.paper.dream import RnnDynamics, dream
+from wm.paper.interfaces import State
+from wm.paper.starts import DreamNoise
 from wm.models import Decision, MdnRnn, Vae, frozen_rnn, frozen_vae
 from wm.run.folder import Run
 from wm.run.world import World

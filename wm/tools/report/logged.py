@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from wm import assembly
+from wm.paper import assembly
 from wm.envs.menu import whole_of
-from wm.method.interfaces import State
+from wm.paper.interfaces import State
 from wm.run.results import number
 from wm.run.snapshots import read_snapshot
 from wm.tools.report.evidence import Evidence

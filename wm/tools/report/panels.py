@@ -8,7 +8,7 @@ from matplotlib.ticker import EngFormatter
 from wm.data.latents import encode
 from wm.data.pictures import grid
 from wm.envs import Observation
-from wm.loop.evaluator import variants_of
+from wm.run.loop.evaluator import variants_of
 from wm.run.folder import Run
 from wm.run.results import Results, duration
 from wm.tools.report.evidence import WARMUP, Evidence

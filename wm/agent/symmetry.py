@@ -1,0 +1,128 @@
+"""Find out from the episodes whether a world's left and right are alike. That doubles its data.
+
+A small network learns from pairs of frames which action lay between them, and what reward and
+ending follow. It is then shown other episodes in a mirror. Where the world is symmetric, it takes
+some actions for each other, and is as right as before in all else.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from wm.compute.adam import Adam
+from wm.compute.devices import using_threads
+from wm.data.episodes import Episode, EpisodeStore, can_mirror
+from wm.paper.fit import rate_factor
+from wm.seeds import private_global_random
+
+_FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 1000, 10_000, 2**27
+_MOST_CHOICES = 32
+_BATCHES, _BATCH, _CHANNELS, _WIDEST_MAP = 600, 64, 24, 16
+_RECOGNISED = 0.5
+"""The share of an action's steps that the mirror must turn into one and the same action."""
+_LEAST_LEAD, _KEPT = 0.1, 0.75
+"""By how much the network must beat guessing the action, and the share of that kept in a mirror."""
+_WORSE, _NOISE = 0.05, 0.25
+"""What the mirror may cost: a share of an outcome's variance, plus one of the error without it."""
+
+
+class _Steps(NamedTuple):
+    frames: Tensor
+    """`[N, 2, H, W, C]`"""
+    actions: Tensor
+    """`[N, 2]`: after each of the frames."""
+    outcomes: Tensor
+    """`[N, 3]`: the rewards of both actions, and whether the second ended the episode."""
+
+
+def _steps(episodes: Iterable[Episode], most: int) -> _Steps | None:
+    parts, count = [], 0
+    for episode in episodes:
+        firsts = np.arange(len(episode.actions) - 1)[count - most :]
+        rows = np.stack([firsts, firsts + 1], 1)
+        ended = (rows[:, 1:] == len(episode.actions) - 1) & episode.terminated
+        outcomes = np.concatenate([episode.rewards[rows], ended], 1, dtype=np.float32)
+        actions = episode.actions[rows, 0].astype(np.int64)
+        parts.append((episode.observations["image"][rows], actions, outcomes))
+        if (count := count + len(rows)) == most:
+            break
+    if count < _FEWEST_STEPS:
+        return None
+    steps = _Steps(*(torch.from_numpy(np.concatenate(x)) for x in zip(*parts, strict=True)))
+    spread, centre = torch.std_mean(steps.outcomes.double(), 0)
+    return steps._replace(outcomes=((steps.outcomes - centre) / spread.clamp(min=1e-9)).float())
+
+
+class _Probe(nn.Module):
+    def __init__(self, frames: Tensor, choices: int) -> None:
+        super().__init__()
+        sample = frames[:: len(frames) // 256].float()
+        self._centre, self._scale = sample.mean(), sample.diff(dim=1).std() + 1
+        self._spread = sample.std() + 1
+        stride = -(-max(frames.shape[2:4]) // (2 * _WIDEST_MAP))
+        self.features = nn.Sequential(
+            *(nn.Conv2d(2 * frames.shape[4], _CHANNELS, 2 * stride + 1, stride, stride), nn.SiLU()),
+            *(nn.Conv2d(_CHANNELS, _CHANNELS, 3, 2, 1), nn.SiLU(), nn.Flatten()),
+        )
+        self.head = nn.Linear(self._seen(frames[:1]).shape[1], 4 * choices)
+
+    def _seen(self, frames: Tensor) -> Tensor:
+        before, after = frames.float().unbind(1)
+        both = [(after - self._centre) / self._spread, (after - before) / self._scale]
+        return self.features(torch.cat(both, -1).permute(0, 3, 1, 2))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """`[N, choices, 4]`: the logit of each as the first action; the outcomes as the second."""
+        return self.head(self._seen(frames)).unflatten(1, (-1, 4))
+
+
+def _errors(guesses: Tensor, second: Tensor, outcomes: Tensor) -> Tensor:
+    return (guesses[torch.arange(len(second)), second, 1:] - outcomes).square()
+
+
+def _trained(steps: _Steps, choices: int) -> _Probe:
+    probe = _Probe(steps.frames, choices)
+    optimiser = Adam(probe, 0.3)
+    for step in range(_BATCHES):
+        rows = torch.randint(len(steps.frames), (_BATCH,))
+        guesses, (first, second) = probe(steps.frames[rows]), steps.actions[rows].T
+        loss = functional.cross_entropy(guesses[..., 0], first)
+        (loss + _errors(guesses, second, steps.outcomes[rows]).mean()).backward()
+        optimiser.step(0.004 * rate_factor("one_cycle", step / _BATCHES))
+    return probe.requires_grad_(False)
+
+
+@private_global_random(0)
+@using_threads(1)
+def find_mirror(store: EpisodeStore) -> list[int]:
+    """A value for `collect.mirror`. It is empty unless the episodes speak for one."""
+    image, action = store.interface.observation.image_shape, store.interface.action
+    if not (image and can_mirror(store.interface)) or action.categories[0] > _MOST_CHOICES:
+        return []
+    most = min(_MOST_STEPS, _MOST_BYTES // (2 * int(np.prod(image))))
+    if not (steps := _steps(map(store.read, store.entries), most)):
+        return []
+    known, (choices,) = 2 * len(steps.frames) // 3, action.categories
+    probe = _trained(_Steps(*(x[:known] for x in steps)), choices)
+    frames, actions, outcomes = (x[known:] for x in steps)
+    real = torch.cat([probe(part) for part in frames.split(_BATCH)])
+    flipped = torch.cat([probe(part.flip(3)) for part in frames.split(_BATCH)])
+
+    first, second = actions.T
+    taken_for = flipped[..., 0].argmax(1)
+    counts = torch.bincount(first * choices + taken_for, minlength=choices**2).view(choices, -1)
+    often, mirror = counts.max(1)
+    own, guessing = torch.arange(choices), counts.sum(1).max() / len(first)
+    mirror = mirror.where(often > _RECOGNISED * counts.sum(1), own)
+    lead = (real[..., 0].argmax(1) == first).float().mean() - guessing
+    kept = (taken_for == mirror[first]).float().mean() - guessing
+    errors = _errors(real, second, outcomes).mean(0)
+    worse = _errors(flipped, mirror[second], outcomes).mean(0) - errors
+    swaps = mirror[mirror].equal(own) and not mirror.equal(own)
+    moves_alike = lead > _LEAST_LEAD and kept > _KEPT * lead
+    pays_alike = steps.outcomes.any() and (worse < _WORSE + _NOISE * errors).all()
+    return mirror.tolist() if swaps and moves_alike and pays_alike else []

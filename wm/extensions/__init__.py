@@ -1,1 +1,0 @@
-"""Options beyond the paper. Each is whole in its folder, and only `wm.assembly` knows them."""

@@ -1,0 +1,34 @@
+"""Forecasts: the controller scores each discrete action by the returns that the RNN expects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from wm.paper.forecasts.model import ForecastRnnShape
+from wm.fast.branches import count_choices
+from wm.models import ControllerShape, Decision, Network, RnnShape
+
+ADVICE = "The forecasts need data: raise collect.steps, or loop.max_steps in a loop."
+
+
+def with_forecasts(shape: RnnShape, horizons: list[int]) -> ForecastRnnShape:
+    count_choices(shape.action, "rnn.forecasts")
+    return ForecastRnnShape(**vars(shape), forecasts=tuple(sorted(set(horizons))))
+
+
+@dataclass(frozen=True)
+class ActionScoring(ControllerShape):
+    """One network gives each action a score from that action's own features."""
+
+    each_action: bool = True  # It marks this kind in a stored file.
+
+    outputs = 1
+
+    def initial(self, rng: np.random.Generator) -> np.ndarray:
+        """A linear one begins as the play that was forecast."""
+        return super().initial(rng) if self.hidden else np.eye(self.size)[self.features - 1]
+
+    def decide(self, network: Network, seen: Tensor, uniform: Tensor) -> Decision:
+        scores = network(seen.flatten(1, 2)).view(seen.shape[:-1])
+        return Decision(self.action.choices(scores.device)[self.choose(scores, uniform[0])], scores)

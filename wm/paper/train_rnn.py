@@ -1,0 +1,54 @@
+"""Step 3: M learns a mixture over the next `z`, the reward and the end of the episode."""
+
+from collections.abc import Iterator
+
+import torch
+
+from wm.config import Config
+from wm.data.latents import Latents
+from wm.files import Arrays
+from wm.paper.fit import Batch, Training
+from wm.models import MdnRnn, RnnShape, fill
+from wm.seeds import Purpose, generator, private_global_random, seed
+
+_CALIBRATION_STEPS = 16_384
+_VALIDATION_STEPS = 20_000
+_GRADIENT_LIMIT = 10.0
+
+
+def calibrated(shape: RnnShape, root: int, latents: Latents, start: Arrays | None) -> MdnRnn:
+    """A new model, or one with the weights `start`, with the scales of this data."""
+    with private_global_random(seed(root, Purpose.RNN)):
+        rnn = shape.build()
+    rng = generator(root, Purpose.RNN)
+    sample = latents.windows(rng, *latents.positions(rng, _CALIBRATION_STEPS), 1)
+    goes_on = sample["ended"][:, 0] == 0
+    z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
+    hazard = float(latents.terminated.sum() / latents.lengths.sum())
+    if start:
+        fill(rnn, {name: start[name] for name in rnn.state_dict()})
+    calibrate = rnn.recalibrate if start else rnn.calibrate
+    calibrate(z, next_z, torch.tensor(latents.reward_moments()), hazard)
+    return rnn
+
+
+def rnn_training(
+    shape: RnnShape, config: Config, latents: tuple[Latents, Latents], start: Arrays | None
+) -> Training:
+    (training, validation), settings, root = latents, config.rnn, config.seed_of("rnn")
+    size, length = settings.batch_size, settings.sequence_length
+    rnn = calibrated(shape, root, training, start)
+
+    def batch(step: int) -> Arrays:
+        return training.batch(generator(root, Purpose.RNN, step), size, length)
+
+    def held_out() -> Iterator[Arrays]:
+        rng = generator(root, Purpose.RNN, 0)
+        for _ in range(0, min(_VALIDATION_STEPS, 2 * int(validation.lengths.sum())), size * length):
+            yield validation.batch(rng, size, length)
+
+    def losses(batch: Batch, _: float) -> Batch:
+        return rnn.losses(batch, settings.reward_weight, settings.termination_weight)
+
+    options = (settings.weight_decay, _GRADIENT_LIMIT)
+    return Training(rnn, settings, batch, held_out, losses, *options, steady_from=0)

@@ -1,0 +1,81 @@
+"""Step 7: score a controller on real episodes, beside random play, with a 95% interval."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from wm.config import CollectConfig
+from wm.envs import Env, Policy, explorer
+from wm.real.play import Rules, play
+from wm.real.policy import ControllerPolicy
+
+Score = dict[str, Any]
+
+_T_975 = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262]
+_Z_975 = 1.959964
+
+
+def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Score:
+    """One episode. `early` and `rewards` cover the first `horizon` steps, as a dream does."""
+    (played,) = play([env], rules, policy, [seed])
+    total = math.nan if played.broken else float(np.sum(played.rewards))
+    first = [math.nan] if played.broken else played.rewards[:horizon]
+    facts = {"steps": len(played.rewards), "cut": played.cut, "rewards": first}
+    facts["truncated"] = bool(played.truncated and not played.terminated)
+    facts["unfinished"] = played.unfinished
+    return {"return": total, "early": float(np.sum(first))} | facts | played.notes
+
+
+def score_candidate(
+    env: Env, rules: Rules, agent: ControllerPolicy, parameters: np.ndarray, seed: int, horizon: int
+) -> Score:
+    """A broken candidate scores NaN, and so ranks last."""
+    policy = agent.with_parameters(parameters)
+    return score(env, replace(rules, lenient=True), policy, seed, horizon) | {"rewards": None}
+
+
+def score_beside(
+    env: Env, rules: Rules, agent: Policy, rivals: list[CollectConfig], seed: int, horizon: int
+) -> list[Score]:
+    """The agent's score, then those of explorers. If the clock cuts it, they get its steps."""
+    own = score(env, rules, agent, seed, horizon)
+    if own["cut"] and rules.seconds < math.inf:
+        rules = replace(rules, steps=own["steps"], seconds=math.inf)
+    policies = (explorer(rival, rules.interface.action, env) for rival in rivals)
+    return [own, *(score(env, rules, policy, seed, horizon) for policy in policies)]
+
+
+def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
+    """The decisions that no clock cut short, up to where the environment truncated the longest
+    episode. Each score's `early` becomes their return."""
+    longest = max((s["steps"] for s in scores), default=0)
+    if any(s.get("truncated") and s["steps"] == longest for s in scores):
+        decisions = min(decisions, math.ceil(longest / repeat))
+    uncut = min([decisions, *(max(1, s["steps"] // repeat) for s in scores if s.get("cut"))])
+    for each in scores:
+        if (rewards := each.pop("rewards", None)) and uncut < decisions:
+            each["early"] = sum(rewards[: uncut * repeat])
+    return uncut
+
+
+def _student(freedom: int) -> float:
+    """The 97.5% point of Student's t; past the table, its expansion in 1 / freedom."""
+    if freedom <= len(_T_975):
+        return _T_975[freedom - 1]
+    z = _Z_975
+    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+
+
+def describe(returns: Iterable[float]) -> dict[str, Any]:
+    """What too few episodes cannot tell is NaN, which is null in JSON."""
+    values = np.array(list(returns), float)
+    count = len(values)
+    known = values if count else np.array([math.nan])
+    with np.errstate(invalid="ignore"):
+        mean, std = float(known.mean()), float(known.std(ddof=1)) if count > 1 else math.nan
+    half = _student(count - 1) * std / math.sqrt(count) if count > 1 else math.nan
+    ends = {"min": float(known.min()), "max": float(known.max())}
+    return {"mean": mean, "std": std, "ci95": [mean - half, mean + half], "episodes": count} | ends

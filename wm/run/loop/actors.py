@@ -1,0 +1,97 @@
+"""The actors' part of a round: one controller plays several environments as a batch, with noise."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from wm.config import Config, EnvConfig
+from wm.envs import Observation, Policy, explorer, seeded_env
+from wm.envs.objects import for_workers
+from wm.run.loop.rounds import Round, Summary, run_once
+from wm.real.collect import Collected, Shard
+from wm.real.play import Rules, play
+from wm.real.policy import ControllerPolicy
+from wm.pool import Pool, Shared
+from wm.run.stages.collect import collect_with
+
+
+class Environments:
+    def __init__(self, settings: EnvConfig, count: int) -> None:
+        with ExitStack() as stack:
+            self.all = [stack.enter_context(closing(seeded_env(settings))) for _ in range(count)]
+            self.close = stack.pop_all().close
+
+
+class NoisyPolicy:
+    """Each row's explorer is added to continuous actions, and now and then replaces others.
+
+    Each episode draws its strength from a range.
+    """
+
+    def __init__(
+        self, policy: ControllerPolicy, explorers: list[Policy], strength: float | list[float]
+    ) -> None:
+        self._policy, self._explorers = policy, explorers
+        self._range = strength if isinstance(strength, list) else [strength, strength]
+        self._rows: dict[int, tuple[Any, np.random.Generator, float]] = {}
+
+    def start(self, seeds: Sequence[int]) -> Any:
+        state = self._policy.start(seeds)
+        for row, seed in enumerate(seeds):
+            self.restart(state, row, seed)
+        return state
+
+    def restart(self, state: Any, row: int, seed: int) -> None:
+        self._policy.restart(state, row, seed)
+        walk, (low, high) = self._explorers[row].start([seed]), self._range
+        strength = low + (high - low) * np.random.default_rng([seed, 3]).random()
+        self._rows[row] = (walk, np.random.default_rng([seed, 2]), strength)
+
+    def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
+        (walk, rng, strength), shape = self._rows[row], self._policy.rnn.shape.action
+        (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
+        added = (action + strength * other).clip(-1, 1)
+        if shape.continuous:
+            return added
+        choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
+        chosen = other if rng.random() < strength else action
+        return np.concatenate([chosen[:choices], added[choices:]])
+
+    def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
+        def disturb(actions: np.ndarray) -> np.ndarray:
+            rows = [self._disturbed(observations, *pair) for pair in enumerate(actions)]
+            return np.array(rows, np.float32)
+
+        return self._policy.act(observations, state, disturb)
+
+
+def act_shard(
+    rules: Rules, environments: Environments, policy: ControllerPolicy, config: Config, shard: Shard
+) -> list[Collected]:
+    """All episodes of a shard, in no more environments than can each reach the time limit."""
+    envs = environments.all[: max(1, shard.left // rules.interface.time_limit)]
+    own = config.loop.correlation
+    settings = config.collect if own is None else config.collect.changed(correlation=own)
+    explorers = [explorer(settings, rules.interface.action, env) for env in envs]
+    noisy = NoisyPolicy(policy, explorers, config.loop.exploration)
+    episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
+    return [Collected(played) for played in episodes]
+
+
+class Actors:
+    def __init__(self, config: Config, pool: Pool) -> None:
+        self._pool, self._count = pool, config.loop.environments
+        slot = "env" if config.env.single_instance else "actor"
+        self._environments = Shared(slot, Environments, for_workers(config.env), self._count)
+
+    def collect(self, round: Round, policy: Shared) -> Summary:
+        job = round.job(pool=self._pool)
+        if job.config.offline:
+            return {"real_steps": 0, "findings": {}}
+        task = (self._environments, policy, job.config)
+        work = partial(collect_with, job, task=act_shard, players=task, batch=self._count)
+        return run_once(round.piece("collect"), work)

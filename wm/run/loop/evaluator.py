@@ -1,0 +1,69 @@
+"""The evaluator's part of a round: real validation episodes, on variants too, and a clip."""
+
+import json
+import logging
+from functools import partial
+
+from wm import files
+from wm.config import Config, EnvConfig, LoopConfig
+from wm.run.loop.rounds import Round, Summary, run_once
+from wm.pool import Pool, Shared
+from wm.run.clip import film
+from wm.run.findings import keep_first
+from wm.run.job import Job, Outcome
+from wm.run.stage import StageFolder
+from wm.run.stages.selection import validate
+from wm.run.workers import environment
+from wm.seeds import Purpose, seeds
+
+log = logging.getLogger(__name__)
+
+CLIP = "clip.gif"
+CLIP_STEPS = 300
+
+
+def variants_of(config: Config) -> dict[str, EnvConfig]:
+    env, variants = config.env, config.loop.variants
+    names = (", ".join(f"{key}={json.dumps(x)}" for key, x in each.items()) for each in variants)
+    return {n: env.changed(kwargs=env.kwargs | x) for n, x in zip(names, variants, strict=True)}
+
+
+def filmed(settings: LoopConfig, number: int) -> bool:
+    return bool(number and settings.clip_every and number % settings.clip_every == 0)
+
+
+class Evaluator:
+    """Every snapshot meets the same seeds, so that their scores compare."""
+
+    def __init__(self, job: Job, pool: Pool) -> None:
+        config, variants = job.config, variants_of(job.config)
+        self._pool, self._env, self._names = pool, job.env, list(variants)
+        self._variants = [environment(v, f"variant {name}") for name, v in variants.items()]
+        self._seeds = seeds(config.seed, Purpose.SELECT, count=config.loop.validation_episodes + 1)
+
+    def score(self, round: Round, policy: Shared) -> Summary:
+        return run_once(round.piece("validation"), partial(self._score, round, policy))
+
+    def _score(self, round: Round, policy: Shared, stage: StageFolder) -> Outcome:
+        job, (*held_out, for_clip) = round.job(pool=self._pool), self._seeds
+        parameters, held_out = round.snapshot().parameters, held_out if round.validated else []
+        entrants = [(env, parameters) for env in (self._env, *self._variants)]
+        (own, *others), scores = validate(job, stage, policy, entrants, held_out)
+        outputs, steps = [], sum(score["steps"] for score in scores)
+        if filmed(job.config.loop, round.number):
+            try:
+                clip = film(job, policy, CLIP_STEPS, for_clip, ".gif")
+            except Exception as error:
+                clip = None
+                cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+                log.warning("No clip of round %d: %s", round.number, cause)
+            else:
+                every = job.config.loop.clip_every
+                if not clip and round.number == every != LoopConfig().clip_every:
+                    log.warning("loop.clip_every: no effect without frames or images")
+            if clip:
+                files.write_bytes(stage / CLIP, clip[0])
+                outputs, steps = [CLIP], steps + clip[1]
+        variants = {name: row["real"] for name, row in zip(self._names, others, strict=True)}
+        findings = keep_first({}, scores[: len(held_out)])
+        return outputs, own | {"variants": variants, "real_steps": steps, "findings": findings}

@@ -1,0 +1,142 @@
+"""The learner's part of a round: fine-tune V and M, then evolve C on from the last snapshot."""
+
+import math
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from wm import files
+from wm.paper import assembly
+from wm.config import Config
+from wm.run.loop.rounds import Round, Summary, run_once
+from wm.real.evaluate import describe
+from wm.real.select import ranks
+from wm.models import RnnShape, VaeShape, Weights, frozen_rnn
+from wm.run.folder import CACHE
+from wm.run.job import Job, Outcome
+from wm.run.snapshots import BEST, read_weights, write_snapshot
+from wm.run.stage import StageFolder
+from wm.run.stages.selection import dream_scores
+from wm.run.stages.training import CANDIDATES, train_controller, train_rnn, train_vae
+from wm.run.warm_start import LOADED
+from wm.run.world import World
+from wm.seeds import Purpose, generator
+
+_SURPRISE_STEPS = 1000
+_TRAINING = ("vae", "rnn", "controller")
+
+
+def stored_rounds(config: Config, newest: int) -> list[int]:
+    """The rounds whose episodes the store holds, beside the prefill's, once `newest` is in."""
+    if config.offline:
+        return []
+    cap = config.loop.store_steps
+    fitting = max(1, (cap - config.collect.steps) // config.loop.round_steps) if cap else newest
+    return list(range(max(1, newest - fitting + 1), newest + 1))
+
+
+def _last_candidate(stage: StageFolder) -> np.ndarray:
+    return files.read_arrays(stage / CANDIDATES)[0]["parameters"][-1]
+
+
+def _publish(round: Round, job: Job, parameters: np.ndarray, before: np.ndarray) -> Summary:
+    write_snapshot(round.folder / round.snapshot_name, job.snapshot(parameters))
+    fitness, dreamt = dream_scores(job, np.stack([parameters, before]), int(round.validated))
+    scores = {"fitness": fitness[0], "dream": dreamt[0], "rescored": fitness[1]}
+    summary = {"snapshot": round.snapshot_name, "losses": job.world.losses}
+    return summary | {name: describe(returns) for name, returns in scores.items()}
+
+
+def first_snapshot(round: Round) -> Summary:
+    """Snapshot 0 is what the stages before the loop made, or the controller of `--load`."""
+
+    def work(_: StageFolder) -> Outcome:
+        job, evolved = round.job(), round.loop_job.run.stage("controller")
+        loaded = (evolved / LOADED).exists()
+        first = files.read_arrays(evolved / CANDIDATES)[0]["parameters"][0 if loaded else -1]
+        generations = 0 if loaded else job.run.summary("controller")["generations"]
+        summary = _publish(round, job, first, first) | {"generations": generations}
+        return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
+
+    return run_once(round.folder, work)
+
+
+def learn(round: Round, previous: Round, check_failures: Callable[[], None]) -> Summary:
+    summary = run_once(round.folder, partial(_learn, round, previous, check_failures))
+    _tidy(round)
+    return summary
+
+
+def _learn(round: Round, previous: Round, check: Callable[[], None], _: StageFolder) -> Outcome:
+    last, run, config = previous.snapshot(), round.loop_job.run, round.loop_job.config
+    world = World(run)
+    world.add_rounds(stored_rounds(config, round.number))
+    world.vae, job = last.vae, round.job(world=world, check_failures=check)
+    if config.loop.vae_updates_per_step:
+        run_once(round.piece("vae"), partial(train_vae, job, start=last.vae.arrays))
+        world.vae = read_weights(round.piece("vae") / BEST, VaeShape)
+    job.latents().priorities = priorities(job, last.rnn)
+    if not last.rnn.shape.hidden:  # With a memory, one observation may be many states.
+        job.latents().level_repeats()
+    start = last.parameters if previous.number else _last_candidate(run.stage("controller"))
+    fitting = partial(train_rnn, job, start=last.rnn.arrays, controller=start)
+    trained = run_once(round.piece("rnn"), fitting)
+    world.rnn = read_weights(round.piece("rnn") / BEST, RnnShape)
+    world.losses = trained["validation"]
+    evolved = run_once(round.piece("controller"), partial(train_controller, job, start=start))
+    summary = _publish(round, job, _last_candidate(round.piece("controller")), start)
+    used = {*job.latents().files, *job.latents(held_out=True).files}
+    for path in set((run / CACHE).glob("latents-*")) - used:
+        path.unlink()
+    settings, generations = config.controller, evolved["generations"]
+    rollouts = settings.population_size * settings.number_of_samples * generations
+    dreamt = rollouts * settings.time_limit * (settings.objective == "dream")
+    updates, probes = assembly.extra_work(config, last.controller, generations)
+    return [round.snapshot_name], summary | {
+        "generations": generations,
+        "real_steps": evolved.get("real_steps", 0),
+        "findings": evolved.get("findings", {}),
+        "updates_per_second": (job.config.rnn.batches + updates) / trained["seconds"],
+        "dream_steps_per_second": (dreamt + probes) / evolved["seconds"],
+    }
+
+
+def priorities(job: Job, rnn: Weights[RnnShape]) -> np.ndarray | None:
+    """How often each training episode is drawn, by its age and by how badly `rnn` predicts it."""
+    settings, latents = job.config.loop, job.latents()
+    if not (settings.half_life or settings.surprise):
+        return None
+    born = np.array([job.store.rounds[entry.file] for entry in latents.entries])
+    weights = 0.5 ** ((born.max() - born) / (settings.half_life or math.inf))
+    if settings.surprise:
+        weights *= (1 + ranks(_episode_losses(job, rnn))) ** -settings.surprise
+    return np.asarray(weights)
+
+
+@torch.no_grad()
+def _episode_losses(job: Job, weights: Weights[RnnShape]) -> np.ndarray:
+    """The training loss per step of each episode, or of its end if it is very long."""
+    rnn, latents, settings = frozen_rnn(weights), job.latents(), job.config.rnn
+    rng, losses = generator(job.config.seed, Purpose.RNN, 0, 0), []
+    for episode, length in enumerate(latents.lengths):
+        steps = min(length, _SURPRISE_STEPS)
+        window = latents.windows(rng, np.array([episode]), np.array([length - steps]), steps)
+        batch = {name: torch.from_numpy(array) for name, array in window.items()}
+        weighted = rnn.losses(batch, settings.reward_weight, settings.termination_weight)
+        losses.append(weighted["loss"])
+    return torch.stack(losses).numpy()
+
+
+def _tidy(round: Round) -> None:
+    """Delete what the snapshot has made needless: checkpoints, and episodes over the cap."""
+    for name in _TRAINING:
+        shutil.rmtree(round.folder / name, ignore_errors=True)
+    if number := min(stored_rounds(round.loop_job.config, round.number), default=1) - 1:
+        evicted = Round(round.loop_job, number).piece("collect")
+        if record := evicted.finished():
+            evicted.write(replace(record, outputs={}))
+        shutil.rmtree(evicted / "episodes", ignore_errors=True)

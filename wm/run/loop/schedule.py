@@ -1,0 +1,233 @@
+"""Which piece of which round starts when.
+
+Every decision rests on results that the learner waits for at a fixed point, never on what happens
+to be ready. So timing changes no data, and a resumed loop walks through the same decisions again,
+finding its pieces done.
+"""
+
+import math
+import shutil
+import time
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing
+
+import torch
+
+from wm.compute.devices import using_threads
+from wm.run.loop.actors import Actors
+from wm.run.loop.budget import most_for_round, most_for_validation
+from wm.run.loop.evaluator import Evaluator
+from wm.run.loop.learner import first_snapshot, learn, stored_rounds
+from wm.run.loop.monitor import Monitor
+from wm.run.loop.roles import Role
+from wm.run.loop.rounds import Round, Summary, intact
+from wm.real.select import best_round
+from wm.run.findings import save_findings
+from wm.run.job import Job, Outcome
+from wm.run.lineage import STAGES
+from wm.run.stage import StageFolder
+from wm.run.warm_start import LOADED
+
+_CHECK_SECONDS = 1.0
+
+
+class _Loop:
+    def __init__(self, job: Job, stage: StageFolder, stack: ExitStack) -> None:
+        self.job, self.stage, self.settings = job, stage, job.config.loop
+        self.limits, self.interface = self.settings.limits, job.store.interface
+        self.monitor = stack.enter_context(closing(Monitor(job, stage)))
+        self.acting = stack.enter_context(closing(Role(job.pool)))
+        self.evaluating = stack.enter_context(closing(Role(job.pool)))
+        self.actors = Actors(job.config, self.acting.pool)
+        self.evaluator = Evaluator(job, self.evaluating.pool)
+        self.loaded = loaded = (job.run.stage("controller") / LOADED).exists()
+        self.rounds = [Round(job, 0, validated=loaded or not self.settings.validation_share)]
+        """Those that have been started."""
+        self.learned: list[Summary] = []
+        self.rows: list[Summary] = []
+        """One for each snapshot whose score the schedule has waited for."""
+        self.before = sum(job.run.summary(name).get("real_steps", 0) for name in STAGES[:4])
+        self.waited = self.round_seconds = 0.0
+        self.expect()
+
+    def check_failures(self) -> None:
+        self.acting.raise_failure()
+        self.evaluating.raise_failure()
+        if self.stage.due(_CHECK_SECONDS):
+            self.stage.note_progress(max(0, len(self.learned) - 1))
+
+    def result(self, piece: "Future[Summary]") -> Summary:
+        began = time.monotonic()
+        while not wait([piece], _CHECK_SECONDS).done:
+            self.check_failures()
+        self.waited += time.monotonic() - began
+        return piece.result()
+
+    def seconds(self) -> float:
+        """Of all stages so far."""
+        self.stage.note_progress(max(0, len(self.learned) - 1))
+        records = (self.job.run.stage(name).read() for name in (*STAGES[:4], "loop"))
+        return sum(record.seconds for record in records if record)
+
+    def steps_left(self) -> float:
+        """What has not been scored yet counts with the most that it can take."""
+        config, scored = self.job.config, len(self.rows)
+        spent = self.rows[-1]["real_steps"] if scored else self.before
+        for number in range(scored, len(self.rounds)):
+            most = most_for_round if number else most_for_validation
+            spent += most(config, self.interface, number)
+        return self.limits.steps - spent
+
+    def worth_validating(self, number: int, collected: Summary) -> bool:
+        """The last snapshot is, and any other whose episodes would stay within the share."""
+        if self.job.config.offline:
+            return number >= self.limits.rounds
+        if not (share := self.settings.validation_share):
+            return True
+        self.take_scores(number - 1)
+        config, interface = self.job.config, self.interface
+        left = self.steps_left() + most_for_validation(config, interface, number)
+        room = left >= most_for_round(config, interface, number + 1)
+        if number + 1 == len(self.rounds) and not (room and number < self.limits.rounds):
+            return True
+        length = collected["real_steps"] / collected["episodes"]
+        unknown = collected["episodes"] == 1 and length < interface.time_limit  # The round cut it.
+        usual = (interface.time_limit if unknown else length) * self.settings.validation_episodes
+        spent = sum(piece.result()["real_steps"] for piece in self.evaluating.pieces.values())
+        return bool(spent + usual <= share * self.rows[-1]["real_steps"])
+
+    def player(self, number: int) -> int:
+        """The snapshot that collects a round."""
+        return max(0, number - 1 - self.settings.lag)
+
+    def recollect(self, number: int) -> None:
+        """A damaged snapshot is made again from its episodes, which the cap may have deleted."""
+        folder = self.rounds[number].folder
+        if intact(folder):
+            return
+        for earlier in stored_rounds(self.job.config, number):
+            piece = self.rounds[earlier].piece("collect")
+            if (record := piece.finished()) and not record.outputs:
+                shutil.rmtree(piece.path)
+                self.actors.collect(self.rounds[earlier], self.rounds[self.player(earlier)].policy)
+
+    def start_collecting(self, until: int) -> None:
+        while (number := len(self.rounds)) <= min(until, self.limits.rounds):
+            if most_for_round(self.job.config, self.interface, number) > self.steps_left():
+                return
+            self.rounds.append(Round(self.job, number))
+            player = self.player(number)
+            policy = self.rounds[player].policy
+            self.acting.start(number, self.actors.collect, self.rounds[number], policy)
+            if player:
+                self.rounds[player - 1].forget_policy()
+
+    def publish(self, learned: Summary) -> None:
+        round = self.rounds[len(self.learned)]
+        self.learned.append(learned | {"waited": self.waited})
+        self.waited = 0.0
+        self.evaluating.start(round.number, self.evaluator.score, round, round.policy)
+        self.expect()
+
+    def expect(self) -> None:
+        done = max(0, len(self.learned) - 1)
+        left = self.limits.rounds - done
+        if self.settings.max_steps:
+            spent = self.rows[-1]["real_steps"] if self.rows else self.before
+            scored = max(0, len(self.rows) - 1)
+            each = max((spent - self.before) / max(1, scored), self.settings.round_steps)
+            left = min(left, (self.limits.steps - spent) // each - (done - scored))
+        if self.settings.max_seconds:
+            time_left = self.limits.seconds - self.seconds()
+            left = min(left, time_left // self.round_seconds if self.round_seconds else 1)
+        left = int(max(0, left))
+        self.monitor.expect(done, left, left * self.round_seconds)
+
+    def take_scores(self, until: int) -> None:
+        while (number := len(self.rows)) <= until:
+            scored, learned = self.result(self.evaluating.pieces[number]), self.learned[number]
+            collected = self.result(self.acting.pieces[number]) if number else None
+            last = self.rows[-1] if number else {"real_steps": self.before, "generation": 0}
+            pieces = [piece for piece in (collected, learned, scored) if piece]
+            row = {"round": number, "generation": last["generation"] + learned["generations"]}
+            row["real_steps"] = last["real_steps"] + sum(piece["real_steps"] for piece in pieces)
+            row |= {key: learned[key] for key in ("snapshot", "losses", "fitness", "dream")}
+            row |= {k: scored[k] for k in ("returns", "real", "real_same_horizon", "variants")}
+            self.rows.append(row)
+            self.monitor.report(row, learned, collected, scored)
+            for piece in pieces:
+                save_findings(self.job, piece["findings"])
+
+    def run(self) -> str:
+        """Returns why it stopped."""
+        self.publish(first_snapshot(self.rounds[0]))
+        while True:
+            number = len(self.learned)
+            # The evaluator may be one snapshot behind; any more, and it holds the learner back.
+            self.take_scores(number - 1 if self.job.callback else number - 2)
+            if self.monitor.told_to_stop:
+                return "callback"
+            means = (row["real"]["mean"] for row in self.rows)
+            if any(mean is not None and mean >= self.limits.target for mean in means):
+                return "target_return"
+            late = self.seconds() + self.round_seconds > self.limits.seconds
+            if late and not Round(self.job, number).folder.read():
+                return "max_seconds"
+            self.start_collecting(until=number + self.settings.lag)
+            if number < len(self.rounds):
+                collected = self.result(self.acting.pieces[number])
+                self.rounds[number].validated = self.worth_validating(number, collected)
+                self.recollect(number)
+                learned = learn(self.rounds[number], self.rounds[number - 1], self.check_failures)
+                self.round_seconds = learned["seconds"] + self.waited
+                self.publish(learned)
+            elif len(self.rows) < number:
+                self.take_scores(number - 1)  # That frees the steps which were held for it.
+            else:
+                return "max_rounds" if number > self.limits.rounds else "max_steps"
+
+    def chosen(self, reason: str) -> int:
+        """Where few snapshots are validated, the last has learned from far more, so it stays unless
+        another is clearly better. A loaded controller stays in the same way."""
+        scored = [row for row in self.rows if row["returns"]]
+        if not scored or (
+            reason in ("max_seconds", "callback") and scored[-1] is not self.rows[-1]
+        ):
+            return len(self.rows) - 1
+        if self.loaded:
+            return best_round(scored, stays=0)
+        if self.settings.validation_share:
+            prefill = self.job.run.summary("collect").get("return")
+            return best_round(scored, stays=-1, prefill=prefill)
+        return best_round(scored)
+
+    def outcome(self, reason: str) -> Outcome:
+        """Rounds that were collected ahead and never learned from count as real steps too."""
+        newest = len(self.learned) - 1
+        self.monitor.expect(newest, 0, 0)
+        self.take_scores(newest)
+        spare = [self.result(self.acting.pieces[n]) for n in range(newest + 1, len(self.rounds))]
+        for piece in spare:
+            save_findings(self.job, piece["findings"])
+        self.stage.note_progress(newest)
+        stored = stored_rounds(self.job.config, newest)
+        pieces = [round.folder for round in self.rounds[: newest + 1]]
+        pieces += [self.rounds[number].piece("collect") for number in stored]
+        made = [piece / x for piece in pieces if (own := piece.finished()) for x in own.outputs]
+        outputs = [path.relative_to(self.stage.path).as_posix() for path in made]
+        spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
+        return outputs, {
+            "rounds": self.rows,
+            "chosen": self.chosen(reason),
+            "stored_rounds": stored,
+            "generations": self.rows[-1]["generation"],
+            "stop_reason": reason,
+            "real_steps": spent - self.before,
+        }
+
+
+def run_loop(job: Job, stage: StageFolder) -> Outcome:
+    """The learner takes half of torch's threads, and leaves the other cores to the workers."""
+    with ExitStack() as stack, using_threads(math.ceil(torch.get_num_threads() / 2)):
+        loop = _Loop(job, stage, stack)
+        return loop.outcome(loop.run())
