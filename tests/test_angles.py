@@ -14,7 +14,7 @@ import wm
 from wm.config import EnvConfig
 from wm.data.facts import facts_of
 from wm.envs.reading import observation_codec
-from wm.models import frozen_vae
+from wm.models import frozen
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.world import World
@@ -98,7 +98,7 @@ def test_a_wheel_has_no_angle_until_it_is_named_and_its_episodes_still_serve(tmp
 def test_a_run_with_an_angle_loses_nothing_and_dreams_and_exports(tmp_path):
     run = tmp_path / "run"
     learn(run, env=WHEEL, overrides=NAMED | {"logging.report": True})
-    vae = frozen_vae(read_snapshot(run).vae)
+    vae = frozen(read_snapshot(run).vae)
     seen = torch.tensor([[3, 1, 0.1], [3, 1 + 4 * np.pi, 0.1]])
     z, _ = vae.encode({"vector": seen})
     torch.testing.assert_close(

@@ -5,10 +5,11 @@ from support import train
 
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import Frames
-from wm.data.latents import Latents, encode
+from wm.data.latents import Latents
+from wm.data.sequences import encode
 from wm.errors import BadInput
 from wm.paper.starts import many_starts
-from wm.models.weights import frozen_rnn, frozen_vae
+from wm.models.weights import frozen
 from wm.run.folder import Run
 from wm.run.world import World
 from wm.seeds import Purpose, seeds
@@ -53,7 +54,7 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
     assert (training.entries[::2], held_out.entries) == world.store.split(settings.validation_share)
     episode, rows = world.store.read(training.entries[0]), slice(*training.first_rows[1:3])
     flipped = {"image": np.flip(episode.observations["image"], 2).copy()}
-    mean, _ = encode(frozen_vae(world.vae), flipped)
+    mean, _ = encode(frozen(world.vae), flipped)
     np.testing.assert_allclose(training.columns["mean"][rows], mean, atol=1e-5)
     assert episode.actions.any()
     assert list(training.columns["action"][rows][:-1]) == list(-episode.actions % 3)
@@ -65,7 +66,7 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
 def test_many_starts_are_even_and_have_the_memory_that_came_before(run, warmup, monkeypatch):
     monkeypatch.setattr("wm.paper.starts._STEPS_AT_ONCE", 300)
     world = World(Run(run))
-    latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen_rnn(world.rnn)
+    latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen(world.rnn)
     z = np.random.default_rng(0).standard_normal(latents.columns["mean"].shape, np.float32)
     z[:, 0] = np.arange(len(z)) / 128
     latents.columns = dict(latents.columns, mean=z, std=0 * z)
@@ -87,7 +88,7 @@ def test_many_starts_are_even_and_have_the_memory_that_came_before(run, warmup, 
 
 def test_windows_line_up_and_never_span_two_episodes(tmp_path):
     train(tmp_path, COUNTER, stage="vae")
-    store, vae = EpisodeStore(tmp_path / "collect"), frozen_vae(World(Run(tmp_path)).vae)
+    store, vae = EpisodeStore(tmp_path / "collect"), frozen(World(Run(tmp_path)).vae)
     latents, rng = Latents(store, store.entries, vae, tmp_path / "cache"), np.random.default_rng(0)
     episodes, starts = latents.positions(rng, 200, lead=2)
     batch, again = (latents.windows(rng, episodes, starts, 5) for _ in range(2))

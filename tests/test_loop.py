@@ -27,7 +27,7 @@ import wm
 from wm.data.episodes import EpisodeStore
 from wm.run.loop import actors, learner
 from wm.run.loop.roles import Role
-from wm.models.weights import frozen_rnn
+from wm.models.weights import frozen
 from wm.run import clip
 from wm.run.folder import Run
 from wm.run.job import Job
@@ -315,7 +315,7 @@ def test_sampling_favours_recent_and_badly_predicted_episodes(undisturbed, tmp_p
 
 
 def test_new_statistics_leave_the_predictions_as_they_were(match_run):
-    rnn = frozen_rnn(read_snapshot(match_run).rnn)
+    rnn = frozen(read_snapshot(match_run).rnn)
     z, actions = torch.randn(5, 4, rnn.shape.latents), torch.zeros(5, 4, 1)
     before = rnn(z, actions, rnn.blank(5))
     rnn.recalibrate(50 * z[:, 0], 50 * z[:, 1], torch.tensor([[3.0, 1], [7, 0.1]]), 0.2)

@@ -14,7 +14,7 @@ from wm.envs.masks import encode_mask, made_legal
 from wm.envs.menu import menu_of
 from wm.paper.dream import RnnDynamics
 from wm.paper.starts import Starts
-from wm.models import frozen_rnn
+from wm.models import frozen
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 
@@ -41,7 +41,7 @@ def test_no_illegal_move_in_a_loop_its_test_its_dream_or_its_agent(tmp_path, mon
     assert wm.DreamEnv(tmp_path).reset(seed=0)[1]["action_mask"].shape == (3,)
 
     snapshot, taken = read_snapshot(tmp_path), []
-    rnn, step = frozen_rnn(snapshot.rnn), RnnDynamics.step
+    rnn, step = frozen(snapshot.rnn), RnnDynamics.step
 
     def spy(self, state, decision, noise):
         taken.append((state.z[..., -3:], decision.actions))

@@ -11,190 +11,150 @@ moves towards the better half of each pair. Nothing is differentiated.
 A hidden layer keeps its random weights: mutating it too adds more noise than a fitness can sort.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import accumulate, pairwise
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
-from wm.compute.devices import upload, using_threads
-from wm.fast.compiler import bound, compiled
-from wm.fast.networks import PairedNetwork
-from wm.fast.whole import WholeDreamer
-from wm.paper.dream import Dreamer, DreamPolicy
-from wm.paper.interfaces import Population
-from wm.paper.starts import NOISE_BLOCK, noise_sizes
-from wm.models import ControllerShape, Network
+from wm import optimisers
+from wm.agent.fitness import Candidates, Dreamer, Vectors
+from wm.agent.imagine import Policy
+from wm.agent.recipe import Recipe
+from wm.compute.devices import mixed_precision
+from wm.compute.products import linear
+from wm.models import ControllerShape, State
 
-_WEIGHT_DECAY = 0.03
-_DAMPING = 0.03
-"""In mean variances. It limits the step in directions along which the starts hardly differ,
-and makes float32 enough for the fit."""
-_BIAS = 0.7
+_STARTS_AT_ONCE = 512
 
 
-def layers_of(shape: ControllerShape, parameters: np.ndarray) -> list[np.ndarray]:
-    """Views `[inputs + 1, outputs]`."""
-    sizes = [(inputs + 1, outputs) for inputs, outputs in pairwise(shape.widths)]
-    ends = pairwise(accumulate((rows * columns for rows, columns in sizes), initial=0))
-    return [parameters[slice(*own)].reshape(size) for own, size in zip(ends, sizes, strict=True)]
+class Search(Protocol):
+    @property
+    def mean(self) -> np.ndarray:
+        """The controller's parameters so far."""
+
+    def ask(self) -> Candidates: ...
+
+    def tell(self, fitness: np.ndarray) -> None: ...
 
 
-def initial(shape: ControllerShape, gains: list[float], rng: np.random.Generator) -> np.ndarray:
-    """With random biases, since tanh units without them can only make odd functions."""
-    parameters = shape.initial(rng)
-    for layer in layers_of(shape, parameters)[:-1]:
-        layer[:-1] *= np.array(gains)[:, None]
-        layer[-1] = rng.normal(0, _BIAS, layer.shape[1])
-    return parameters
+def new_search(dreamer: Dreamer, rng: Generator) -> Search:
+    return (PairedSearch if dreamer.recipe.optimiser == "low_rank" else OtherSearch)(dreamer, rng)
+
+
+def start_count(controller: ControllerShape, recipe: Recipe) -> int:
+    wanted = recipe.starts_per_feature * controller.widths[-2]
+    return min(max(recipe.fewest_starts, wanted), recipe.most_starts)
 
 
 @dataclass(frozen=True)
-class Pairs(Population):
+class Pairs:
     """Candidate 2n is the mean plus mutation n, and candidate 2n + 1 the mean minus it."""
 
-    shape: ControllerShape
-    mean: np.ndarray
-    starts: np.ndarray
-    """`[N]`: each pair's row in the dreamer's starts."""
-    v: np.ndarray
-    """`[N, inputs + 1]`"""
+    layer: np.ndarray
+    """`[F + 1, O]`: the mean's last layer."""
     u: np.ndarray
-    """`[N, outputs]`"""
+    """`[N, O]`"""
+    starts: np.ndarray
+    """`[N * repeats]`: each pair's, once for each of its dreams."""
+    seed: int
 
-    def __len__(self) -> int:
-        return 2 * len(self.starts)
+    def split(self, dreams: int) -> list[Candidates]:
+        repeats = len(self.starts) // len(self.u)
+        size = max(1, dreams // (2 * repeats))
+        starts = self.starts.reshape(-1, repeats)
+        return [
+            Pairs(self.layer, self.u[n : n + size], starts[n : n + size].ravel(), self.seed + n)
+            for n in range(0, len(self.u), size)
+        ]
 
-    def __getitem__(self, index: Any) -> Any:
-        """A slice keeps pairs together: one that its end would part stays whole."""
-        if isinstance(index, slice):
-            own = slice(*((end + 1) // 2 for end in index.indices(len(self))[:2]))
-            return replace(self, starts=self.starts[own], v=self.v[own], u=self.u[own])
-        (pair, minus), candidate = divmod(index, 2), self.mean.copy()
-        layers_of(self.shape, candidate)[-1] += (-1) ** minus * np.outer(self.v[pair], self.u[pair])
-        return candidate
+    def policy(self, dreamer: Dreamer) -> Policy:
+        """The batch is `[2, N * repeats]`: both signs in each dream."""
+        layer, repeats = dreamer.tensor(self.layer), len(self.starts) // len(self.u)
+        weight, bias = layer[:-1].T.contiguous(), layer[-1]
+        u = dreamer.tensor(np.stack([self.u, -self.u]).repeat(repeats, 1))
+        at_start: list[Tensor] = []
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array([self[index] for index in range(len(self))], dtype)
+        def outputs(state: State) -> Tensor:
+            x = dreamer.first.hidden(dreamer.features(state))
+            if not at_start:
+                at_start.extend([x, _dot(x, x)])
+            along = _dot(x, at_start[0]) / at_start[1]
+            return linear(x, weight, bias).float() + along * u
 
-    def dreamt(self, dreamer: Dreamer, seeds: Sequence[int]) -> np.ndarray:
-        """A pair's start is its own whatever the seed, which gives only the noise."""
-        rnn, count, device = dreamer.rnn.shape, len(self.starts), dreamer.rnn.keep.device
-        if not count:
-            return np.zeros((0, len(seeds)))
-        arrays = (*layers_of(self.shape, self.mean), self.v, np.array([self.u, -self.u]))
-        weights = [upload(torch.from_numpy(x), device) for x in arrays]
-        whole = isinstance(dreamer, WholeDreamer) and dreamer.whole(PairedNetwork, (2, count))
-        scores = whole or partial(dreamer.scores, _policy_of_pairs)
+        return outputs
 
-        def returns(seed: int) -> Tensor:
-            rng = np.random.default_rng(np.array([seed, self.starts[0]], np.uint32))
-            normal = rng.standard_normal((count, rnn.latents), np.float32)
-            size = (dreamer.settings.time_limit, sum(noise_sizes(rnn)), count)
-            uniform, firsts = rng.random(size, np.float32), range(0, size[0], NOISE_BLOCK)
-            blocks = (
-                upload(torch.from_numpy(uniform[x : x + NOISE_BLOCK]), device) for x in firsts
-            )
-            return scores(weights, dreamer.starts.state(self.starts, normal, 2, device), blocks)
-
-        each = np.array([returns(seed).cpu().numpy() for seed in seeds], np.float64)
-        return each.T.reshape(len(self), -1)
+    def fitness(self, returns: np.ndarray) -> np.ndarray:
+        return returns.reshape(2, len(self.u), -1).mean(2).T.ravel()
 
 
-def _policy_of_pairs(dreamer: Dreamer, weights: list[Tensor], grid: tuple[int, int]) -> DreamPolicy:
-    tiled = isinstance(dreamer, WholeDreamer) and dreamer.network(PairedNetwork, weights, grid)
-    network = tiled or _network_of_pairs(weights)
-    return lambda state, draws: dreamer.controller.decide(network, dreamer.features(state), draws)
+def _dot(x: Tensor, y: Tensor) -> Tensor:
+    """`[..., 1]`, as if both had one more entry of 1, for the bias."""
+    return (x * y).sum(-1, keepdim=True).float() + 1
 
 
-def _network_of_pairs(weights: list[Tensor]) -> Network:
-    """From the mean's layers, `v`, and `u` with either sign. Dreams are columns, for speed."""
-    *hidden, last, v, u = weights
-    v, u = v.T.contiguous(), u.movedim(-1, 0).contiguous()
-    if hidden:  # The layers take in tanh(x) = 2 sigmoid(2x) - 1, since a sigmoid is faster.
-        hidden = [2 * hidden[0]]
-        last, v = (torch.cat([2 * x[:-1], x[-1:] - x[:-1].sum(0)]) for x in (last, v))
-
-    def network(seen: Tensor) -> Tensor:
-        x = seen.flatten(0, 1).T
-        for layer in hidden:
-            x = torch.addmm(layer[-1:].T, layer[:-1].T, x).sigmoid_()
-        along = (x.unflatten(1, (2, -1)) * v[:-1, None]).sum(0).add_(v[-1])
-        outputs = torch.addmm(last[-1:].T, last[:-1].T, x).view(u.shape)
-        return outputs.addcmul_(along, u).permute(1, 2, 0)
-
-    return network
-
-
-class LowRankEs:
-    """`seen` `[S, F]` is what the controller sees at each of the dreamer's starts."""
-
-    def __init__(
-        self,
-        mean: np.ndarray,
-        sigma: float,
-        population: int,
-        seed: int,
-        shape: ControllerShape,
-        seen: np.ndarray,
-        learning_rate: float,
-        largest_lead: float,
-    ) -> None:
-        self.mean, self.sigma, self._pairs, self._seed = mean, sigma, population // 2, seed
-        self._shape, self._seen, self._rate = shape, seen, learning_rate
-        self._largest_lead, self._generation = largest_lead, 0
-
-    @cached_property
-    def _inputs(self) -> np.ndarray:
-        """`[S, inputs + 1]`: those of the last layer."""
-        one_more = partial(np.pad, pad_width=((0, 0), (0, 1)), constant_values=1)
-        x = one_more(self._seen.astype(np.float32, copy=False))
-        for layer in layers_of(self._shape, self.mean.astype(np.float32))[:-1]:
-            x = x @ one_more(layer)  # It is large, so the rest is done in place.
-            if compiled():
-                bound("squash", x.size, torch.from_numpy(x))()
-            else:
-                np.tanh(x, out=x)
-            x[:, -1] = 1
-        return x
-
-    @cached_property
-    @using_threads(1)
-    def _fit(self) -> np.ndarray:
-        """The damped inverse of the inputs' second moments, as in a ridge regression."""
-        moments = torch.from_numpy(self._inputs.T @ self._inputs).div_(len(self._inputs))
-        moments.diagonal().add_(_DAMPING * moments.diagonal().mean())
-        return torch.cholesky_inverse(torch.linalg.cholesky_ex(moments).L).numpy()
+class PairedSearch:
+    def __init__(self, dreamer: Dreamer, rng: Generator) -> None:
+        self._recipe, self._rng = dreamer.recipe, rng
+        self.mean = dreamer.parameters.copy()
+        self._layer = dreamer.controller.layers(self.mean)[-1]  # A view.
+        self._inputs = _last_inputs(dreamer)
+        moments = torch.from_numpy(self._inputs.T @ self._inputs) / len(self._inputs)
+        moments.diagonal().add_(self._recipe.ridge * moments.diagonal().mean())
+        self._regression = torch.cholesky_inverse(torch.linalg.cholesky_ex(moments).L).numpy()
 
     def ask(self) -> Pairs:
-        rng = np.random.default_rng([self._seed, self._generation])
-        starts = rng.integers(len(self._inputs), size=self._pairs)
-        u = self.sigma * rng.standard_normal((self._pairs, self._shape.outputs), np.float32)
-        self._at_starts = x = self._inputs[starts]
-        v = np.square(x)
-        np.divide(x, v.sum(1, keepdims=True), out=v)
-        self._asked = Pairs(self._shape, self.mean.astype(np.float32), starts, v, u)
-        return self._asked
+        recipe, pairs = self._recipe, self._recipe.population // 2
+        self._starts = self._rng.integers(len(self._inputs), size=pairs)
+        self._u = recipe.sigma * self._rng.standard_normal((pairs, len(self._layer.T)), np.float32)
+        starts = self._starts.repeat(recipe.dreams_per_candidate)
+        return Pairs(self._layer.copy(), self._u, starts, int(self._rng.integers(2**62)))
 
     def tell(self, fitness: np.ndarray) -> None:
-        """Each pair calls for its better shift at its start, as loudly as it leads its mirror.
+        """Each pair asks for its better shift at its start, weighted by its lead over its mirror.
 
-        The step is the one change of weights that comes nearest to all these calls.
+        The step is the one change of weights that comes nearest to all these shifts.
         """
+        recipe = self._recipe
         leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
-        leads = (leads / (np.abs(leads).mean() or 1)).clip(-self._largest_lead, self._largest_lead)
-        calls = (leads / len(leads)).astype(np.float32)[:, None] * self._asked.u
-        step = self._fit @ (self._at_starts.T @ calls)
-        self.mean, self._generation = self.mean.copy(), self._generation + 1
-        last = layers_of(self._shape, self.mean)[-1]
-        last += self._rate * (step - _WEIGHT_DECAY * last)
+        leads = leads / (np.abs(leads).mean() or 1)
+        weights = leads.clip(-recipe.largest_lead, recipe.largest_lead) / len(leads)
+        shifts = weights.astype(np.float32)[:, None] * self._u
+        step = self._regression @ (self._inputs[self._starts].T @ shifts)
+        self._layer += recipe.search_rate * (step - recipe.search_decay * self._layer)
 
-    def state(self) -> dict[str, Any]:
-        return {"mean": self.mean, "generation": self._generation}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self.mean, self._generation = np.array(state["mean"]), state["generation"]
+def _last_inputs(dreamer: Dreamer) -> np.ndarray:
+    """`[S, F + 1]`: those of the controller's last layer at each start, and a 1 for the bias."""
+    count = len(dreamer.starts.mean)
+    inputs = torch.ones(count, dreamer.controller.widths[-2] + 1)
+    for first in range(0, count, _STARTS_AT_ONCE):
+        rows = np.arange(first, min(first + _STARTS_AT_ONCE, count))
+        with mixed_precision(dreamer.model.device):
+            x = dreamer.first.hidden(dreamer.features(dreamer.starts.state(rows)))
+        inputs[first : first + len(rows), :-1] = x[0].cpu()
+    return inputs.numpy()
+
+
+class OtherSearch:
+    """CMA-ES or a user's optimiser, on all of the controller's weights."""
+
+    def __init__(self, dreamer: Dreamer, rng: Generator) -> None:
+        self._recipe, self._rng, self._count = dreamer.recipe, rng, len(dreamer.starts.mean)
+        make, mean = optimisers.named(self._recipe.optimiser), dreamer.parameters.astype(np.float64)
+        seed = int(rng.integers(2**31))
+        self._optimiser = make(mean, self._recipe.sigma, self._recipe.population, seed)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._optimiser.mean
+
+    def ask(self) -> Vectors:
+        starts = self._rng.integers(self._count, size=self._recipe.dreams_per_candidate)
+        parameters = np.asarray(self._optimiser.ask(), np.float32)
+        return Vectors(parameters, starts, int(self._rng.integers(2**62)))
+
+    def tell(self, fitness: np.ndarray) -> None:
+        self._optimiser.tell(fitness)

@@ -13,21 +13,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wm.compute.adam import Adam
-from wm.compute.devices import using_threads
-from wm.data.episodes import Episode, EpisodeStore, can_mirror
-from wm.paper.fit import rate_factor
+from wm.agent.recipe import Recipe
+from wm.agent.training import Descent, descend
+from wm.compute.devices import full_precision
+from wm.data.episodes import Episode, can_mirror
+from wm.envs import Interface
 from wm.seeds import private_global_random
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 1000, 10_000, 2**27
 _MOST_CHOICES = 32
-_BATCHES, _BATCH, _CHANNELS, _WIDEST_MAP = 600, 64, 24, 16
-_RECOGNISED = 0.5
-"""The share of an action's steps that the mirror must turn into one and the same action."""
-_LEAST_LEAD, _KEPT = 0.1, 0.75
-"""By how much the network must beat guessing the action, and the share of that kept in a mirror."""
-_WORSE, _NOISE = 0.05, 0.25
-"""What the mirror may cost: a share of an outcome's variance, plus one of the error without it."""
+_BATCH, _CHANNELS, _WIDEST_MAP, _RATE, _DECAY = 64, 24, 16, 0.004, 0.3
 
 
 class _Steps(NamedTuple):
@@ -84,30 +79,31 @@ def _errors(guesses: Tensor, second: Tensor, outcomes: Tensor) -> Tensor:
     return (guesses[torch.arange(len(second)), second, 1:] - outcomes).square()
 
 
-def _trained(steps: _Steps, choices: int) -> _Probe:
+def _trained(steps: _Steps, choices: int, updates: int) -> _Probe:
     probe = _Probe(steps.frames, choices)
-    optimiser = Adam(probe, 0.3)
-    for step in range(_BATCHES):
-        rows = torch.randint(len(steps.frames), (_BATCH,))
-        guesses, (first, second) = probe(steps.frames[rows]), steps.actions[rows].T
-        loss = functional.cross_entropy(guesses[..., 0], first)
-        (loss + _errors(guesses, second, steps.outcomes[rows]).mean()).backward()
-        optimiser.step(0.004 * rate_factor("one_cycle", step / _BATCHES))
-    return probe.requires_grad_(False)
+
+    def loss(rows: Tensor) -> Tensor:
+        with full_precision(rows):
+            guesses, (first, second) = probe(steps.frames[rows]), steps.actions[rows].T
+        outcomes = _errors(guesses, second, steps.outcomes[rows]).mean()
+        return functional.cross_entropy(guesses[..., 0], first) + outcomes
+
+    batches = torch.randint(len(steps.frames), (updates, _BATCH))
+    descend(probe, Descent("encoder", updates, _RATE, _DECAY), map(loss, batches))
+    return probe
 
 
 @private_global_random(0)
-@using_threads(1)
-def find_mirror(store: EpisodeStore) -> list[int]:
-    """A value for `collect.mirror`. It is empty unless the episodes speak for one."""
-    image, action = store.interface.observation.image_shape, store.interface.action
-    if not (image and can_mirror(store.interface)) or action.categories[0] > _MOST_CHOICES:
+def find_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recipe) -> list[int]:
+    """What each action becomes in a mirror. It is empty unless the episodes speak for one."""
+    image, action = interface.observation.image_shape, interface.action
+    if not (image and can_mirror(interface)) or action.categories[0] > _MOST_CHOICES:
         return []
     most = min(_MOST_STEPS, _MOST_BYTES // (2 * int(np.prod(image))))
-    if not (steps := _steps(map(store.read, store.entries), most)):
+    if not (steps := _steps(episodes, most)):
         return []
     known, (choices,) = 2 * len(steps.frames) // 3, action.categories
-    probe = _trained(_Steps(*(x[:known] for x in steps)), choices)
+    probe = _trained(_Steps(*(x[:known] for x in steps)), choices, recipe.mirror_probe_updates)
     frames, actions, outcomes = (x[known:] for x in steps)
     real = torch.cat([probe(part) for part in frames.split(_BATCH)])
     flipped = torch.cat([probe(part.flip(3)) for part in frames.split(_BATCH)])
@@ -117,12 +113,13 @@ def find_mirror(store: EpisodeStore) -> list[int]:
     counts = torch.bincount(first * choices + taken_for, minlength=choices**2).view(choices, -1)
     often, mirror = counts.max(1)
     own, guessing = torch.arange(choices), counts.sum(1).max() / len(first)
-    mirror = mirror.where(often > _RECOGNISED * counts.sum(1), own)
+    mirror = mirror.where(often > recipe.mirror_recognised * counts.sum(1), own)
     lead = (real[..., 0].argmax(1) == first).float().mean() - guessing
     kept = (taken_for == mirror[first]).float().mean() - guessing
     errors = _errors(real, second, outcomes).mean(0)
     worse = _errors(flipped, mirror[second], outcomes).mean(0) - errors
     swaps = mirror[mirror].equal(own) and not mirror.equal(own)
-    moves_alike = lead > _LEAST_LEAD and kept > _KEPT * lead
-    pays_alike = steps.outcomes.any() and (worse < _WORSE + _NOISE * errors).all()
+    moves_alike = lead > recipe.mirror_least_lead and kept > recipe.mirror_lead_kept * lead
+    allowed = recipe.mirror_outcome_cost + recipe.mirror_outcome_noise * errors
+    pays_alike = steps.outcomes.any() and (worse < allowed).all()
     return mirror.tolist() if swaps and moves_alike and pays_alike else []

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 
 import torch
 
@@ -34,10 +35,22 @@ def spread(name: str) -> list[torch.device]:
     return [torch.device(name)]
 
 
+@cache
+def has_bfloat16(device: torch.device) -> bool:
+    """Natively: where it is emulated, a matrix product takes up to 15 times as long."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = torch.cpu.get_capabilities()
+    native = features.get("avx512_bf16") or features.get("amx_bf16")
+    allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # By ATEN_CPU_CAPABILITY too.
+    return device.type == "cpu" and bool(native) and allowed
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on GPUs that have it natively. It needs no loss scaling, hence no further state."""
-    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled)
+    """bfloat16 products where the device has them. They need no loss scaling, hence no state."""
+    enabled = has_bfloat16(device)
+    kind = device.type if enabled else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled, cache_enabled=False)
 
 
 def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:

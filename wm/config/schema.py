@@ -122,6 +122,9 @@ Names = Annotated[list[str], Field(max_length=8192), BeforeValidator(_listed), _
 Reading = Annotated[
     Literal["vector", "image", "angle", "ignore"] | Range, BeforeValidator(_reading)
 ]
+Mirror = Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror), _BLANK]
+Exploration = Annotated[Share | list[Share], BeforeValidator(_shares)]
+OptimiserName = Annotated[str, AfterValidator(_optimiser)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue] | None], BeforeValidator(_wrapper)]
 
 
@@ -220,7 +223,7 @@ class CollectConfig(Section):
     """Steps in one worker's share, and at least one time limit. The share's last episode is cut."""
     validation_share: Annotated[float, Field(gt=0, le=0.5), _NUMBER] = 0.05
     """The share of episodes held out to validate the models; at least one."""
-    mirror: Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror), _BLANK] = []
+    mirror: Mirror = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
     a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes. `auto`:
     found from the collected episodes, or none."""
@@ -315,7 +318,7 @@ class ControllerConfig(Section):
     objective: Literal["dream", "real"] = "dream"
     """Where candidates are scored. `real`: each dream below becomes a whole real episode, and its
     steps count in `real_steps`."""
-    optimiser: Annotated[str, AfterValidator(_optimiser)] = "cma"
+    optimiser: OptimiserName = "cma"
     """`cma`; `low_rank`, an evolution strategy for thousands of weights, in which each pair of
     candidates has one dream of its own; or a class of your own as `module:Class`."""
     learning_rate: Positive = 0.04
@@ -395,7 +398,7 @@ class LoopConfig(Section):
     """Round k collects with snapshot k - 1 - lag. 0: actors and learner take turns."""
     environments: Annotated[int, Field(ge=1, le=256), _NUMBER] = 4
     """Environments that one actor steps as a batch."""
-    exploration: Annotated[Share | list[Share], BeforeValidator(_shares)] = 0.2
+    exploration: Exploration = 0.2
     """For Box actions, the share of the exploring policy's action that is added as noise. For other
     actions and pointers, the chance that the exploring policy decides instead. With `[from, to]`,
     each episode draws its own."""

@@ -83,11 +83,13 @@ class Mirrored(Entry):
     def identity(self) -> str:
         return f"{self.sha256} {self.actions}"
 
-    def reflect(self, episode: Episode) -> Episode:
-        image = episode.observations["image"][:, :, ::-1].copy()
-        actions = np.array(self.actions, np.float32)[episode.actions.astype(int)]
-        masks = {k: x[:, self.actions] for k, x in episode.observations.items() if k == "mask"}
-        return replace(episode, observations={"image": image} | masks, actions=actions)
+
+def mirrored(episode: Episode, swaps: Sequence[int]) -> Episode:
+    """With left and right swapped. `swaps` says what each action becomes. Frames are not copied."""
+    image = episode.observations["image"][:, :, ::-1]
+    actions = np.array(swaps, np.float32)[episode.actions.astype(int)]
+    masks = {k: x[:, list(swaps)] for k, x in episode.observations.items() if k == "mask"}
+    return replace(episode, observations={"image": image} | masks, actions=actions)
 
 
 def can_mirror(interface: Interface) -> bool:
@@ -160,7 +162,7 @@ class EpisodeStore:
 
     def read(self, entry: Entry) -> Episode:
         episode = Episode.from_bytes(self.verified(entry))
-        return entry.reflect(episode) if isinstance(entry, Mirrored) else episode
+        return mirrored(episode, entry.actions) if isinstance(entry, Mirrored) else episode
 
     def split(self, validation_share: float, mirror: Sequence[int] = ()) -> tuple[Entries, Entries]:
         """Training and validation episodes, the latter spread evenly; neither list is empty.

@@ -1,7 +1,8 @@
-"""The VAE, the MDN-RNN and the controller. They know tensors, not environments or files."""
+"""The networks that both methods use. They know tensors, not files or processes."""
 
 from wm.models.actions import ActionShape
-from wm.models.controller import Controllers, ControllerShape, Decision, Network
-from wm.models.rnn import Batch, MdnRnn, Memory, Prediction, RnnShape
+from wm.models.controller import Controllers, ControllerShape, Decision, Features, Network
+from wm.models.dynamics import Batch, Memory, Model, ModelShape, Noise, State, Transition
+from wm.models.rnn import MdnRnn, Prediction, RnnShape
 from wm.models.vae import Vae, VaeShape
-from wm.models.weights import Weights, arrays_of, fill, frozen_rnn, frozen_vae
+from wm.models.weights import Weights, arrays_of, fill, frozen, weights_of

@@ -1,9 +1,11 @@
-"""Actions as the RNN reads them and a controller chooses them."""
+"""Actions as a model reads them and a controller chooses them."""
 
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+
+from wm.envs import Interface
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class ActionShape:
         actions, start = actions.clone(), 0
         for entry, legal in enumerate(self.legal(z)):
             own, start = logits[..., start : start + legal.shape[-1]], start + legal.shape[-1]
+            legal = legal.expand_as(own)
             allowed = legal.gather(-1, actions[..., entry, None].long()).squeeze(-1)
             best = own.masked_fill(~legal, -torch.inf).max(-1).indices
             actions[..., entry] = actions[..., entry].where(allowed, best)
@@ -56,3 +59,8 @@ class ActionShape:
         """`[N, size]`: every combination of the `categories`."""
         entries = (torch.arange(count, device=device) for count in self.categories)
         return torch.cartesian_prod(*entries).view(-1, self.size).float()
+
+
+def action_shape(interface: Interface) -> ActionShape:
+    codec = interface.action
+    return ActionShape(codec.size, codec.categories, masked=bool(interface.observation.mask))

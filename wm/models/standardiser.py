@@ -1,18 +1,19 @@
-"""V without a loss: `z` is the observation itself, in units of its spread."""
+"""An encoder with nothing to train: `z` is the observation itself, in units of its spread."""
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from wm.envs.observations import ObservationCodec
-from wm.models import Vae, VaeShape
+from wm.models.vae import Vae, VaeShape
 
 MOST_NUMBERS = 512
 _WIDEST = 8
 """No number's range is more than so many units. A flag that is rarely set would else be huge."""
-_HUSH = 30
+_ANGLE_DAMPING = 30
 """An angle itself stays in `z`, so that nothing is lost, but so many times fainter. The count of
 its turns would tell episodes apart, and M would learn each by heart."""
 
@@ -24,7 +25,8 @@ def spread_of(values: Tensor, deviation: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class StandardiserShape(VaeShape):
-    standardises: bool = True  # It marks this kind in a stored file.
+    kind: ClassVar[str] = "standardiser"
+
     angles: tuple[int, ...] = ()
     """Places in the vector. Their cosines and sines follow it in `z`."""
 
@@ -36,11 +38,15 @@ class StandardiserShape(VaeShape):
         return Standardiser(self)
 
 
-def standardiser_shape(codec: ObservationCodec) -> StandardiserShape | None:
+def standardiser_shape(
+    codec: ObservationCodec, longest: int = MOST_NUMBERS
+) -> StandardiserShape | None:
     """None for an observation that is too long to go uncompressed."""
     pixels, vector = math.prod(codec.image_shape or (0,)), codec.vector_size
-    shape = StandardiserShape(codec.image_shape, vector, pixels, vector, (), 0, 0, mask=codec.mask)
-    return shape if shape.latents <= MOST_NUMBERS else None
+    if pixels + vector + codec.mask > longest:
+        return None
+    sizes = (vector, pixels, vector, (), 0, 0)
+    return StandardiserShape(codec.image_shape, *sizes, mask=codec.mask, angles=codec.angles)
 
 
 class _Part(nn.Module):
@@ -81,7 +87,7 @@ class _PartWithAngles(_Part):
 
     def calibrate(self, values: Tensor, power: float) -> None:
         super().calibrate(values, power)
-        self.spread[self.angles] *= _HUSH
+        self.spread[self.angles] *= _ANGLE_DAMPING
 
     def encode(self, values: Tensor) -> Tensor:
         return torch.cat([super().encode(values), on_circles(values[:, self.angles])], 1)
@@ -100,8 +106,6 @@ def on_circles(angles: Tensor) -> Tensor:
 
 
 class Standardiser(Vae):
-    """It has nothing to train."""
-
     shape: StandardiserShape
 
     def add_parts(self) -> None:

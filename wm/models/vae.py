@@ -1,28 +1,35 @@
 """V: a convolutional VAE for an observation's image, beside an MLP VAE for its vector."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from wm.compute.devices import full_precision
-from wm.compute.products import WideLinear
-from wm.models.rnn import Batch
+from wm.compute.products import Dense
+from wm.envs.observations import ObservationCodec
+from wm.errors import BadInput
+from wm.models.dynamics import Batch
 
 # These two set how much detail is worth one nat of KL.
 _PIXEL_SCALE = 4.0
 _VECTOR_NOISE = 0.02
 _MASK_NOISE = 0.1
 
+_DEFAULT_LATENTS = 32
 _COLOURS = 4096
 _HEAVIEST_PIXEL = 30.0
 
 
 @dataclass(frozen=True)
 class VaeShape:
+    kind: ClassVar[str] = "vae"
+    """What a stored file calls it."""
+
     image: tuple[int, int, int] | None
     vector: int
     image_latents: int
@@ -37,8 +44,30 @@ class VaeShape:
     def latents(self) -> int:
         return self.image_latents + self.vector_latents + self.mask
 
+    @property
+    def calibration_frames(self) -> int:
+        """How many observations `Vae.calibrate` should see."""
+        return max(16, 2**21 // (self.image[0] * self.image[1] if self.image else 256))
+
     def build(self) -> "Vae":
         return Vae(self)
+
+
+def vae_shape(
+    codec: ObservationCodec, latents: int | None, channels: Sequence[int], patch: int, hidden: int
+) -> VaeShape:
+    """By default an image gets 32 latents, and a vector as many as it is long, up to 32."""
+    image, vector = codec.image_shape, codec.vector_size
+    for_vector = min(vector, _DEFAULT_LATENTS)
+    latents = latents or for_vector + (_DEFAULT_LATENTS if image else 0)
+    if not image:
+        for_vector = latents
+    elif vector:
+        if latents < 2:
+            raise BadInput("an image and a vector need at least 2", "vae.latent_size")
+        for_vector = min(for_vector, latents // 2)
+    sizes = (latents - for_vector, for_vector, tuple(channels), patch, hidden)
+    return VaeShape(image, vector, *sizes, mask=codec.mask)
 
 
 class _FromChannelsLast(nn.Module):
@@ -78,12 +107,12 @@ class ImageVae(nn.Module):
             up = [nn.ConvTranspose2d(coarse, fine, 4, 2, 1), nn.SiLU(), *up]
         self.encoder = nn.Sequential(
             *(nn.Conv2d(depth, channels[0], patch, patch), nn.SiLU(), *down, _FromChannelsLast()),
-            *(WideLinear(math.prod(grid), shape.hidden), nn.SiLU()),
+            *(Dense(math.prod(grid), shape.hidden), nn.SiLU()),
             nn.Linear(shape.hidden, 2 * self.latents),
         )
         self.decoder = nn.Sequential(
             *(nn.Linear(self.latents, shape.hidden), nn.SiLU()),
-            *(WideLinear(shape.hidden, math.prod(grid)), nn.SiLU(), _ToChannelsLast(1, grid), *up),
+            *(Dense(shape.hidden, math.prod(grid)), nn.SiLU(), _ToChannelsLast(1, grid), *up),
             *(nn.Conv2d(channels[0], depth * patch**2, 1), nn.PixelShuffle(patch)),
         )
         self.register_buffer("centre", torch.zeros(depth))
@@ -99,15 +128,6 @@ class ImageVae(nn.Module):
     def _scaled(self, images: Tensor) -> Tensor:
         rows = images.flatten(-2) - self.centre.repeat(images.shape[-2])  # Long rows are faster.
         return rows.mul_(_PIXEL_SCALE / 255).view(images.shape)
-
-    def scale_(self, pixels: Tensor) -> Tensor:
-        """The same in place, for floats `[..., C]` in any layout."""
-        return pixels.sub_(self.centre).mul_(_PIXEL_SCALE / 255)
-
-    def weights_of(self, pixels: Tensor) -> Tensor:
-        """How much the error of each counts: `[..., C]` to `[...]`."""
-        bins = _colour(pixels)
-        return self.colour_weights.index_select(0, bins.flatten()).view(bins.shape)
 
     def _padded(self, images: Tensor) -> Tensor:
         """`[B, C, H, W]`, with zeros."""
@@ -141,10 +161,8 @@ class ImageVae(nn.Module):
         in_order = (x.transpose(0, 1).flatten(0, 1) for x in last)  # That of `pixels`.
         made = nn.functional.conv2d(self.decoder[:-2](z), *in_order).float()
         wanted = self._scaled(pixels).view(len(z), *made.shape[2:], -1).permute(0, 3, 1, 2)
-        misses = made.sub_(wanted).permute(0, 2, 3, 1).flatten()
-        # One factor of the square stays out of the way back, which then takes one pass, not five.
-        error = misses.dot(weights.mul_(misses.detach())) / len(z)
-        return 2 * error - error.detach()
+        misses = (made - wanted).permute(0, 2, 3, 1).flatten()
+        return (weights * misses * misses).sum() / len(z)
 
 
 def _colour(images: Tensor) -> Tensor:
@@ -257,6 +275,5 @@ class Vae(nn.Module):
         error = torch.stack(errors).sum()
         kl = ((mean.square() + std.square() - 1) / 2 - std.log()).mean(0)
         kl = kl[: -self.shape.mask or None]
-        # `fast/vae.py` relies on the error's weight being 1.
         loss = error + kl_weight * kl.clamp(min=free_bits).sum()
         return {"loss": loss, "reconstruction": error, "kl": kl.sum()}

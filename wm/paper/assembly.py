@@ -60,7 +60,7 @@ from wm.paper.starts import STARTS, Starts
 from wm.paper.train_rnn import rnn_training
 from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, VaeShape
 from wm.models.rnn import Batch
-from wm.models.weights import Weights, arrays_of, fill, frozen_rnn
+from wm.models.weights import Weights, arrays_of, fill, frozen
 from wm.optimisers.cma_es import CmaEs
 from wm.optimisers.low_rank import LowRankEs, initial, layers_of
 from wm.pool import Pool, Shared, worker_index
@@ -223,7 +223,7 @@ def dreamer(
     valued: bool = True,
 ) -> Dreamer:
     devices = spread(device)
-    rnn = frozen_rnn(weights).to(devices[worker_index() % len(devices)])
+    rnn = frozen(weights).to(devices[worker_index() % len(devices)])
     seen = features_for(rnn, shape := controller_shape(settings, rnn.shape))
     matrices = None if isinstance(rnn, FeedForward) else Matrices(rnn, settings.temperature)
     value = value_of(rnn) if valued else None
@@ -287,13 +287,13 @@ def optimiser(
     mean = mean.astype(np.float64)  # A copy, which the optimiser may change in place.
     common = (mean, settings.sigma, settings.population_size, seed(config.seed, Purpose.SEARCH))
     if settings.optimiser == "low_rank":
-        seen = starts().seen_by(features_for(frozen_rnn(rnn), shape))
+        seen = starts().seen_by(features_for(frozen(rnn), shape))
         return LowRankEs(*common, shape, seen, settings.learning_rate, settings.largest_lead)
     make: optimisers.MakeOptimiser = partial(CmaEs, diagonal_above=settings.diagonal_above)
     if settings.optimiser != "cma":
         make = optimisers.imported(settings.optimiser)
     if settings.foresight:
-        probes = (frozen_rnn(rnn), latents, pool, partial(shared_dreamer, rnn, config, on))
+        probes = (frozen(rnn), latents, pool, partial(shared_dreamer, rnn, config, on))
         return foresight.Foresight(config, shape, mean, make, *probes)
     return make(*common)
 

@@ -11,7 +11,7 @@ import torch
 from wm.envs import Interface, Observation
 from wm.paper.interfaces import Features, State
 from wm.models import Controllers, ControllerShape, MdnRnn, Memory, RnnShape, VaeShape
-from wm.models.weights import Weights, frozen_rnn, frozen_vae
+from wm.models.weights import Weights, frozen
 
 PolicyState = tuple[Memory, list[np.random.Generator]]
 
@@ -29,7 +29,7 @@ class Snapshot:
 
 class ControllerPolicy:
     def __init__(self, snapshot: Snapshot, features_of: Callable[[MdnRnn], Features]) -> None:
-        self.vae, self.rnn = frozen_vae(snapshot.vae), frozen_rnn(snapshot.rnn)
+        self.vae, self.rnn = frozen(snapshot.vae), frozen(snapshot.rnn)
         self._controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self._features = features_of(self.rnn)
 

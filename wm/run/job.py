@@ -21,7 +21,7 @@ from wm.logs.log import Log
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
 from wm.paper.starts import Starts, evolution_starts
-from wm.models import RnnShape, Weights, frozen_rnn
+from wm.models import RnnShape, Weights, frozen
 from wm.pool import Pool, Shared
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
@@ -75,7 +75,7 @@ class Job:
         rnn = self.world.rnn
         if not self._starts or self._starts[0] is not rnn:
             shape = assembly.controller_shape(self.config.controller, rnn.shape)
-            made = evolution_starts(self.config, self.latents(), frozen_rnn(rnn), shape)
+            made = evolution_starts(self.config, self.latents(), frozen(rnn), shape)
             self._starts = (rnn, made)
         return self._starts[1]
 

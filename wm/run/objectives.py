@@ -12,7 +12,7 @@ from wm.envs import Interface
 from wm.paper.dream import DreamObjective
 from wm.real.evaluate import score_candidate
 from wm.paper.starts import episode_starts
-from wm.models import frozen_rnn
+from wm.models import frozen
 from wm.pool import Pool, Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job
@@ -53,7 +53,7 @@ def dream_pool(job: Job) -> Pool:
 def dream_objective(job: Job, episode_length: int = 0) -> DreamObjective:
     """The dream that evolution sees, or episodes of a length that can stand beside real ones."""
     settings, rnn, device = job.config.controller, job.world.rnn, job.dream_device
-    starts = episode_starts(job.latents(), frozen_rnn(rnn)) if episode_length else job.starts()
+    starts = episode_starts(job.latents(), frozen(rnn)) if episode_length else job.starts()
     dreamer = assembly.shared_dreamer(rnn, job.config, device, starts, episode_length)
     chunk, steps = candidates_per_task(settings, device), episode_length or settings.time_limit
     return DreamObjective(dream_pool(job), dreamer, chunk, steps, 1 if device == "cpu" else chunk)

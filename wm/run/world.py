@@ -10,7 +10,7 @@ from wm.config import CollectConfig
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.real.policy import Snapshot
-from wm.models import RnnShape, VaeShape, Weights, frozen_vae
+from wm.models import RnnShape, VaeShape, Weights, frozen
 from wm.run.folder import CACHE, Run
 from wm.run.snapshots import BEST, read_snapshot, read_weights
 
@@ -69,6 +69,6 @@ class World:
     def latents(self, settings: CollectConfig, device: torch.device, held_out: bool) -> Latents:
         if held_out not in self._latents:
             entries = self.store.split(settings.validation_share, self.mirror(settings))[held_out]
-            vae = frozen_vae(self.vae).to(device)
+            vae = frozen(self.vae).to(device)
             self._latents[held_out] = Latents(self.store, entries, vae, self._run / CACHE)
         return self._latents[held_out]

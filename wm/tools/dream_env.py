@@ -10,14 +10,14 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from wm.data.latents import encode
+from wm.data.sequences import encode
 from wm.data.pictures import bars, rgb
 from wm.envs.actions import ActionCodec
 from wm.envs.masks import MASK
 from wm.errors import BadInput
 from wm.paper.dream import RnnDynamics
 from wm.paper.interfaces import Noise, State
-from wm.models import frozen_rnn, frozen_vae
+from wm.models import frozen
 from wm.run.folder import Run
 from wm.run.world import World
 
@@ -35,7 +35,7 @@ class _Dreams:
     def __init__(self, run: str | Path, temperature: float | None, count: int) -> None:
         folder = Run.open(run)
         world = World.latest(folder)
-        self._rnn, self._vae, store = frozen_rnn(world.rnn), frozen_vae(world.vae), world.store
+        self._rnn, self._vae, store = frozen(world.rnn), frozen(world.vae), world.store
         self._interface, config = store.interface, folder.config()
         self._decisions = store.episode_decisions(config.collect.patience)
         episodes = (store.read(entry).observations for entry in store.entries[:_STARTS])

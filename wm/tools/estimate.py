@@ -18,14 +18,15 @@ from wm.compute.devices import on_device, resolve_device, using_threads
 from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import MOST_BYTES, Frames, frame_bytes
-from wm.data.latents import Latents, encode
+from wm.data.latents import Latents
+from wm.data.sequences import encode
 from wm.envs import Interface
 from wm.fast import WORTH_COMPILING
 from wm.real.collect import Shard, collect_shard
 from wm.paper.fit import Training, stepper
 from wm.real.play import Rules
 from wm.paper.starts import episode_starts
-from wm.models import Weights, arrays_of, frozen_rnn, frozen_vae
+from wm.models import Weights, arrays_of, frozen
 from wm.pool import Pool
 from wm.run.capacity import check_capacity, evolution_numbers
 from wm.run.dashboards import check_extras
@@ -93,7 +94,7 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     frames = Frames(store, store.entries, scratch)
     shape = assembly.vae_shape(config.vae, interface)
     of_vae = assembly.vae_training(shape, config, (frames, frames), None, lambda *_: None)
-    vae = frozen_vae(Weights(shape, arrays_of(of_vae.model)))
+    vae = frozen(Weights(shape, arrays_of(of_vae.model)))
     per_act = _seconds(partial(encode, vae, frames.spread(1))) * 2 / interface.action_repeat
     latents = Latents(store, store.entries, vae, scratch)
     core, training = assembly.core_training(config, interface, shape, (latents, latents), None)
@@ -104,7 +105,7 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
     enough = max(20, math.ceil(WORTH_COMPILING / (chunk * settings.number_of_samples)))
     short = settings.changed(time_limit=min(settings.time_limit, enough))
-    dreamer = assembly.dreamer(rnn, episode_starts(latents, frozen_rnn(rnn)), short, str(device))
+    dreamer = assembly.dreamer(rnn, episode_starts(latents, frozen(rnn)), short, str(device))
     size, generations = dreamer.controller.size, settings.max_generations
     with using_threads(1):
         tasks = [(chunk, settings.number_of_samples), (1, settings.number_of_evaluations)]

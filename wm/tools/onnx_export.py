@@ -20,7 +20,7 @@ from wm.envs.observations import ObservationCodec, Part
 from wm.errors import BadInput, missing_extra
 from wm.paper.interfaces import State
 from wm.real.policy import Snapshot
-from wm.models import Controllers, Memory, frozen_rnn, frozen_vae
+from wm.models import Controllers, Memory, frozen
 
 _PRODUCER = "wm"
 
@@ -83,7 +83,7 @@ class _Graph(nn.Module):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.interface, codec = snapshot.interface, snapshot.interface.action
-        self.vae, self.rnn = frozen_vae(snapshot.vae), frozen_rnn(snapshot.rnn)
+        self.vae, self.rnn = frozen(snapshot.vae), frozen(snapshot.rnn)
         if self.rnn.shape.hidden:
             self.rnn.add_module("lstm", _OneStep(self.rnn.lstm))
         self.features = assembly.features_for(self.rnn, snapshot.controller)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm.data.latents import encode
+from wm.data.sequences import encode
 from wm.envs import Observation
 from wm.errors import BadInput
 from wm.logs.encoding import encode_actions, encode_observations, with_columns
@@ -16,7 +16,7 @@ from wm.logs.names import in_order
 from wm.paper.dream import RnnDynamics, dream
 from wm.paper.interfaces import State, Step
 from wm.paper.starts import DreamNoise
-from wm.models import Decision, MdnRnn, frozen_rnn, frozen_vae
+from wm.models import Decision, MdnRnn, frozen
 from wm.run.folder import Run
 from wm.run.world import World
 
@@ -46,7 +46,7 @@ def open_loop(rnn: MdnRnn, start: State, actions: Tensor, temperature: float) ->
 class WorldModel:
     def __init__(self, run: str | Path) -> None:
         world = World.latest(folder := Run.open(run))
-        self._rnn, self._vae = frozen_rnn(world.rnn), frozen_vae(world.vae)
+        self._rnn, self._vae = frozen(world.rnn), frozen(world.vae)
         self._interface = with_columns(world.store.interface, folder.config().data)
 
     def _rows(self, values: Any, columns: tuple[str, ...], name: str) -> Any:

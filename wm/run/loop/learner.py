@@ -15,7 +15,7 @@ from wm.config import Config
 from wm.run.loop.rounds import Round, Summary, run_once
 from wm.real.evaluate import describe
 from wm.real.select import ranks
-from wm.models import RnnShape, VaeShape, Weights, frozen_rnn
+from wm.models import RnnShape, VaeShape, Weights, frozen
 from wm.run.folder import CACHE
 from wm.run.job import Job, Outcome
 from wm.run.snapshots import BEST, read_weights, write_snapshot
@@ -120,7 +120,7 @@ def priorities(job: Job, rnn: Weights[RnnShape]) -> np.ndarray | None:
 @torch.no_grad()
 def _episode_losses(job: Job, weights: Weights[RnnShape]) -> np.ndarray:
     """The training loss per step of each episode, or of its end if it is very long."""
-    rnn, latents, settings = frozen_rnn(weights), job.latents(), job.config.rnn
+    rnn, latents, settings = frozen(weights), job.latents(), job.config.rnn
     rng, losses = generator(job.config.seed, Purpose.RNN, 0, 0), []
     for episode, length in enumerate(latents.lengths):
         steps = min(length, _SURPRISE_STEPS)

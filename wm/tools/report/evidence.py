@@ -9,13 +9,13 @@ from torch import Tensor
 
 from wm.paper import assembly
 from wm.data.episodes import Entry, Episode
-from wm.data.latents import encode
+from wm.data.sequences import encode
 from wm.envs import Interface, Observation
 from wm.logs.encoding import with_columns
 from wm.paper.dream import RnnDynamics, dream
 from wm.paper.interfaces import State
 from wm.paper.starts import DreamNoise
-from wm.models import Decision, MdnRnn, Vae, frozen_rnn, frozen_vae
+from wm.models import Decision, MdnRnn, Vae, frozen
 from wm.run.folder import Run
 from wm.run.world import World
 
@@ -41,11 +41,11 @@ class Evidence:
 
     @cached_property
     def vae(self) -> Vae:
-        return frozen_vae(self.world.vae)
+        return frozen(self.world.vae)
 
     @cached_property
     def rnn(self) -> MdnRnn:
-        return frozen_rnn(self.world.rnn)
+        return frozen(self.world.rnn)
 
     @cached_property
     def entries(self) -> list[Entry]:

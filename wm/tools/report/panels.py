@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from wm.data.latents import encode
+from wm.data.sequences import encode
 from wm.data.pictures import grid
 from wm.envs import Observation
 from wm.run.loop.evaluator import variants_of

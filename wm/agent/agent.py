@@ -1,0 +1,138 @@
+"""The agent's networks, and the round that improves them."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from wm.agent.controller import controller_shape, first_parameters
+from wm.agent.critic import Critic, critic_shape, discount_for, dream_sizes, fit_critic, set_limits
+from wm.agent.encoders import compresses, encoder_shape, fit_encoder
+from wm.agent.ensemble import Ensemble, ensemble_shape, fit_ensemble
+from wm.agent.fitness import Dreamer, Score, score_here
+from wm.agent.imagine import Policy, imagine, reward_terms, unsteady
+from wm.agent.model import fit_model, model_shape
+from wm.agent.probes import needs_memory
+from wm.agent.recipe import Recipe
+from wm.agent.replay import Replay
+from wm.agent.search import new_search, start_count
+from wm.agent.starts import Starts, replayed_starts
+from wm.envs import Interface
+from wm.models import Controllers, ControllerShape, Model, Vae
+from wm.models.actions import action_shape
+from wm.seeds import private_global_random
+
+Figures = dict[str, Any]
+
+
+@dataclass
+class Agent:
+    recipe: Recipe
+    interface: Interface
+    encoder: Vae
+    model: Model
+    critic: Critic | None
+    ensemble: Ensemble | None
+    controller: ControllerShape
+    parameters: np.ndarray
+    """The controller's."""
+    fresh: bool = False
+    """Only the encoder has learned so far."""
+
+    @torch.no_grad()
+    def improve(
+        self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score] = score_here
+    ) -> Figures:
+        """One round's learning, from all episodes so far. Returns what to log of it."""
+        figures: Figures = {}
+        if not self.fresh:
+            figures |= fit_encoder(self.encoder, replay, self.recipe, rng, fresh=False)
+            replay.encode(self.encoder, self.recipe)
+        figures |= fit_model(self.model, replay, self.recipe, rng, self.fresh)
+        if self.ensemble and self.fresh:
+            fit_ensemble(self.ensemble, self.model, replay.training, self.recipe, rng)
+        if self.critic:
+            figures |= self._fit_critic(self.critic, replay, rng)
+        figures |= self._evolve(replay, rng, scoring)
+        self.fresh = False
+        return figures
+
+    def _fit_critic(self, critic: Critic, replay: Replay, rng: Generator) -> Figures:
+        """On dreams of the present controller."""
+        recipe, model, data = self.recipe, self.model, replay.training
+        discount = discount_for(self.interface.decisions, data, recipe)
+        steps, count = dream_sizes(model, discount, recipe)
+        starts = replayed_starts(data, model, rng, count, recipe.warmup, recipe.critic_stretch)
+        start = starts.state(np.arange(len(starts.mean)), rng)
+        player = (self.policy(), unsteady(self.controller, recipe))
+        terms = reward_terms(model, self.ensemble, recipe)
+        dream = imagine(model, *player, start, steps, recipe.temperature, rng, terms)
+        critic.discount.fill_(discount)
+        set_limits(critic, model, data, dream.bonuses, self.fresh)
+        return {"critic_loss": fit_critic(critic, dream, recipe, rng)}
+
+    def _evolve(
+        self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score]
+    ) -> Figures:
+        recipe, began = self.recipe, time.perf_counter()
+        count = start_count(self.controller, recipe)
+        starts = replayed_starts(replay.training, self.model, rng, count, recipe.warmup)
+        networks = (self.model, self.critic, self.ensemble)
+        dreamer = Dreamer(recipe, *networks, starts, self.controller, self.parameters)
+        search, score = new_search(dreamer, rng), scoring(dreamer)
+        means, scores = [], []
+        for _ in range(recipe.first_generations if self.fresh else recipe.generations):
+            fitness = np.concatenate(score(search.ask().split(recipe.dreams_per_task)))
+            search.tell(fitness)
+            means = [*means, np.array(search.mean)][-recipe.averaged_generations :]
+            scores.append(fitness)
+        self.parameters = np.mean(means, 0, np.float32)
+        dreamt = len(scores) * recipe.population * recipe.dreams_per_candidate * recipe.horizon
+        speed = {"dream_steps_per_second": dreamt / (time.perf_counter() - began)}
+        return speed | {"generations": len(scores), "first": scores[0], "last": scores[-1]}
+
+    def policy(self) -> Policy:
+        parameters = torch.tensor(self.parameters, device=self.model.device)
+        controller = Controllers(self.controller, parameters[None])
+        features = self.controller.features_of(self.model)
+        return lambda state: controller.network(features(state))
+
+    @torch.no_grad()
+    def dreamt_returns(self, starts: Starts, count: int, steps: int, rng: Generator) -> np.ndarray:
+        """Of whole episodes, played steadily, and with the model's rewards alone."""
+        start = starts.state(rng.integers(len(starts.mean), size=count), rng)
+        player, temperature = (self.policy(), self.controller.decision), self.recipe.temperature
+        total, alive = 0 * start.z[..., 0], 1
+        for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
+            dream = imagine(self.model, *player, start, 1, temperature, rng)
+            total, alive = total + alive * dream.rewards[0], alive * dream.survivals[0]
+            start = dream.states[-1]
+        return total[0].cpu().numpy().astype(np.float64)
+
+
+@torch.no_grad()
+def new_agent(
+    interface: Interface, recipe: Recipe, replay: Replay, rng: Generator, device: torch.device
+) -> Agent:
+    """The encoder learns first, since the model's form and the random features depend on it."""
+    with private_global_random(int(rng.integers(2**31))):
+        encoder = encoder_shape(interface, recipe).build().to(device)
+        fit_encoder(encoder, replay, recipe, rng, fresh=True)
+        replay.encode(encoder, recipe)
+        action = action_shape(interface)
+        remembers = recipe.model == "lstm"
+        if recipe.model == "auto":
+            pictures = compresses(interface, recipe)
+            remembers = pictures or needs_memory(replay.training, action, recipe)
+        model = model_shape(encoder.shape.latents, action, remembers, recipe).build().to(device)
+        critic = critic_shape(model, recipe).build().to(device) if recipe.discount else None
+        ensemble = ensemble_shape(model, recipe).build().to(device) if recipe.pessimism else None
+    controller = controller_shape(model.shape, recipe)
+    latents = replay.training.columns["mean"][: recipe.fewest_starts]
+    parameters = first_parameters(controller, encoder, latents, recipe, rng)
+    networks = (encoder, model, critic, ensemble)
+    return Agent(recipe, interface, *networks, controller, parameters, fresh=True)

@@ -1,0 +1,89 @@
+"""The controller: linear in fixed random features of the state, or in what each action leads to."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.recipe import Recipe
+from wm.compute.products import tanh
+from wm.models import ControllerShape, Features, Model, ModelShape, State, Vae, arrays_of
+from wm.models.controller import after_each_action, count_choices
+from wm.models.standardiser import StandardiserShape
+
+_LIT = 255
+
+
+@dataclass(frozen=True)
+class LookingAhead(ControllerShape):
+    """It reads what the model would remember after each action, in place of `[z, h]`.
+
+    `h` is older than the latest `z`, so a controller of `[z, h]` must join the two itself, and work
+    out what each action does. The model has learned both.
+    """
+
+    kind: ClassVar[str] = "look_ahead"
+
+    def features_of(self, model: Model) -> Features:
+        return partial(_next_memories, model)
+
+
+def _next_memories(model: Model, state: State) -> Tensor:
+    """`[P, R, F]`: for each action, `h` and the cell, which then vary about equally."""
+    h, cell = after_each_action(model, state)
+    return torch.cat([h, tanh(cell) / 2], -1).flatten(-2)
+
+
+def controller_shape(model: ModelShape, recipe: Recipe) -> ControllerShape:
+    options = (model.action, recipe.features, recipe.sample_actions)
+    if recipe.look_ahead:
+        choices = count_choices(model.action, "agent.look_ahead")
+        return LookingAhead(choices * sum(model.memory), *options)
+    return ControllerShape(model.latents + model.memory[0], *options)
+
+
+def first_parameters(
+    shape: ControllerShape, encoder: Vae, z: np.ndarray, recipe: Recipe, rng: Generator
+) -> np.ndarray:
+    """Random features, and a last layer of zeros. `z` is a sample of latents."""
+    parameters = shape.initial(rng)
+    if shape.hidden and recipe.optimiser == "low_rank":
+        layer = shape.layers(parameters)[0]
+        layer[0 if recipe.look_ahead else z.shape[1] : -1] *= recipe.memory_scale
+        layer[-1] = rng.normal(0, recipe.feature_bias, shape.hidden)
+        plain = isinstance(encoder.shape, StandardiserShape)
+        if plain and encoder.shape.image and not recipe.look_ahead:
+            arrays = arrays_of(encoder)
+            units = (arrays["image.centre"], arrays["image.spread"])
+            weights = smooth_weights(*units, z, shape.hidden, recipe.feature_blur, rng)
+            layer[: len(weights)] = weights
+    return parameters.astype(np.float32)
+
+
+def smooth_weights(
+    centre: np.ndarray, spread: np.ndarray, z: np.ndarray, count: int, blur: int, rng: Generator
+) -> np.ndarray:
+    """Random weights `[H * W * C, count]` that vary smoothly over a picture's cells, and give the
+    rows of `z` a deviation of 1.
+
+    With an independent weight for each cell, a ball here and a ball one cell on would have nothing
+    in common. `centre` and `spread` `[H, W, C]` are the standardiser's. Each channel is divided by
+    how much of it is lit, or a wall would drown a ball.
+    """
+    down, across = (_blurring(side, blur) for side in centre.shape[:2])
+    noise = rng.standard_normal((count, centre.shape[2], down.shape[1], across.shape[1]))
+    fields = (down @ noise @ across.T).transpose(2, 3, 1, 0)
+    gains = spread / np.maximum(centre.sum((0, 1)), _LIT)
+    weights = (fields * gains[..., None]).reshape(-1, count)
+    deviation = (z[:, : len(weights)] @ weights).std(0)
+    return weights / np.where(deviation > 1e-6, deviation, np.linalg.norm(weights, axis=0))
+
+
+def _blurring(side: int, blur: int) -> np.ndarray:
+    """`[side, more]`: it reads beyond the edges, so that they are like the middle."""
+    distance = np.arange(side)[:, None] - np.arange(-2 * blur, side + 2 * blur)
+    return np.exp(-0.5 * (distance / blur) ** 2)

@@ -1,0 +1,68 @@
+"""From an observation to the latent `z`: a short one is standardised, a long one compressed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.recipe import Recipe
+from wm.agent.replay import Frames, Replay
+from wm.agent.training import Descent, descend, tensors
+from wm.envs import Interface
+from wm.models import Batch, Vae, VaeShape
+from wm.models.standardiser import StandardiserShape, standardiser_shape
+from wm.models.vae import vae_shape
+
+_HELD_OUT_FRAMES = 1024
+
+
+def encoder_shape(interface: Interface, recipe: Recipe) -> VaeShape:
+    seen = interface.observation
+    plain = recipe.encoder == "auto" and standardiser_shape(seen, recipe.longest_vector)
+    layers = (recipe.encoder_channels, recipe.encoder_patch, recipe.encoder_width)
+    return plain or vae_shape(seen, recipe.latent_size, *layers)
+
+
+def compresses(interface: Interface, recipe: Recipe) -> bool:
+    return not isinstance(encoder_shape(interface, recipe), StandardiserShape)
+
+
+def fit_encoder(
+    encoder: Vae, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
+) -> dict[str, float]:
+    """A `fresh` one first takes its units from the data. A standardiser needs no more."""
+    updates = recipe.encoder_first_updates if fresh else recipe.encoder_updates
+    learns = updates and list(encoder.parameters())
+    if not (fresh or learns):
+        return {}
+    frames, device = Frames(list(replay.episodes())), next(encoder.buffers()).device
+    if fresh:
+        sample = frames.spread(encoder.shape.calibration_frames)
+        encoder.calibrate(tensors(sample, device), recipe.rare_colour_power)
+    if not learns:
+        return {}
+
+    def batch(source: Frames, count: int) -> Batch:
+        noise = rng.standard_normal((count, encoder.shape.latents), np.float32)
+        return tensors(source.sample(rng, count) | {"noise": noise}, device)
+
+    def loss(batch: Batch, kl_share: float = 1.0) -> Tensor:
+        return encoder.losses(batch, kl_share * recipe.kl_weight, recipe.free_bits)["loss"]
+
+    def losses() -> Iterator[Tensor]:
+        warming = recipe.kl_warmup * updates if fresh else 0
+        for update in range(updates):
+            kl_share = update / warming if update < warming else 1
+            yield loss(batch(frames, recipe.encoder_batch_size), kl_share)
+
+    unseen, size = Frames(list(replay.episodes(held_out=True))), recipe.encoder_batch_size
+    held_out = [batch(unseen, size) for _ in range(0, min(_HELD_OUT_FRAMES, 2 * len(unseen)), size)]
+
+    def held_out_loss() -> float:
+        return float(torch.stack([loss(each) for each in held_out]).mean())
+
+    rate = recipe.encoder_rate * (1 if fresh else recipe.later_rate_factor)
+    descent = Descent("encoder", updates, rate, schedule=recipe.encoder_schedule)
+    return {"encoder_loss": descend(encoder, descent, losses(), held_out_loss, recipe.checks)}

@@ -1,0 +1,110 @@
+"""All episodes so far: as observations for the encoder, and as latents for the rest."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from wm.agent.recipe import Recipe
+from wm.data.episodes import Episode, mirrored
+from wm.data.sequences import Sequences, encode_episodes
+from wm.envs import Observation
+from wm.files import Arrays
+from wm.models import Vae, arrays_of
+
+
+@dataclass
+class Played:
+    """An episode, and what has been worked out from it."""
+
+    episode: Episode
+    round: int
+    held_out: bool
+    columns: Arrays = field(default_factory=dict)
+    """Those of `Sequences`, under the latest encoder."""
+    reflection: "Played | None" = None
+
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """A hash of each observation. That after a termination is often blank, and has none."""
+        seen = self.episode.observations.values()
+        rows = range(len(self.episode.actions) + (not self.episode.terminated))
+        contents = (b"".join(array[row].tobytes() for array in seen) for row in rows)
+        return np.frombuffer(b"".join(hashlib.sha1(x).digest()[:8] for x in contents), np.uint64)
+
+
+class Replay:
+    """It outlives a round, so that an episode is encoded again only when the encoder changes."""
+
+    training: Sequences
+    held_out: Sequences
+
+    def __init__(self) -> None:
+        self.played: Sequence[Played] = ()
+        self.mirror: Sequence[int] = ()
+        """What each action becomes in a mirror, where training episodes count mirrored too."""
+        self._encoder: Arrays = {}
+
+    def episodes(self, held_out: bool = False) -> Iterator[Played]:
+        for played in self.played:
+            if played.held_out == held_out:
+                yield played
+                if self.mirror and not held_out:
+                    if not played.reflection:
+                        image = mirrored(played.episode, self.mirror)
+                        played.reflection = Played(image, played.round, held_out)
+                    yield played.reflection
+
+    def encode(self, encoder: Vae, recipe: Recipe) -> None:
+        """Make `training` and `held_out`. The first draws recent episodes more often."""
+        before, self._encoder = self._encoder, arrays_of(encoder)
+        same = before.keys() == self._encoder.keys() and all(
+            np.array_equal(before[name], array) for name, array in self._encoder.items()
+        )
+        training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
+        for played in training + held_out:
+            if not (same and played.columns):
+                played.columns = encode_episodes(encoder, [played.episode])
+                if not played.columns["std"].any():
+                    del played.columns["std"]
+        self.training, self.held_out = _joined(training), _joined(held_out)
+        if recipe.half_life:
+            born = np.array([played.round for played in training])
+            self.training.priorities = 0.5 ** ((born.max() - born) / recipe.half_life)
+
+
+def _joined(episodes: list[Played]) -> Sequences:
+    names = episodes[0].columns
+    columns = {name: np.concatenate([each.columns[name] for each in episodes]) for name in names}
+    lengths = np.array([len(each.episode.actions) for each in episodes])
+    return Sequences(columns, lengths, np.array([each.episode.terminated for each in episodes]))
+
+
+class Frames:
+    """The distinct observations of some episodes. A screen that rarely changes would else be all
+    that an encoder learns."""
+
+    def __init__(self, episodes: list[Played]) -> None:
+        self._seen = [played.episode.observations for played in episodes]
+        counts = [len(played.marks) for played in episodes]
+        _, firsts = np.unique(np.concatenate([x.marks for x in episodes]), return_index=True)
+        firsts.sort()
+        self._episodes = np.searchsorted(np.cumsum(counts), firsts, side="right")
+        self._steps = firsts - (np.cumsum(counts) - counts)[self._episodes]
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def take(self, rows: np.ndarray) -> Observation:
+        places = list(zip(self._episodes[rows], self._steps[rows], strict=True))
+        return {k: np.stack([self._seen[e][k][step] for e, step in places]) for k in self._seen[0]}
+
+    def sample(self, rng: Generator, count: int) -> Observation:
+        return self.take(rng.integers(len(self), size=count))
+
+    def spread(self, most: int) -> Observation:
+        """At most `most` from all over the data."""
+        return self.take(np.arange(0, len(self), -(-len(self) // most)))

@@ -1,0 +1,136 @@
+"""Encoded episodes as one table, and the windows that training draws from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from wm.data.episodes import Episode
+from wm.envs import Observation
+from wm.files import Arrays
+from wm.models import Model, Vae
+
+_CALIBRATION_STEPS = 16_384
+_ENCODED_AT_ONCE = 256
+
+
+@torch.no_grad()
+def encode(vae: Vae, observations: Observation) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior means and standard deviations `[N, Z]` of any number of observations."""
+    device, count = next(vae.buffers()).device, len(next(iter(observations.values())))
+    pieces = []
+    for start in range(0, count, _ENCODED_AT_ONCE):
+        rows = slice(start, start + _ENCODED_AT_ONCE)
+        batch = {name: torch.tensor(x[rows], device=device) for name, x in observations.items()}
+        pieces.append(torch.stack(vae.encode(batch)).cpu().numpy())
+    mean, std = np.concatenate(pieces, axis=1)
+    return mean, std
+
+
+def encode_episodes(vae: Vae, episodes: Sequence[Episode]) -> Arrays:
+    """The columns of `Sequences`."""
+    names = episodes[0].observations
+    seen = {name: np.concatenate([each.observations[name] for each in episodes]) for name in names}
+    mean, std = encode(vae, seen)
+    actions = np.concatenate([np.pad(each.actions, ((0, 1), (0, 0))) for each in episodes])
+    rewards = np.concatenate([np.append(each.rewards, 0) for each in episodes])
+    columns = {"mean": mean, "std": std, "action": actions, "reward": rewards}
+    return {name: column.astype(np.float32, copy=False) for name, column in columns.items()}
+
+
+class Sequences:
+    """`columns` hold T + 1 rows for each episode: the latent's `mean`, its `std` if it has one,
+    and the `action` and `reward`, which the last row lacks."""
+
+    def __init__(self, columns: Arrays, lengths: np.ndarray, terminated: np.ndarray) -> None:
+        self.columns, self.lengths, self.terminated = columns, lengths, terminated
+        self.first_rows = np.cumsum(lengths + 1) - lengths - 1
+        self.priorities: np.ndarray | None = None
+        """How often each episode's steps are drawn, relative to the others'. None: equally."""
+        self._chances: np.ndarray | None = None
+
+    def reward_moments(self) -> np.ndarray:
+        """`[4, 2]`: the means, deviations, minima and maxima of running rewards and of final ones.
+
+        They are taken over all steps, as a sample could miss rare rewards.
+        """
+        rewards, last = self.columns["reward"], self.first_rows + self.lengths - 1
+        final = rewards[last[self.terminated]]
+        running = np.delete(rewards, np.concatenate([last + 1, last[self.terminated]]))
+        kinds = (running if len(running) else final, final if len(final) else running)
+        return np.array([[x.mean(dtype=float), x.std(dtype=float), x.min(), x.max()] for x in kinds]).T
+
+    def calibrate(self, model: Model, rng: Generator, fresh: bool) -> None:
+        """Give a model the units of these data."""
+        sample = self.windows(rng, *self.positions(rng, _CALIBRATION_STEPS), 1)
+        goes_on = sample["ended"][:, 0] == 0
+        pairs = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"])
+        rewards = torch.tensor(self.reward_moments()).float().to(model.device)
+        hazard = float(self.terminated.sum() / self.lengths.sum())
+        model.calibrate(*pairs.to(model.device).unbind(1), rewards, hazard, fresh)
+
+    def level_repeats(self) -> None:
+        """Where most steps repeat an observation, draw each distinct one equally often from now on.
+
+        The well-known opening of a game would else crowd out the states that few episodes reach.
+        """
+        bits = self.columns["mean"].view(np.uint32)
+        keys = np.einsum(
+            "ij,j", bits, np.random.default_rng(0).bit_generator.random_raw(len(bits.T))
+        )
+        decides = np.ones(len(keys), bool)
+        decides[self.first_rows + self.lengths] = False
+        _, kinds, counts = np.unique(keys[decides], return_inverse=True, return_counts=True)
+        if 2 * len(counts) < len(kinds):
+            own = 1 if self.priorities is None else self.priorities.repeat(self.lengths)
+            self._chances = np.cumsum(own / counts[kinds])
+
+    def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
+
+        The chance of a position never depends on what follows it, which would bias the hazard.
+        """
+        ends = np.cumsum(self.lengths + lead)
+        if self._chances is not None and not lead:
+            drawn = np.searchsorted(self._chances, self._chances[-1] * rng.random(count))
+        elif self.priorities is not None:
+            episodes = self._favoured(rng, count, self.lengths + lead)
+            return episodes, np.maximum(rng.integers(-lead, self.lengths[episodes]), 0)
+        else:
+            drawn = rng.integers(ends[-1], size=count)
+        episodes = np.searchsorted(ends, drawn, side="right")
+        return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
+
+    def _favoured(self, rng: Generator, count: int, sizes: np.ndarray | int) -> np.ndarray:
+        if self.priorities is None:
+            return rng.integers(len(self.lengths), size=count)
+        chances = self.priorities * sizes
+        return rng.choice(len(chances), count, p=chances / chances.sum())
+
+    def rows(self, episodes: np.ndarray, starts: np.ndarray, span: int) -> np.ndarray:
+        """`[B, span + 1]`: those of windows. An episode's last row repeats past its end."""
+        steps = np.minimum(starts[:, None] + np.arange(span + 1), self.lengths[episodes, None])
+        return np.asarray(self.first_rows[episodes, None] + steps)
+
+    def windows(
+        self, rng: Generator, episodes: np.ndarray, starts: np.ndarray, span: int
+    ) -> Arrays:
+        """A batch for a model's losses. Steps past an episode's end are masked, not the next's."""
+        lengths = self.lengths[episodes, None]
+        steps = starts[:, None] + np.arange(span + 1)
+        rows = self.rows(episodes, starts, span)
+        z = self.columns["mean"][rows]
+        if "std" in self.columns:
+            z = z + self.columns["std"][rows] * rng.standard_normal(z.shape, np.float32)
+        steps = steps[:, :-1]
+        ended = (steps == lengths - 1) & self.terminated[episodes, None]
+        batch = {name: self.columns[name][rows[:, :-1]] for name in ("action", "reward")}
+        flags = {"valid": steps < lengths, "ended": ended}
+        return batch | {"z": z} | {name: flag.astype(np.float32) for name, flag in flags.items()}
+
+    def batch(self, rng: Generator, size: int, length: int) -> Arrays:
+        longest = int(self.lengths.max())
+        if longest <= length:
+            return self.windows(rng, self._favoured(rng, size, 1), np.zeros(size, int), longest)
+        return self.windows(rng, *self.positions(rng, size, lead=length // 2), length)
