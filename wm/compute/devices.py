@@ -1,29 +1,58 @@
 """Choose where the models run."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 
 import torch
 
 from wm.errors import BadInput
 from wm.files import Arrays
 
+log = logging.getLogger(__name__)
+
 _PREFETCHED = 4
+
+
+def _fault(device: torch.device) -> str | None:
+    """torch also lists the GPUs that it has no kernels for. Only an operation tells."""
+    try:
+        (torch.ones(1, device=device) + 1).item()
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]
+        return f"torch {torch.__version__} cannot compute on {device}: {cause}"
+    return None
+
+
+@cache
+def _automatic(gpus: int) -> torch.device:
+    """All GPUs, or else the first that works, or else the CPU."""
+    faults = {gpu: _fault(gpu) for gpu in (torch.device("cuda", index) for index in range(gpus))}
+    working = [gpu for gpu, fault in faults.items() if not fault]
+    if len(working) == gpus:
+        return torch.device("cuda" if gpus else "cpu")
+    device = working[0] if working else torch.device("cpu")
+    log.warning("Using %s, as %s", device, next(filter(None, faults.values())))
+    return device
 
 
 def resolve_device(name: str) -> torch.device:
     """The device of a `device` setting. One that is missing is an error, not a fall back."""
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "auto":
-        return torch.device("cuda" if gpus else "cpu")
+        return _automatic(gpus)
     kind, _, index = name.partition(":")
     if kind == "cuda" and int(index or 0) >= gpus:
         found = f"{gpus} CUDA device(s)" if gpus else "no CUDA device"
         raise BadInput(f"{name} is not available: torch {torch.__version__} sees {found}", "device")
     if kind == "mps" and not torch.backends.mps.is_available():
         raise BadInput(f"mps is not available to torch {torch.__version__} here", "device")
+    for fault in filter(None, map(_fault, spread(name))):
+        advice = "Install a build of torch that supports it, or choose another device, such as cpu"
+        raise BadInput(f"{fault}. {advice}", "device")
     return torch.device(kind, int(index)) if index else torch.device(kind)
 
 
