@@ -63,7 +63,7 @@ def test_what_cannot_fit_is_refused_with_its_key(tmp_path, key, value, others, w
 
 def test_it_is_refused_before_any_work(tmp_path, free):
     free.free = 10**4
-    with pytest.raises(wm.BadInput, match="of disk"):
+    with pytest.raises(wm.BadInput, match=r"[1-9]\d*\.\d [kM]B of disk, .* room for 10\.0 kB"):
         train(tmp_path / "run")
     assert not list(tmp_path.iterdir())
 

@@ -147,13 +147,17 @@ def _culprit(config: Config, need: Need) -> str:
     return min(needs, key=needs.__getitem__)
 
 
-def _size(count: float) -> str:
-    return f"{count / 1e12:,.1f} TB" if count >= 1e12 else f"{count / 1e9:.1f} GB"
+def _size(count: int) -> str:
+    for unit, size in {"TB": 1e12, "GB": 1e9, "MB": 1e6, "kB": 1e3}.items():
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count} bytes"
 
 
 def _require(config: Config, need: Need, room: int, where: str) -> None:
-    if need(config) > room:
-        message = f"makes the run need at least {_size(need(config))} {where} {_size(room)}"
+    if (needed := need(config)) > room:
+        there = _size(room) if _size(room) != _size(needed) else f"{_size(needed - room)} less"
+        message = f"makes the run need at least {_size(needed)} {where} {there}"
         raise BadInput(message, _culprit(config, need))
 
 
