@@ -1,5 +1,6 @@
 """A run's dream as a Gymnasium environment, single or batched."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,16 @@ _STARTS = 64
 _MOST_ENVS = 65_536
 
 
-def _normal(rng: np.random.Generator, *size: int) -> torch.Tensor:
-    return torch.tensor(rng.normal(size=size), dtype=torch.float32)
+Generators = np.random.Generator | list[np.random.Generator]
+"""One for a whole batch, which is faster, or one for each row."""
+
+
+def _drawn(
+    rng: Generators, draw: Callable[[np.random.Generator, int], np.ndarray], count: int
+) -> torch.Tensor:
+    """`draw` gives the numbers of so many rows, along its last axis."""
+    parts = [draw(each, 1) for each in rng] if isinstance(rng, list) else [draw(rng, count)]
+    return torch.tensor(np.concatenate(parts, -1))
 
 
 class _Dreams:
@@ -66,25 +75,30 @@ class _Dreams:
         copies = {name: x.numpy()[rows].copy() for name, x in info.items()}
         return seen if len(seen) > 1 else seen.popitem()[1], copies
 
-    def _restart(self, rng: np.random.Generator, rows: np.ndarray) -> None:
-        mean, std = self._starts[:, rng.integers(self._starts.shape[1], size=len(rows))]
+    def _restart(self, rng: Generators, rows: np.ndarray) -> None:
+        rng = [rng[row] for row in rows] if isinstance(rng, list) else rng
+        _, starts, latents = self._starts.shape
+        mean, std = self._starts[:, _drawn(rng, lambda g, n: g.integers(starts, size=n), len(rows))]
+        normal = _drawn(rng, lambda g, n: g.normal(size=(n, latents)).T, len(rows))
         parts = [
             x.clone() for x in (self._state.z, self._state.h, self._state.cell, self._state.extra)
         ]
         for part in parts:
             part[0, rows] = 0
-        parts[0][0, rows] = mean + std * _normal(rng, *mean.shape)
+        parts[0][0, rows] = mean + std * normal.T.float()
         self._state, self._steps[rows] = State(*parts), 0
 
-    def _advance(self, rng: np.random.Generator, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _advance(self, rng: Generators, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """The rewards, terminations and truncations after our form of the actions."""
         shape, count = self._rnn.shape, len(actions)
-        gumbel = torch.tensor(rng.gumbel(size=(shape.gaussians, shape.draws, count))).float()
-        noise = Noise(gumbel, _normal(rng, shape.latents, count), torch.empty(0))
+        gumbel = _drawn(rng, lambda g, n: g.gumbel(size=(shape.gaussians, shape.draws, n)), count)
+        normal = _drawn(rng, lambda g, n: g.normal(size=(shape.latents, n)), count)
+        noise = Noise(gumbel.float(), normal.float(), torch.empty(0))
         dynamics = RnnDynamics(self._rnn, self.temperature)
         self._state, predicted = dynamics.predict(self._state, torch.tensor(actions)[None], noise)
         self._steps += 1
-        ended = rng.random(count) < predicted.end_logit.sigmoid()[:, 0].numpy()
+        chance = predicted.end_logit.sigmoid()[:, 0]
+        ended = (_drawn(rng, np.random.Generator.random, count) < chance).numpy()
         rewards = predicted.rewards.numpy()[np.arange(count), 0, ended.astype(int)]
         return rewards.astype(float), ended, self._steps >= self._decisions
 
@@ -140,6 +154,7 @@ class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):
             raise BadInput(f"num_envs should be from 1 to {_MOST_ENVS:,}; got {num_envs!r}")
         super().__init__(run, temperature, num_envs)
         self.num_envs, self._over = num_envs, np.ones(num_envs, bool)
+        self._apart: list[np.random.Generator] = []
         self.single_action_space = self._interface.action.space()
         self.single_observation_space = self._seen_space()
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -150,10 +165,18 @@ class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):
         return observations, info | {f"_{name}": np.ones(self.num_envs, bool) for name in info}
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if seed is not None:
-            self.np_random = np.random.default_rng(seed)
+        """With a list of seeds, each environment draws alone, as a `DreamEnv` of its seed does."""
         (rows,) = np.nonzero((options or {}).get("reset_mask", np.ones(self.num_envs)))
-        self._restart(self.np_random, rows)
+        if np.ndim(seed):
+            if len(seed) != self.num_envs:
+                raise BadInput(f"seed should be one number, or {self.num_envs}; got {len(seed)}")
+            self._apart = self._apart or self.np_random.spawn(self.num_envs)
+            for row in (row for row in rows if seed[row] is not None):
+                self._apart[row] = np.random.default_rng(seed[row])
+        elif seed is not None:
+            self.np_random, self._apart = np.random.default_rng(seed), []
+        if len(rows):
+            self._restart(self._apart or self.np_random, rows)
         self._over[rows] = False
         return self._batch()
 
@@ -166,9 +189,10 @@ class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):
             ours = codec.from_flat(np.reshape(actions, (self.num_envs, codec.size)))
         else:
             ours = np.stack([codec.from_env(row) for row in iterate(self.action_space, actions)])
-        rewards, ended, cut = (x * ~self._over for x in self._advance(self.np_random, ours))
+        rng = self._apart or self.np_random
+        rewards, ended, cut = (x * ~self._over for x in self._advance(rng, ours))
         if self._over.any():
-            self._restart(self.np_random, np.flatnonzero(self._over))
+            self._restart(rng, np.flatnonzero(self._over))
         self._over = ended | cut
         observations, info = self._batch()
         return observations, rewards, ended, cut, info
