@@ -1,13 +1,15 @@
 """The ways to name an environment."""
 
+import os
 import re
+import subprocess
 import sys
 import threading
 
 import gymnasium
 import pytest
 from odd_envs import Corridor
-from support import TINY, TINY_LEARN, command, config_file, contents, results, train
+from support import ROOT, TINY, TINY_LEARN, command, config_file, contents, results, train
 
 import wm
 from wm.config import CollectConfig, EnvConfig
@@ -39,6 +41,58 @@ def test_a_familys_id_works_as_typed(tmp_path, monkeypatch, env_id, module, inst
         with pytest.raises(wm.BadInput, match=re.escape(f"pip install {install}")):
             probe_env(EnvConfig(id=env_id), CollectConfig())
     assert reading in probe_env(EnvConfig(id=env_id), CollectConfig()).described()["observation"]
+
+
+def test_an_older_atari_id_works_as_typed(monkeypatch):
+    script = "from wm.config import *; from wm.envs.making import *; "
+    script += "print(explained_env(EnvConfig(id='Breakout-v4')).action_space)"
+    assert b"Discrete(4)" in subprocess.check_output([sys.executable, "-c", script], cwd=ROOT)
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    for env_id in [name for name in gymnasium.registry if "Breakout" in name]:
+        monkeypatch.delitem(gymnasium.registry, env_id)
+    with pytest.raises(wm.BadInput, match="pip install ale-py"):
+        probe_env(EnvConfig(id="Breakout-v4"), CollectConfig())
+
+
+@pytest.mark.parametrize(
+    ("settings", "limit"),
+    [
+        ({"id": "MiniGrid-Empty-5x5-v0"}, 100),
+        ({"id": "MiniGrid-Empty-5x5-v0", "time_limit": 30}, 30),
+        ({"id": "MiniGrid-Empty-5x5-v0", "kwargs": {"max_steps": 1500}}, 1500),
+        ({"id": "BabyAI-GoToObj-v0"}, 1000),
+    ],
+)
+def test_minigrids_own_limit_counts_where_it_is_fixed(settings, limit):
+    assert probe_env(EnvConfig(**settings), CollectConfig()).time_limit == limit
+
+
+DRAWING = """
+import sys, wm
+from wm.config import EnvConfig
+from wm.envs.making import explained_env
+explained_env(EnvConfig(id=sys.argv[1])).reset()
+try:
+    with explained_env(EnvConfig(id=sys.argv[1], render=True)) as env:
+        env.reset()
+        print("colours:", len(set(env.render().ravel())) > 20)
+except wm.BadInput as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="EGL is for Linux")
+@pytest.mark.parametrize("env_id", ["dm_control/cartpole-swingup-v0", "InvertedPendulum-v5"])
+def test_mujoco_draws_without_a_display_or_names_the_package(tmp_path, monkeypatch, env_id):
+    """Also after it was made without drawing, as before a clip."""
+    for name in ("DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(name, raising=False)
+    (script := tmp_path / "draw.py").write_text(DRAWING)
+    out, err = command(env_id, cwd=tmp_path, script=script)
+    assert "colours: True" in out and "Traceback" not in err
+    no_driver = {"__EGL_VENDOR_LIBRARY_FILENAMES": os.devnull}
+    out, err = command(env_id, cwd=tmp_path, script=script, env=no_driver)
+    assert "apt install libegl1" in out
 
 
 def test_a_class_a_lambda_and_an_instance_give_one_result(tmp_path, caplog):

@@ -1,11 +1,14 @@
 """Ids that Gymnasium knows only once their package has been asked to register them."""
 
 import importlib
-import os
 import re
+import sys
+from contextlib import suppress
+from typing import Any
 
 import gymnasium
 
+from wm.envs.opengl import import_dm_control
 from wm.errors import BadInput, missing_extra
 
 _HIGHWAY = (
@@ -27,13 +30,30 @@ _PACKAGES |= {"highway_env": "highway-env"}
 
 
 def register_family(env_id: str, renders: bool) -> None:
-    if env_id.startswith("dm_control/") and not renders:
-        os.environ.setdefault("MUJOCO_GL", "disable")  # Or it fails without a display.
+    if env_id.startswith("dm_control/"):
+        import_dm_control(env_id, renders)
+    if is_like_atari(env_id) and env_id not in gymnasium.registry:
+        with suppress(ImportError):  # It may as well be a misspelt id of another family.
+            importlib.import_module("ale_py")
     for pattern, names in _FAMILIES.items():
         if re.match(pattern, env_id) and env_id not in gymnasium.registry:
             modules = [importlib.import_module(name) for name in names]
             if "minatar.gym" in names and "MinAtar/Breakout-v1" not in gymnasium.registry:
                 modules[0].register_envs()
+
+
+def is_like_atari(env_id: str) -> bool:
+    """ALE's older ids, such as `Breakout-v4`, have no mark of their own."""
+    return bool(re.fullmatch(r"[A-Z][A-Za-z0-9]+-v[04]", env_id))
+
+
+def own_time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    """MiniGrid cuts episodes by itself. A BabyAI level's limit may change with its mission."""
+    minigrid, inner = sys.modules.get("minigrid.minigrid_env"), env.unwrapped
+    fixed = getattr(inner, "fixed_max_steps", True)
+    return (
+        inner.max_steps if minigrid and isinstance(inner, minigrid.MiniGridEnv) and fixed else None
+    )
 
 
 def missing_family(module: str, env_id: str) -> BadInput | None:

@@ -5,15 +5,18 @@ import importlib
 import inspect
 import pkgutil
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from wm.config import EnvConfig
-from wm.envs.families import missing_family, register_family
+from wm.envs.families import is_like_atari, missing_family, own_time_limit, register_family
 from wm.envs.objects import Factory, Lent, factory_of
+from wm.envs.opengl import drawing
 from wm.errors import BadInput
 from wm.seeds import private_global_random
 
@@ -67,6 +70,11 @@ class Limited(gymnasium.Wrapper[Any, Any, Any, Any]):
             info = {**info, CUT: True}
         return observation, reward, terminated, truncated or self._steps >= self.limit, info
 
+    def render(self) -> Any:
+        mujoco = self._id.startswith("dm_control/") or hasattr(self.unwrapped, "mujoco_renderer")
+        with drawing(self._id) if mujoco else nullcontext():
+            return self.env.render()
+
 
 def _at_home(value: Any) -> Any:
     if isinstance(value, list):
@@ -86,7 +94,7 @@ def _callable_named(env_id: str) -> Factory | None:
 
 def _plain(settings: EnvConfig) -> Env:
     options = _at_home(settings.kwargs)
-    register_family(settings.id, settings.render)
+    register_family(settings.id, settings.render or "render_mode" in options)
     if factory := factory_of(settings) or _callable_named(settings.id):
         if settings.render and "render_mode" in inspect.signature(factory).parameters:
             options["render_mode"] = "rgb_array"
@@ -136,8 +144,9 @@ def make_env(settings: EnvConfig, undeclared: int = DEFAULT_TIME_LIMIT) -> Limit
     env = _plain(settings)
     for wrapper in settings.wrappers:
         env = _wrapped(env, wrapper)
-    limits = filter(None, [settings.time_limit, *(x._max_episode_steps for x in _time_limits(env))])
-    return Limited(env, settings.id, min(limits, default=None), undeclared)
+    limits = [settings.time_limit, own_time_limit(env)]
+    limits += [inner._max_episode_steps for inner in _time_limits(env)]
+    return Limited(env, settings.id, min(filter(None, limits), default=None), undeclared)
 
 
 def seeded_env(settings: EnvConfig, undeclared: int = DEFAULT_TIME_LIMIT) -> Env:
@@ -175,6 +184,8 @@ def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
         close = difflib.get_close_matches(env_id.rpartition(":")[2], list(gymnasium.registry), 1)
         own = "name your own as module:Id-v0 or module:callable"
         hint = f"did you mean {close[0]}?" if close else own
+        if is_like_atari(env_id) and not sys.modules.get("ale_py"):
+            hint = f"Atari games need: pip install ale-py; or else {hint}"
         return BadInput(f"unknown environment {env_id}; {hint}", "env.id")
     if isinstance(error, TypeError) and "gymnasium.Env" in str(error):
         return _old_api(env_id, "it is not a gymnasium.Env")

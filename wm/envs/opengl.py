@@ -1,0 +1,47 @@
+"""Let MuJoCo draw without a display, and say what is missing where it cannot."""
+
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from wm.errors import BadInput
+
+_BACKEND = "MUJOCO_GL"
+
+
+@contextmanager
+def _backend(default: str) -> Iterator[None]:
+    """A user's own choice holds."""
+    chosen = _BACKEND in os.environ
+    os.environ.setdefault(_BACKEND, default)
+    try:
+        yield
+    finally:
+        if not chosen:
+            os.environ.pop(_BACKEND, None)
+
+
+@contextmanager
+def drawing(env_id: str) -> Iterator[None]:
+    headless = sys.platform == "linux" and not os.environ.get("DISPLAY")
+    try:
+        with _backend("egl" if headless else "glfw"):
+            yield
+    except Exception as error:
+        cause = f"{env_id} cannot draw ({type(error).__name__}: {error})"
+        advice = "Without a display, Debian and Ubuntu need: apt install libegl1 libgl1-mesa-dri"
+        if _BACKEND in os.environ:
+            advice += f". {_BACKEND} is {os.environ[_BACKEND]}: try without it"
+        raise BadInput(f"{cause}. {advice}", "env.render") from None
+
+
+def import_dm_control(env_id: str, renders: bool) -> None:
+    """It picks a renderer on import, and may fail there. So it gets none until one is needed."""
+    with _backend("disable"):
+        importlib.import_module("dm_control.mujoco")
+    renderers = sys.modules["dm_control._render"]
+    if renders and not isinstance(renderers.Renderer, type):
+        with drawing(env_id):
+            importlib.reload(renderers)
