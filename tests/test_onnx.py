@@ -3,9 +3,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from support import train
+from test_learn import BRIEF
 from toy_envs import Spaces
 
 import wm
@@ -54,6 +57,63 @@ def test_onnxruntime_plays_as_the_agent_does(tmp_path, kind):
     own = [numbers(agent.act(each)) for each in seen]
     np.testing.assert_allclose(played, own, atol=2e-3)
     assert np.ptp(own, axis=0).max() > 0.05 and b"site-packages" not in file.read_bytes()
+    model = onnx.load(file)
+    onnx.checker.check_model(model)
+    assert (model.ir_version, [each.version for each in model.opset_import]) == (9, [20])
+
+
+@pytest.fixture(scope="module")
+def plant(tmp_path_factory):
+    """An agent with a memory, from a table, and its ONNX session."""
+    folder, rng = tmp_path_factory.mktemp("plant"), np.random.default_rng(0)
+    rows = "".join(f"{a},{b},{c},{a * c}\n" for a, b, c in rng.uniform(0, 4, (300, 3)))
+    (folder / "log.csv").write_text(f"temp °C,flow,valve,gain\n{rows}", "utf-8")
+    data = {"sources": [str(folder / "log.csv")], "observation": ["temp °C", "flow"]}
+    data |= {"action": ["valve"], "reward": "gain", "action_bounds": [0, 4]}
+    own = BRIEF | {"rnn.form": "lstm", "rnn.pessimism": 0, "loop.max_rounds": 1}
+    wm.learn(data=data.pop("sources"), output=folder / "run", overrides=own, debug=True, **data)
+    wm.export(folder / "run", folder / "agent.onnx")
+    return wm.load(folder / "run"), onnxruntime.InferenceSession(folder / "agent.onnx")
+
+
+def test_the_file_names_its_columns(plant):
+    facts = plant[1].get_modelmeta().custom_metadata_map
+    assert json.loads(facts["observation_columns"]) == ["temp °C", "flow"]
+    assert json.loads(facts["action_columns"]) == ["valve"]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_the_file_holds_its_action_and_its_memory_over_a_bad_reading(plant, bad):
+    def step(seen, state):
+        return plant[1].run(None, {"observation": np.float32(seen), "state": state})
+
+    blank = np.zeros((2, plant[1].get_inputs()[1].shape[1]), np.float32)
+    first, state, status = step([[1, bad], [1, 3]], blank)
+    assert status.tolist() == [1, 0] and first[0] == 2 != first[1]
+    assert not state[0].any() and state[1, :-2].any()
+    second, after, status = step([[1, 3], [bad, 0]], state)
+    assert status.tolist() == [0, 1]
+    np.testing.assert_allclose(second, first[[1, 1]], atol=1e-6)
+    np.testing.assert_allclose(after, state[[1, 1]], atol=1e-6)
+    after[0, 0] = bad
+    third, after, status = step([[1, 3], [1, 3]], after)
+    assert status.tolist() == [2, 0] and third[0] == 2 and not after[0].any()
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e300, None, "offline"])
+def test_a_loaded_agent_refuses_a_bad_reading_and_goes_on(plant, bad):
+    agent, _ = plant
+    _, state = agent.predict([1, 3])
+    agent.reset()
+    agent.act([1, 3])
+    for seen in ([1, bad], {"temp °C": 1, "flow": bad}):
+        with pytest.raises(wm.BadInput, match=r"NaN or infinity|cannot be read as numbers"):
+            agent.act(seen)
+    with pytest.raises(wm.BadInput, match=r"NaN or infinity|cannot be read as numbers"):
+        agent.predict([[1, 3], [1, bad]])
+    assert agent.act([2, 1]) == agent.predict([2, 1], state)[0]
+    with pytest.raises(wm.BadInput, match="state holds NaN"):
+        agent.predict([2, 1], (state[0] * np.nan, *state[1:]))
 
 
 def test_the_graph_of_forecasts_over_a_menu_acts_as_the_agent_does(tmp_path):
@@ -66,7 +126,7 @@ def test_the_graph_of_forecasts_over_a_menu_acts_as_the_agent_does(tmp_path):
     graph, agent = _Graph(read_snapshot(tmp_path)), wm.load(tmp_path)
     state = torch.zeros(1, sum(graph.sizes))
     for seen in [-1, 2, 0, 1, 1, 2] * 3:
-        action, state = graph(torch.tensor([float(seen)]), state)
+        action, state, _ = graph(torch.tensor([float(seen)]), state)
         assert action[0].tolist() == agent.act(seen).tolist()
 
 

@@ -76,7 +76,7 @@ def learn(
         own |= layer_of_values({"env.single_instance": True} if here else {}, "env")
         count = Node(steps, "steps")
         request = learning_request(env_id, count, output, own, None, debug or here, objects)
-        return perform(replace(request, callback=callback))
+        return perform(replace(request, callback=callback, reward=objects[1]))
 
 
 def perform(request: Request) -> dict[str, Any]:
@@ -141,13 +141,15 @@ def load(source: str | Path) -> "Agent":
 
 
 def export(run: str | Path, file: str | Path) -> None:
-    """Write the agent as one file: ONNX by that suffix, or else safetensors, which `load` reads."""
+    """Write the agent as one file: `.onnx`, or `.safetensors`, which `load` reads."""
     from wm.run.snapshots import read_snapshot, write_snapshot
 
     path = Path(file).expanduser()
     snapshot = read_snapshot(run)
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name the file to write")
+    if path.suffix.lower() not in ("", ".safetensors", ".onnx"):
+        raise BadInput(f"{path}: no {path.suffix} file can be written; use .safetensors or .onnx")
     if path.suffix.lower() == ".onnx":
         from wm.tools.onnx_export import write_onnx
 

@@ -14,6 +14,8 @@ Observation = dict[str, np.ndarray]
 """`image`: uint8 `[..., height, width, channels]`; `vector`: float32 `[..., V]`; and the action
 `mask`, bool `[..., K]`."""
 Place = tuple[str | int, ...]
+_LARGEST = np.finfo(np.float32).max
+"""Anything larger would be stored as infinity."""
 
 
 def at(observation: Any, path: Place) -> Any:
@@ -71,7 +73,12 @@ class Part:
         )
         if value.size != self.numbers or turned:
             raise BadInput(f"an observation has shape {value.shape}, not that of {self.shape}")
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
+        if value.dtype.kind not in "biuf":
+            try:
+                value = value.astype(float)
+            except (ValueError, TypeError) as error:
+                raise BadInput(f"'{self.name}' cannot be read as numbers: {error}") from None
+        if value.dtype.kind == "f" and not (np.abs(value) <= _LARGEST).all():
             raise RunFailed("the environment gave an observation that holds NaN or infinity")
         return value
 

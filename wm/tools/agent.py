@@ -11,7 +11,7 @@ from wm import assembly
 from wm.envs import Observation
 from wm.envs.masks import MASK, made_legal
 from wm.envs.observations import at
-from wm.errors import BadInput
+from wm.errors import BadInput, RunFailed
 from wm.logs.names import in_order
 from wm.method.policy import Snapshot
 from wm.models import Memory
@@ -75,7 +75,10 @@ class Agent:
         if self._interface.observation.mask and any(mask is None for mask in masks):
             ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
             raise BadInput(f"this agent needs its environment's action mask: call {ways}")
-        seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
+        try:
+            seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
+        except RunFailed:
+            raise BadInput("an observation holds NaN or infinity, so there is no action") from None
         return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
 
     def _step(
@@ -86,6 +89,8 @@ class Agent:
         blank += [np.zeros((count, codec.size), np.float32), np.zeros((count, 1), int)]
         if state is not None and [np.shape(x) for x in state] != [x.shape for x in blank]:
             raise BadInput(f"state should be None, or what predict gave for {count} observation(s)")
+        if state is not None and not all(np.isfinite(x).all() for x in state):
+            raise BadInput("state holds NaN or infinity; pass what predict gave, or None")
         pairs = zip(blank, blank if state is None else state, strict=True)
         *memory, actions, calls = (np.where(np.c_[starts], new, old) for new, old in pairs)
         (due,) = np.nonzero(calls[:, 0] % self._interface.action_repeat == 0)

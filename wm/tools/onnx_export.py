@@ -1,6 +1,7 @@
 """The whole agent as an ONNX graph, from the raw observation to the environment's action."""
 
 import importlib.util
+import json
 import logging
 import warnings
 from itertools import pairwise
@@ -22,10 +23,17 @@ from wm.method.policy import Snapshot
 from wm.models import Controllers, Memory, frozen_rnn, frozen_vae
 
 _PRODUCER = "wm"
+_IR_VERSION, _OPSET = 9, 20
+"""The newest that onnxruntime 1.17 loads."""
 
 
 def _floats(values: object) -> Tensor:
     return torch.tensor(np.array(values), dtype=torch.float32)
+
+
+def _finite(rows: Tensor) -> Tensor:
+    """`[B, 1]`. A NaN is not less than anything."""
+    return (rows.flatten(1).abs() < torch.inf).all(1, keepdim=True)
 
 
 def _box_filter(before: int, after: int) -> Tensor:
@@ -125,18 +133,23 @@ class _Graph(nn.Module):
         values = values.reshape(-1, *self.sample.shape)
         return values if self.sample.dtype.kind == "f" else values.round().long()
 
-    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         edges = np.cumsum([0, *self.sizes]).tolist()
+        readable, intact = _finite(observation.unsqueeze(1)), _finite(state)
+        state = torch.where(intact, state, 0)
         *memory, _, calls = (state[:, a:b] for a, b in pairwise(edges))
-        z, _ = self.vae.encode(self.encoded(observation))
+        numbers = torch.where(observation.abs() < torch.inf, observation, 0)
+        z, _ = self.vae.encode(self.encoded(numbers))
         seen = self.features(State(z[None], *(x[None] for x in memory)))
-        action = self.controller(seen, torch.zeros(self.sizes[-2], 1)).actions[0]
+        action, outputs = (x[0] for x in self.controller(seen, torch.zeros(self.sizes[-2], 1)))
         if self.rnn.shape.hidden:
             memory = list(self.rnn.remember(z[:, None], action[:, None], Memory(*memory))[1])
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
-        kept = torch.where(calls == 0, fresh, state[:, :-1])
+        sound = intact & _finite(outputs) & _finite(fresh)
+        kept = torch.where((calls == 0) & readable & sound, fresh, state[:, :-1])
+        status = torch.where(readable, torch.where(sound, 0, 2), 1)[:, 0]
         calls = torch.where(calls + 1 < self.interface.action_repeat, calls + 1, 0)
-        return self.for_env(kept[:, edges[-3] :]), torch.cat([kept, calls], 1)
+        return self.for_env(kept[:, edges[-3] :]), torch.cat([kept, calls], 1), status
 
 
 def _refuse(snapshot: Snapshot) -> None:
@@ -176,14 +189,19 @@ def write_onnx(path: Path, snapshot: Snapshot) -> None:
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         names: Any = {
             "input_names": ["observation", "state"],
-            "output_names": ["action", "next_state"],
+            "output_names": ["action", "next_state", "status"],
+            "opset_version": _OPSET,
         }
         program = torch.onnx.export(
             graph, inputs, dynamic_shapes=(batch, batch), verbose=False, **names
         )
     assert program
     model = program.model_proto
-    model.producer_name = _PRODUCER
-    for node in model.graph.node:
-        del node.metadata_props[:]  # They hold stack traces, with the paths of this machine.
+    model.producer_name, model.ir_version = _PRODUCER, _IR_VERSION
+    whole = model.graph
+    for each in (whole, *whole.node, *whole.input, *whole.output, *whole.value_info):
+        del each.metadata_props[:]  # They came with version 10, and hold this machine's paths.
+    for name in ("observation_columns", "action_columns"):
+        if columns := getattr(snapshot.interface, name):
+            model.metadata_props.add(key=name, value=json.dumps(columns))
     files.write_bytes(path, model.SerializeToString())
