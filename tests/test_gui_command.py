@@ -2,6 +2,7 @@
 
 import json
 import math
+import runpy
 import shutil
 import subprocess
 import sys
@@ -59,9 +60,9 @@ def rewrite(old, new):
         file.write(FUSE.read_text().replace(old, new))
 
 
-def test_it_warns_and_shows_what_it_finds(finished):
+def test_it_shows_what_it_finds(finished):
     _, out, err = finished
-    assert "the clicks and keys are real" in err
+    assert "it can change none of your files" in err
     assert "Found at step" in err
     assert "step 0: " in err
     assert "coverage: 16 of 17 statements" in out
@@ -139,6 +140,32 @@ def test_a_crash_that_remains_in_changed_code_stays_a_finding(run):
     assert invoke("fuse.py", "--steps", 1) == 1
     assert results(run)["findings"] == before == [path.stem for path in run.glob("findings/*.json")]
     assert len(list(ElementTree.parse(run / "junit.xml").iter("failure"))) == 1
+
+
+def test_a_repeated_result_says_so_until_a_file_beside_the_script_changes(run):
+    def says_repeated():
+        texts = [(run / name).read_text() for name in ("report.html", "junit.xml")]
+        return {results(run)["repeated"], *("is repeated" in text for text in texts)}
+
+    assert says_repeated() == {False}
+    again = CliRunner().invoke(COMMANDS[0], ["fuse.py", "--steps", str(STEPS)])
+    assert (again.exit_code, says_repeated()) == (1, {True})
+    assert "is repeated" in again.stdout
+    (run.parent.parent / "settings.ini").touch()
+    assert invoke("fuse.py", "--steps", 1) == 1
+    assert (results(run)["steps"], says_repeated()) == (1, {False})
+
+
+def test_what_was_opened_is_part_of_the_run_and_of_its_findings(run):
+    folder = run.parent.parent / 'it\'s {"open"}'
+    folder.mkdir()
+    assert invoke("fuse.py", "--steps", 1, "--allow-write", folder) == 1
+    assert results(run)["steps"] == 1
+    (finding,) = run.glob("findings/*.json")
+    with pytest.raises(BadInput, match="was found with '--allow-write="):
+        findings.replay(finding)
+    options = runpy.run_path(str(run / "test_findings.py"))["OPTIONS"]
+    assert "Reproduced" in CliRunner().invoke(COMMANDS[1], [*options, str(finding)]).stdout
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ def test_a_program_finds_its_modules_and_copies_of_its_files(entry, tmp_path, mo
 def test_only_named_data_is_copied_and_not_too_much(tmp_path, monkeypatch):
     source = "'main.ui', f'./icons/x{n}.png', 'big/one', '../up', '.env', '/', '', 'a\\0', 'app.py'"
     names = ["main.ui", "icons/x1.png", "icons/code.py", "big/one", "big/two", "other", ".env"]
+    names += ["icons/run/test-gui.json"]
     write(tmp_path, dict.fromkeys(names, "") | {"app.py": source})
     monkeypatch.setattr(data_files, "MAX_FILES", 3)
     found = data_files.named_in([str(tmp_path / "app.py")], tmp_path)

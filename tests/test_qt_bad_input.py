@@ -25,6 +25,10 @@ from wm.gui.sources import source_files
         ({"size": [448]}, "size must be"),
         ({"size": [448, 0]}, "size must be"),
         ({"timeout": float("nan")}, "timeout must be"),
+        ({"allow_write": 1}, "allow_write must list"),
+        ({"allow_write": ["absent"]}, "absent cannot be allowed: it does not exist"),
+        ({"allow_write": "/"}, "leaves nothing to guard"),
+        ({"unconfined": "no"}, "unconfined must be true or false"),
         ({"render_mode": "human"}, "render_mode must be"),
     ],
 )

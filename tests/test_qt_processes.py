@@ -25,6 +25,12 @@ def scratch(tmp_path, monkeypatch):
     return tmp_path / "tmp"
 
 
+def reporting(scratch):
+    """The panel's kwargs, with which it can write its report."""
+    (report := scratch.with_name("report.json")).touch()
+    return PANEL_KWARGS | {"allow_write": str(report)}
+
+
 def report():
     return json.loads(Path(os.environ["PANEL_REPORT"]).read_text())
 
@@ -44,7 +50,7 @@ def eventually(condition):
 
 
 def test_episodes_are_fresh_and_quiet_and_close_leaves_nothing(scratch, capfd):
-    with QtAppEnv(**PANEL_KWARGS) as env:
+    with QtAppEnv(**reporting(scratch)) as env:
         play(env, "greet", "tell")
         first = [psutil.Process(pid) for pid in report()["pids"]]
         play(env, "tell")
@@ -59,7 +65,7 @@ def test_episodes_are_fresh_and_quiet_and_close_leaves_nothing(scratch, capfd):
 
 
 def test_a_file_dialog_is_kept_in_the_temporary_home(scratch):
-    with QtAppEnv(**PANEL_KWARGS) as env:
+    with QtAppEnv(**reporting(scratch)) as env:
         play(env, "save", [5, 5])
     (chosen,) = map(Path, report())
     assert chosen.is_relative_to(scratch)
@@ -69,7 +75,7 @@ def test_a_file_dialog_is_kept_in_the_temporary_home(scratch):
 def test_nothing_outlives_an_owner_killed_during_a_hang(scratch):
     script = (
         "from wm.gui.env import QtAppEnv\n"
-        f"env = QtAppEnv(**{PANEL_KWARGS!r}, timeout=600)\n"
+        f"env = QtAppEnv(**{reporting(scratch)!r}, timeout=600)\n"
         f"env.reset(); env.step({at('tell')}); env.step({at('spin')})"
     )
     with subprocess.Popen([sys.executable, "-c", script], start_new_session=True) as owner:

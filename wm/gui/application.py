@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from wm.errors import BadInput, RunFailed
 from wm.gui import crashes, data_files, wire
+from wm.gui.access import CLOSED, Access
 from wm.gui.crashes import Crash
+from wm.gui.own_folders import own_folders
 from wm.gui.programs import binding_of, is_script, own_files, split
 from wm.gui.screen import Screen
 from wm.gui.settings import Settings, require
@@ -49,14 +51,18 @@ class Application:
 
     A factory's window is fitted to `size`, and `frame` shows it after each click. A program
     starts as it likes on a screen of that size, and `screen` lists its controls after each step.
-    `program_in` is the directory in which its user would start it.
+    `program_in` is the directory in which its user would start it. Either is confined, apart from
+    what `access` opens.
     """
 
-    def __init__(self, settings: Settings, program_in: Path | None = None) -> None:
+    def __init__(
+        self, settings: Settings, program_in: Path | None = None, access: Access = CLOSED
+    ) -> None:
         if sys.platform == "win32":
             raise BadInput("Testing a Qt application needs Linux. On Windows, run wm in WSL.")
         require("coverage")
         self.settings = settings
+        self.access = access
         self.size = settings.size
         self.frame: NDArray[np.uint8] = np.zeros((0, 0, 3), np.uint8)
         self.screen = Screen()
@@ -68,10 +74,17 @@ class Application:
         self._executed: dict[str, set[int]] = {}
         self._link: socket.socket | None = None
         self._output = ""
-        program = program_in and {
-            "directory": str(program_in),
-            "data": data_files.named_in({*self.files, *own_files(factory)}, program_in),
-        }
+        self._copies = ""
+        """Where the application's folders are copied to, if they are. No message shows it."""
+        sources = {*self.files, *(own_files(factory) if program_in else [])}
+        own = own_folders(factory, sources)
+        self.inputs = list(own)
+        """The folders and files that make up the application."""
+        program = None
+        if program_in:
+            data = data_files.named_in(sources, program_in)
+            program = {"directory": str(program_in), "data": data}
+            self.inputs += [program_in / name for name in data]
         search_path = [str(Path(entry).absolute()) for entry in sys.path]
         # The user's modules must not hide those that the launcher needs, unless wm is among them.
         projects = {str(Path.cwd()), str(program_in)} - {str(Path(__file__).parents[2])}
@@ -91,8 +104,15 @@ class Application:
         ours = (os.getpid(), launcher, self._control, folders)
         self._shut_down = weakref.finalize(self, _shut_down, *ours)
         try:
-            folders.append(self._ask_launcher(None)["folder"])
-            setup = {"factory": factory, "files": sorted(self.files), "binding": binding}
+            greeting = self._ask_launcher(None)
+            folders.append(greeting["folder"])
+            self._copies = greeting["copies"]
+            setup: wire.Message = {
+                "factory": factory,
+                "files": sorted(self.files),
+                "binding": binding,
+            }
+            setup |= {"access": vars(access), "own_folders": list(map(str, own))}
             reply = self._ask_launcher(setup | {"program": program, "search_path": search_path})
             if "error" in reply:
                 raise BadInput(reply["error"])
@@ -183,7 +203,7 @@ class Application:
         try:
             if request is not None:
                 wire.send(self._link, request)
-            reply, pixels = wire.receive(self._link)
+            reply, pixels = wire.receive(self._link, self._copies)
         except TimeoutError:
             return self._lost("abort", timeout)
         except ConnectionError:
@@ -228,7 +248,7 @@ class Application:
         try:
             if request is not None:
                 wire.send(self._control, request)
-            return wire.receive(self._control)[0]
+            return wire.receive(self._control, self._copies)[0]
         except OSError:
             raise RunFailed(_LAUNCHER_GONE) from None
 

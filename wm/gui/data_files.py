@@ -8,6 +8,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from wm.gui.access import Access
+from wm.gui.own_folders import is_foreign
 from wm.gui.programs import syntax
 
 MAX_FILES = 1000
@@ -30,17 +32,37 @@ def named_in(sources: Iterable[str], directory: Path) -> list[str]:
     return sorted(sizes)
 
 
-def copy_here(names: list[str], directory: Path) -> None:
+def copy_here(names: list[str], directory: Path, access: Access) -> None:
+    """What the user has opened for writing is not copied: a relative path leads to the real one."""
+    if access.opens(directory):
+        os.chdir(directory)
+        os.environ["PWD"] = str(directory)
+        return
     for name in names:
-        with suppress(FileNotFoundError, PermissionError):  # The program would not get it either.
-            Path(name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(directory / name, name)
+        if not access.opens(directory / name):
+            with suppress(FileNotFoundError, PermissionError):  # Nor would the program get it.
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(directory / name, name)
+    for path in map(Path, access.allow_write):
+        if path.is_relative_to(directory) and not access.opens(path.parent):
+            link = path.relative_to(directory)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)  # A sample file may have its name.
+            link.symlink_to(path)
 
 
 def _data_files(directory: Path, path: Path) -> Iterator[tuple[str, int]]:
-    """The name and size of each file at or under a path, apart from code."""
+    """The name and size of each file at or under a path, apart from code and what tools keep."""
     top = directory / path
     is_folder = os.path.isdir(top)  # noqa: PTH112 (Path's raises on an overlong name)
-    for file in top.rglob("*") if is_folder else [top]:
+    for file in _files_under(top) if is_folder else [top]:
         if os.path.isfile(file) and file.suffix not in (".py", ".pyc"):  # noqa: PTH113
             yield str(file.relative_to(directory)), file.stat().st_size
+
+
+def _files_under(top: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(top):
+        if is_foreign(Path(folder)):
+            subfolders.clear()
+        else:
+            yield from (Path(folder, name) for name in names)

@@ -22,6 +22,7 @@ import numpy as np
 
 from wm.errors import BadInput
 from wm.gui import data_files, startup, wire
+from wm.gui.access import Access
 from wm.gui.controls import read_screen
 from wm.gui.desktop import Desktop
 from wm.gui.file_dialogs import FileDialogFence, leave_sample_files
@@ -46,8 +47,10 @@ def run(
     entry: str,
     size: list[int] | None,
     program: wire.Message | None,
+    access: Access,
 ) -> NoReturn:
-    """A `program` has the `directory` that it would run in, and its `data` files there."""
+    """A `program` has the `directory` that it would run in, its `data` files there, and the
+    place where this process finds that directory's `modules`."""
     faulthandler.enable(2)
     random.seed(0)
     np.random.seed(0)
@@ -55,11 +58,11 @@ def run(
     if program and size:
         desktop = Desktop(None, QtCore.QSize(size[1], size[0]))
         leave_sample_files()
-        data_files.copy_here(program["data"], directory := Path(program["directory"]))
+        data_files.copy_here(program["data"], Path(program["directory"]), access)
         os.dup2(2, 1)  # If it does not start, what it printed may say why.
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         driver = _Driver(link, tracer, desktop, fence, reads_controls=True)
-        driver.run(lambda: startup.run_program(entry, directory, driver.attach))
+        driver.run(lambda: startup.run_program(entry, Path(program["modules"]), driver.attach))
     try:
         window = startup.build_window(entry)
     except BadInput as error:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from wm.errors import BadInput, RunFailed
 from wm.gui import findings, shrinking
+from wm.gui.access import Access
 from wm.gui.application import Application
 from wm.gui.settings import Cover, Settings
 from wm.gui.sources import Statements
@@ -30,6 +31,9 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
         cover: the files, folders or module names whose statements count.
         size: [height, width] of the window and the screenshot; by default the window's own.
         timeout: seconds until an unanswered click counts as a hang.
+        allow_write: files or folders of the user's that the application may really change.
+        allow_network: whether it may reach the network.
+        unconfined: whether to go without confinement.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4, "pointer": True}  # noqa: RUF012
@@ -41,11 +45,15 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
         size: list[int] | tuple[int, int] | None = None,
         timeout: float = 5.0,
         render_mode: str | None = None,
+        allow_write: Cover = (),
+        allow_network: bool = False,
+        unconfined: bool = False,
     ) -> None:
         if render_mode not in (None, "rgb_array"):
             raise BadInput(f"render_mode must be 'rgb_array', not {render_mode!r}")
         self.render_mode = render_mode
-        self._app = Application(Settings.checked(factory, cover, size, timeout))
+        self._access = Access.checked(allow_write, allow_network, unconfined)
+        self._app = Application(Settings.checked(factory, cover, size, timeout), None, self._access)
         try:
             self._statements = Statements(sorted(self._app.files))
             self._app.start()  # A faulty factory fails here, and the screen gets its final size.
@@ -83,7 +91,9 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
         reward = self._cover(outcome.lines) / self._statements.total
         info = self._info()
         if outcome.crash is not None:
-            info["finding"] = findings.describe(outcome.crash, self._clicks, self._settings)
+            info["finding"] = findings.describe(
+                outcome.crash, self._clicks, self._settings, self._access
+            )
         return self._app.frame.copy(), reward, outcome.ended, False, info
 
     def render(self) -> Any:
@@ -112,7 +122,7 @@ class QtAppEnv(gymnasium.Env[Frame, Point]):
 
         It runs in processes of its own and leaves the current episode as it is.
         """
-        with closing(Application(self._settings)) as app:
+        with closing(Application(self._settings, None, self._access)) as app:
             return shrinking.shrink(app, finding, on_click)
 
     def _cover(self, executed: dict[str, list[int]]) -> int:

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shlex
 import sys
 from contextlib import closing
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any
 
 from wm.errors import BadInput
 from wm.gui import steps
+from wm.gui.access import CLOSED, Access
 from wm.gui.application import Application
 from wm.gui.crashes import Crash
 from wm.gui.programs import is_script, searching, split
@@ -26,11 +28,15 @@ WAIT = 0.3
 Finding = dict[str, Any]
 
 
-def describe(crash: Crash, route: list[Any], settings: Settings) -> Finding:
+def describe(
+    crash: Crash, route: list[Any], settings: Settings, access: Access = CLOSED
+) -> Finding:
     """A crash and all that replaying it takes, ready for JSON. A route is clicks or steps."""
     what = {"format": FORMAT, "version": 2 if isinstance(route[0], dict) else 1, **vars(crash)}
     what[route_key(what)] = copy.deepcopy(route)
     how = json.loads(json.dumps(vars(settings)))  # Tuples become lists, as in a file.
+    if access != CLOSED:
+        how["options"] = access.options()
     return what | how | {"directory": str(Path.cwd())}
 
 
@@ -59,14 +65,23 @@ def read(path: Path) -> Finding:
     return finding
 
 
-def replay(path: Path) -> Finding | None:
-    """Play a finding on a fresh application; return the finding that occurs, if any."""
+def replay(path: Path, access: Access = CLOSED) -> Finding | None:
+    """Play a finding on a fresh application; return the finding that occurs, if any.
+
+    A file opens nothing by itself. Without what was open when it was found, the crash may be out of
+    reach and would seem fixed, so that is refused.
+    """
     finding = read(path)
+    given = {option.partition("=")[0] for option in access.options()} | {"--unconfined"}
+    lacking = [each for each in finding.get("options", []) if each.partition("=")[0] not in given]
+    if lacking and not access.unconfined:
+        options = steps.printable(shlex.join(lacking))
+        raise BadInput(f"{path} was found with {options}. Give wm replay the same.")
     checkout, is_program = _checkout(finding, path), finding["version"] > 1
     settings = _relocated(_relocated(_settings(finding), checkout), Path(finding["directory"]))
     others = [Path.cwd(), checkout, finding["directory"], *finding.get("module_folders", [])]
     with searching([checkout] if is_program else [], others):
-        app = Application(settings, checkout if is_program else None)
+        app = Application(settings, checkout if is_program else None, access)
     with closing(app):
         return play(app, finding)[0]
 
@@ -83,7 +98,7 @@ def play(app: Application, finding: Finding) -> tuple[Finding | None, int]:
     if app.running and finding["version"] > 1:
         outcome = app.wait(finding.get("wait", WAIT))
     crash = outcome.crash
-    return describe(crash, route[:count], app.settings) if crash else None, count
+    return describe(crash, route[:count], app.settings, app.access) if crash else None, count
 
 
 def _checkout(finding: Finding, path: Path) -> Path:
@@ -111,9 +126,10 @@ def _check(finding: Finding) -> None:
     for key in ("name", "kind", "traceback", "directory"):
         if not isinstance(finding.get(key), str):
             raise BadInput(f"{key} must be a string")
-    folders = finding.get("module_folders", [])
-    if not (isinstance(folders, list) and all(isinstance(folder, str) for folder in folders)):
-        raise BadInput("module_folders must list strings")
+    for key in ("module_folders", "options"):
+        texts = finding.get(key, [])
+        if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+            raise BadInput(f"{key} must list strings")
     wait = finding.get("wait", WAIT)
     if not (type(wait) in (int, float) and 0 <= wait <= MAX_TIMEOUT):
         raise BadInput(f"wait must be from 0 to {MAX_TIMEOUT} seconds")

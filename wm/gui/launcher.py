@@ -23,11 +23,15 @@ from pathlib import Path
 
 import psutil
 
-from wm.gui import wire
+from wm.errors import BadInput
+from wm.gui import bytecode, wire
+from wm.gui.access import Access
+from wm.gui.confinement import Confinement, copies
+from wm.gui.programs import is_script, split
 
 APT_GET = (
     "apt-get install libegl1 libgl1 libx11-6 libxkbcommon0 libdbus-1-3 libfontconfig1 "
-    "libfreetype6 libglib2.0-0 fonts-dejavu-core"
+    "libfreetype6 libglib2.0-0 libseccomp2 fonts-dejavu-core"
 )
 _FOLDERS = {
     "HOME": "home",
@@ -41,6 +45,8 @@ _FOLDERS = {
 }
 _DESKTOP_SETTINGS = ["QT_QPA_PLATFORMTHEME", "QT_FONT_DPI"]
 _DESKTOP_SETTINGS += ["QT_SCALE_FACTOR", "QT_SCREEN_SCALE_FACTORS"]
+_DESKTOP_SETTINGS += ["DBUS_SESSION_BUS_ADDRESS"]
+_EPISODE = "episode"
 _FIRST_SCREEN = (1080, 1920)  # height and width until the window's own size is known
 _LOG_TAIL = 64_000
 _EXIT_WAIT = 2.0
@@ -54,10 +60,12 @@ def main(descriptor: int, owner: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    root = Path(tempfile.mkdtemp(prefix="wm-qt-"))
+    root = Path(tempfile.mkdtemp(prefix="wm-qt-")).resolve()
     try:
         with contextlib.suppress(ConnectionError):
-            wire.send(control, {"folder": str(root)})
+            wire.send(
+                control, {"folder": str(root), "copies": str(root / _EPISODE / copies.FOLDER)}
+            )
             _serve(control, owner, root)
     finally:
         _kill_descendants()
@@ -67,6 +75,12 @@ def main(descriptor: int, owner: int) -> None:
 def _serve(control: socket.socket, owner: int, root: Path) -> None:
     setup, _ = wire.receive(control)
     os.environ["WM_QT_BINDING"] = setup["binding"]
+    access = Access(**setup["access"])
+    try:
+        confinement = Confinement(access, list(map(Path, setup["own_folders"])), root)
+    except BadInput as error:
+        wire.send(control, {"error": str(error)})
+        return
     try:
         from wm.gui import driver, qt, tracing
     except ImportError as error:
@@ -74,11 +88,14 @@ def _serve(control: socket.socket, owner: int, root: Path) -> None:
         wire.send(control, {"error": problem})
         return
     qt.preload()
-    tracer = tracing.LineTracer(setup["files"])
+    folder = root / _EPISODE
+    copied = [f"{folder / copies.FOLDER}{file}" for file in setup["files"]]
+    tracer = tracing.LineTracer([*setup["files"], *copied])
+    (root / "bytecode").mkdir()
+    (root / "CACHEDIR.TAG").touch()  # It is no part of an application that lies beside it.
     gc.freeze()  # or a collection in the application would copy the inherited memory
     wire.send(control, {})
 
-    folder = root / "episode"
     while True:
         request = _next_request(control, owner)
         _, descriptors, _, _ = socket.recv_fds(control, 1, 1)
@@ -90,8 +107,10 @@ def _serve(control: socket.socket, owner: int, root: Path) -> None:
             def run(size: list[int] | None = request["size"]) -> None:
                 control.close()
                 _isolate(folder, size)
-                sys.path[:] = setup["search_path"]
-                driver.run(link, tracer, setup["factory"], size, setup["program"])
+                locate = confinement.enter(folder)
+                bytecode.cache_in(root / "bytecode")
+                entry, program = _relocate(setup, locate)
+                driver.run(link, tracer, entry, size, program, access)
 
             pid = _fork(run)
         wire.send(control, _stop(pid, _next_request(control, owner)["how"], folder))
@@ -138,6 +157,18 @@ def _isolate(folder: Path, size: list[int] | None) -> None:
     os.environ |= {"BROWSER": "true", "CUPS_SERVER": str(folder / "no-printers")}
     for variable in _DESKTOP_SETTINGS:
         os.environ.pop(variable, None)
+
+
+def _relocate(setup: wire.Message, locate: Callable[[str], str]) -> tuple[str, wire.Message | None]:
+    """Set the search path, and return the entry and the program, as this process finds them."""
+    places = (place for path in setup["search_path"] for place in (locate(path), path))
+    sys.path[:] = dict.fromkeys(places)
+    entry = setup["factory"]
+    source = split(entry)[0]
+    if is_script(source):
+        entry = locate(source) + entry.removeprefix(source)
+    program = setup["program"]
+    return entry, program and program | {"modules": locate(program["directory"])}
 
 
 def _stop(pid: int, how: str, folder: Path) -> wire.Message:

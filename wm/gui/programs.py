@@ -42,7 +42,7 @@ def own_code(entry: str) -> list[str]:
     Its project is what lies beside it, and what is in the current directory but not installed.
     """
     start = _root(split(entry)[0])
-    beside = [] if _installed(start) and start.parent.name.endswith("-packages") else [start.parent]
+    beside = [] if installed(start) and start.parent.name.endswith("-packages") else [start.parent]
     roots = [start]
     for root in roots:  # It grows.
         for name in sorted({n for file in source_files([str(root)]) for n in _imports(file)}):
@@ -107,14 +107,12 @@ def _project_path(name: str, beside: list[Path]) -> Path | None:
     if spec is not None and (spec.origin or not find_spec(name)):
         paths = [Path(each) for each in spec.submodule_search_locations or [spec.origin or ""]]
     else:
-        paths = [
-            p for p in module_paths(name) if p.is_relative_to(Path.cwd()) and not _installed(p)
-        ]
+        paths = [p for p in module_paths(name) if p.is_relative_to(Path.cwd()) and not installed(p)]
     sources = (p for p in paths if p.suffix == ".py" or (p.is_dir() and any(p.rglob("*.py"))))
     return next((path.resolve() for path in sources), None)
 
 
-def _installed(path: Path) -> bool:
+def installed(path: Path) -> bool:
     library = Path(os.__file__).parent
     return path.is_relative_to(library) or bool({"site-packages", "dist-packages"} & {*path.parts})
 

@@ -1,5 +1,6 @@
 """Which lines the application ran since the last look."""
 
+import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,9 @@ class LineTracer:
 
     def __init__(self, files: Iterable[str]) -> None:
         patterns = [re.sub(r"[][*]", "?", file) for file in files]
+        # From Python 3.14 the default core reports a line only the first time that it runs. Only
+        # this variable chooses the core in every version of coverage.py, and it beats the option.
+        os.environ["COVERAGE_CORE"] = "ctrace"
         self._coverage: Any = Coverage(data_file=None, config_file=False, include=patterns)
         self._coverage.start()
 

@@ -17,10 +17,16 @@ def send(link: socket.socket, message: Message, payload: bytes | memoryview = b"
         link.sendall(payload)
 
 
-def receive(link: socket.socket) -> tuple[Message, bytearray]:
-    """The next message and its payload. Raises ConnectionError if the other end is gone."""
+def receive(link: socket.socket, without: str = "") -> tuple[Message, bytearray]:
+    """The next message and its payload. Raises ConnectionError if the other end is gone.
+
+    `without` is taken out of all its strings.
+    """
     text_length, payload_length = _LENGTHS.unpack(_read(link, _LENGTHS.size))
-    return json.loads(_read(link, text_length)), _read(link, payload_length)
+    text = _read(link, text_length)
+    if without:
+        text = text.replace(json.dumps(without)[1:-1].encode(), b"")
+    return json.loads(text), _read(link, payload_length)
 
 
 def _read(link: socket.socket, length: int) -> bytearray:

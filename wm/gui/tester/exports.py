@@ -12,6 +12,11 @@ from wm.gui.steps import in_words, printable
 from wm.gui.tester import folder
 from wm.gui.tester.session import Session
 
+REPEATED = (
+    "This result is repeated from an earlier run, and no step was taken: "
+    "nothing in the application's folder has changed since."
+)
+
 # It holds nothing of the application's, so no text of that can become code.
 _TESTS = '''"""Written by `wm test-gui`. A test fails while its crash remains."""
 
@@ -22,11 +27,12 @@ from pathlib import Path
 import pytest
 
 FINDINGS = sorted((Path(__file__).resolve().parent / "findings").glob("*.json"))
+OPTIONS = {options!a}
 
 
 @pytest.mark.parametrize("finding", FINDINGS, ids=[path.stem for path in FINDINGS])
 def test_the_crash_is_fixed(finding):
-    command = [sys.executable, "-P", "-m", "wm", "replay", str(finding)]
+    command = [sys.executable, "-P", "-m", "wm", "replay", *OPTIONS, str(finding)]
     replay = subprocess.run(command, capture_output=True, text=True, errors="replace")
     assert replay.returncode == 0, replay.stdout + replay.stderr
 '''
@@ -34,7 +40,8 @@ def test_the_crash_is_fixed(finding):
 
 def write(path: Path, session: Session, found: list[Finding], results: dict[str, Any]) -> None:
     (path / folder.FINDINGS).mkdir(exist_ok=True)
-    files.write_bytes(path / folder.TESTS, _TESTS.encode())
+    tests = _TESTS.format(options=results["options"])
+    files.write_bytes(path / folder.TESTS, tests.encode())
     files.write_bytes(path / folder.JUNIT, junit(found, results))
     write_cobertura(sorted(session.app.files), session.covered_lines(), path / folder.COBERTURA)
 
@@ -52,7 +59,10 @@ def junit(found: list[Finding], results: dict[str, Any]) -> bytes:
     case = ElementTree.SubElement(suite, "testcase", classname=app, name="exploration")
     case.set("time", str(results["seconds"]))
     reached = "{covered} of {statements} statements".format_map(coverage)
-    ElementTree.SubElement(case, "system-out").text = f"{reached} in {results['steps']} steps"
+    said = f"{reached} in {results['steps']} steps"
+    if results.get("repeated"):
+        said += f". {REPEATED}"
+    ElementTree.SubElement(case, "system-out").text = said
     for finding in found:
         case = ElementTree.SubElement(suite, "testcase", classname=app, name=finding["name"])
         failure = ElementTree.SubElement(case, "failure", message=summary(finding))

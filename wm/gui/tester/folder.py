@@ -1,16 +1,21 @@
 """The folder of a `wm test-gui` run: whose it is, and what happens when the code has changed."""
 
 import logging
+import os
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from wm import files
 from wm.errors import BadInput, DamagedFile
+from wm.gui.application import Application
+from wm.gui.own_folders import RUN_MARKER
+from wm.gui.steps import printable
+from wm.gui.tester import evidence
 
 log = logging.getLogger(__name__)
 
-MARKER = "test-gui.json"
+MARKER = RUN_MARKER
 JOURNAL = "steps.log"
 FINDINGS = "findings"
 RESULTS = "results.json"
@@ -38,7 +43,7 @@ def check(folder: Path, options: dict[str, Any]) -> dict[str, Any] | None:
         raise BadInput(f"{folder} cannot be a run folder: {error.strerror}") from None
     except DamagedFile as error:
         raise BadInput(f"{error}; {advice}") from None
-    if not (isinstance(marker, dict) and isinstance(marker.get("format"), int)):
+    if not _is_marker(marker):
         raise BadInput(f"{folder / MARKER} is damaged; {advice}")
     files.check_format(folder / MARKER, marker["format"])
     for key in options.keys() & _OPTIONS.keys():
@@ -48,17 +53,35 @@ def check(folder: Path, options: dict[str, Any]) -> dict[str, Any] | None:
     return marker
 
 
+def _is_marker(value: Any) -> bool:
+    if not (isinstance(value, dict) and isinstance(value.get("format"), int)):
+        return False
+    logs = value.get("logs", [])
+    named = isinstance(logs, list) and all(isinstance(name, str) for name in logs)
+    return named and isinstance(value.get("files"), dict | None)
+
+
 def earlier_findings(folder: Path) -> list[Path]:
     """Of the runs that were set aside, the latest file for each crash."""
     paths = sorted(folder.glob(f"{SET_ASIDE}/*/{FINDINGS}/*.json"))
     return list({path.name: path for path in paths}.values())
 
 
-def claim(folder: Path, options: dict[str, Any], sources: list[str]) -> None:
-    """Mark the folder. A run on other source code is set aside: its line numbers are void."""
-    marker = check(folder, options)
-    code = files.digest([files.file_digest(Path(file)) for file in sources])
-    if marker is not None and marker.get("code") != code:
+def claim(folder: Path, options: dict[str, Any], app: Application) -> None:
+    """Mark the folder. A run on other code, other files or with other access is set aside."""
+    before = check(folder, options)
+    state = evidence.state(app.inputs, folder)
+    logs = sorted({*(before or {}).get("logs", []), *evidence.own_output(state or {})})
+    apart = {*logs, *map(os.path.relpath, app.files)}
+    marker = {
+        "format": files.FORMAT,
+        **options,
+        "code": files.digest([files.file_digest(Path(file)) for file in sorted(app.files)]),
+        "options": app.access.options(),
+        "logs": logs,
+        "files": state and {name: state[name] for name in sorted(state.keys() - apart)},
+    }
+    if before is not None and (change := _change(before, marker)):
         places = (folder / SET_ASIDE / f"{number:04d}" for number in count())
         aside = next(place for place in places if not place.exists())
         with files.writing(aside):
@@ -66,5 +89,20 @@ def claim(folder: Path, options: dict[str, Any], sources: list[str]) -> None:
             for name in (JOURNAL, FINDINGS, RESULTS, REPORT, PAGES, COBERTURA, JUNIT):
                 if (folder / name).exists():
                     (folder / name).rename(aside / name)
-        log.info("The code has changed, so the test begins again. The last one is in %s", aside)
-    files.write_json(folder / MARKER, {"format": files.FORMAT, **options, "code": code})
+        log.info("%s, so the test begins again. The last one is in %s", printable(change), aside)
+    files.write_json(folder / MARKER, marker)
+
+
+def _change(before: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """Why the stored steps say nothing about the application as it is now, if that is so."""
+    if before.get("code") != now["code"]:
+        return "The code has changed"
+    if before.get("options", []) != now["options"]:
+        return "What the application may reach has changed"
+    known = before.get("files", {})
+    if known is None or now["files"] is None:
+        return (
+            f"The application's folder has over {evidence.MAX_FILES:,} files, too many to compare"
+        )
+    known = {name: stamp for name, stamp in known.items() if name not in now["logs"]}
+    return evidence.difference(known, now["files"])

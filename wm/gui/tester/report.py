@@ -15,7 +15,7 @@ from wm.gui.findings import Finding
 from wm.gui.html_coverage import write_html
 from wm.gui.steps import in_words, printable
 from wm.gui.tester import folder
-from wm.gui.tester.exports import summary
+from wm.gui.tester.exports import REPEATED, summary
 from wm.gui.tester.session import Session
 from wm.tracking.charts import COLOURS, Panel, chart
 
@@ -32,6 +32,7 @@ def write(path: Path, session: Session, found: list[Finding], results: dict[str,
     templates.filters |= {"in_words": in_words, "summary": summary}
     page = templates.get_template("page.html").render(
         results=results,
+        repeated=REPEATED,
         panels=_charts(results),
         findings=[finding | {"screenshot": _screenshot(path, finding)} for finding in found],
         unreached=dict(_unreached(session)),

@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from wm import files
 from wm.gui import findings, shrinking
+from wm.gui.access import CLOSED, Access
 from wm.gui.application import Application
 from wm.gui.findings import Finding
 from wm.gui.programs import is_script, own_code, searching, split
@@ -35,11 +36,13 @@ _LOG_SECONDS = 10
 
 
 @contextmanager
-def application(entry: str, cover: tuple[str, ...] = ()) -> Iterator[Application]:
+def application(
+    entry: str, cover: tuple[str, ...] = (), access: Access = CLOSED
+) -> Iterator[Application]:
     """A program, found as `python` would find it. By default its own code is measured."""
     with searching([Path.cwd()]):
         settings = Settings.checked(entry, cover or own_code(entry), SCREEN, HANG_SECONDS, True)
-        app = Application(settings, Path.cwd())
+        app = Application(settings, Path.cwd(), access)
     with closing(app):
         yield app
 
@@ -48,7 +51,7 @@ class Run:
     """The caller holds the folder's lock."""
 
     def __init__(self, path: Path, session: Session, options: dict[str, Any]) -> None:
-        folder.claim(path, options, sorted(session.app.files))
+        folder.claim(path, options, session.app)
         self._path, self._session, self._options = path, session, options
         self._journal = Journal(path / folder.JOURNAL)
         self._seconds, self._replayed = 0.0, 0
@@ -57,6 +60,7 @@ class Run:
         for entry in self._journal.read():
             session.absorb(entry.event)
             self._note(entry)
+        self._earlier_steps = session.steps
 
     def test(self, steps: float, seconds: float) -> dict[str, Any]:
         """Go on until either total is reached. The outputs are written however it ends."""
@@ -130,7 +134,8 @@ class Run:
         if not self._curve or len(session.covered) > self._curve[-1][2]:
             self._curve.append((session.steps, entry.seconds, len(session.covered)))
         if crash is not None and not self._file(crash.name).exists():
-            self._save(findings.describe(*session.crashes[crash.name], session.app.settings))
+            app = session.app
+            self._save(findings.describe(*session.crashes[crash.name], app.settings, app.access))
 
     def _module_folders(self) -> dict[str, list[str]]:
         """Where a module was found, for a replay that has another search path."""
@@ -160,7 +165,10 @@ class Run:
         session, path = self._session, self._path
         found = [findings.read(self._file(name)) for name in self._names()]
         results = self._options | {
+            "options": session.app.access.options(),
+            "repeated": 0 < self._earlier_steps == session.steps,
             "steps": session.steps,
+            "earlier_steps": self._earlier_steps,
             "replayed_steps": self._replayed + sum(f.get("steps_to_shrink", 0) for f in found),
             "starts": session.starts,
             "seconds": self._seconds,
