@@ -16,6 +16,7 @@ from wm.loop import check_loop, run_loop
 from wm.pool import Pool
 from wm.run import dashboards
 from wm.run.capacity import check_capacity
+from wm.run.edits import record_code, unedited_code
 from wm.run.findings import save_findings
 from wm.run.folder import CONFIG, Run
 from wm.run.idle_keys import warn_of_idle_keys
@@ -97,8 +98,10 @@ def performed(request: Request) -> Iterator[Run]:
             warn_of_idle_keys(request, known)
         if request.loop and interface:
             check_loop(config, pool, interface)
+        code = unedited_code(request, pool)
         run, work = request.run(), _LOOP if request.loop else _RUN
         stack.enter_context(run.locked())
+        record_code(run, code)
         loaded = warm_start(request, run)
         settings = {name: settings_of(config, name) for name in work}
         if loaded is not None:

@@ -91,11 +91,19 @@ def as_factory(env: Any, copies: bool) -> Factory:
         return env
     if copies or not isinstance(env, gymnasium.Env):
         return partial(_thawed, cloudpickle.dumps(env)) if copies else lambda: env
-    return lambda: Lent(env)
+    return partial(Lent, env)
 
 
 def _thawed(data: bytes) -> Any:
     return cloudpickle.loads(data)
+
+
+def given_as(env_id: str) -> Any:
+    """The factory, class or instance behind an object's id, or None."""
+    factory = _factories.get(env_id)
+    if isinstance(factory, partial) and factory.func in (_thawed, Lent):
+        return factory() if factory.func is _thawed else factory.args[0]
+    return factory
 
 
 def id_of(env: gymnasium.Env[Any, Any]) -> str:

@@ -38,6 +38,8 @@ class Request:
     loop: bool = False
     callback: Callable[[dict[str, Any]], Any] | None = None
     logs: list[Log] = field(default_factory=list)
+    reward: Callable[..., Any] | None = None
+    """`data.reward_function`, where it was passed as a function."""
 
     def run(self) -> Run:
         if not self.numbered:

@@ -15,11 +15,13 @@ from optuna.trial import FrozenTrial, TrialState
 from wm import files
 from wm.config import Layer, layer_of_values
 from wm.errors import BadInput, CannotWrite, RunFailed, WmError
+from wm.run.edits import unedited_code
 from wm.run.folder import Run
 from wm.run.imports import with_logs
 from wm.run.lineage import LOOP_STAGES, changes, settings_of
 from wm.run.request import Request
 from wm.run.results import Results, gather
+from wm.run.workers import worker_pool
 from wm.tools.compare import seed_folder
 from wm.tools.space import Range, Space
 from wm.tools.study import opened
@@ -109,6 +111,8 @@ class Sweep:
 
     def run(self, trials: int | None) -> Results:
         base = self._check()
+        with worker_pool(base.config, base.folders, base.debug) as pool:
+            unedited_code(base, pool)  # Later, a refusal would count as a failed trial.
         lists = [values for values in self.space.values() if isinstance(values, list)]
         grid = []
         if trials is None and len(lists) == len(self.space):
