@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from wm.errors import BadInput, CannotWrite, DamagedFile
 
-FORMAT = 1
+FORMAT = 2
 _PAUSES = [0.01 * 2**n for n in range(9)]
 
 Arrays = dict[str, np.ndarray]

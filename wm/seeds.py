@@ -26,7 +26,7 @@ class Purpose(IntEnum):
     ROUND = 9
     FORESIGHT = 10
     FORECASTS = 11
-    VALUE = 12
+    AGENT = 12
 
 
 def seeds(root: int, purpose: Purpose, *position: int, count: int) -> list[int]:

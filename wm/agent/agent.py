@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,7 +26,19 @@ from wm.models import Controllers, ControllerShape, Model, Vae
 from wm.models.actions import action_shape
 from wm.seeds import private_global_random
 
-Figures = dict[str, Any]
+
+class Figures(NamedTuple):
+    """How a round's learning went."""
+
+    losses: dict[str, float]
+    """The encoder's and the critic's, in training."""
+    held_out: dict[str, float]
+    """The model's on the held-out episodes, and those of trivial predictors."""
+    generations: int
+    first_fitness: np.ndarray
+    last_fitness: np.ndarray
+    """Those of the first and the last generation's candidates."""
+    dream_steps_per_second: float
 
 
 @dataclass
@@ -47,21 +59,21 @@ class Agent:
     def improve(
         self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score] = score_here
     ) -> Figures:
-        """One round's learning, from all episodes so far. Returns what to log of it."""
-        figures: Figures = {}
+        """One round's learning, from all episodes so far."""
+        recipe, losses = self.recipe, {}
         if not self.fresh:
-            figures |= fit_encoder(self.encoder, replay, self.recipe, rng, fresh=False)
-            replay.encode(self.encoder, self.recipe)
-        figures |= fit_model(self.model, replay, self.recipe, rng, self.fresh)
+            losses = fit_encoder(self.encoder, replay, recipe, rng, fresh=False)
+            replay.encode(self.encoder, recipe)
+        held_out = fit_model(self.model, replay, recipe, rng, self.fresh)
         if self.ensemble and self.fresh:
-            fit_ensemble(self.ensemble, self.model, replay.training, self.recipe, rng)
+            fit_ensemble(self.ensemble, self.model, replay.training, recipe, rng)
         if self.critic:
-            figures |= self._fit_critic(self.critic, replay, rng)
-        figures |= self._evolve(replay, rng, scoring)
+            losses["critic_loss"] = self._fit_critic(self.critic, replay, rng)
+        evolution = self._evolve(replay, rng, scoring)
         self.fresh = False
-        return figures
+        return Figures(losses, held_out, *evolution)
 
-    def _fit_critic(self, critic: Critic, replay: Replay, rng: Generator) -> Figures:
+    def _fit_critic(self, critic: Critic, replay: Replay, rng: Generator) -> float:
         """On dreams of the present controller."""
         recipe, model, data = self.recipe, self.model, replay.training
         discount = discount_for(self.interface.decisions, data, recipe)
@@ -73,11 +85,12 @@ class Agent:
         dream = imagine(model, *player, start, steps, recipe.temperature, rng, terms)
         critic.discount.fill_(discount)
         set_limits(critic, model, data, dream.bonuses, self.fresh)
-        return {"critic_loss": fit_critic(critic, dream, recipe, rng)}
+        return fit_critic(critic, dream, recipe, rng)
 
     def _evolve(
         self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score]
-    ) -> Figures:
+    ) -> tuple[int, np.ndarray, np.ndarray, float]:
+        """Returns the last four `Figures`."""
         recipe, began = self.recipe, time.perf_counter()
         count = start_count(self.controller, recipe)
         starts = replayed_starts(replay.training, self.model, rng, count, recipe.warmup)
@@ -92,8 +105,7 @@ class Agent:
             scores.append(fitness)
         self.parameters = np.mean(means, 0, np.float32)
         dreamt = len(scores) * recipe.population * recipe.dreams_per_candidate * recipe.horizon
-        speed = {"dream_steps_per_second": dreamt / (time.perf_counter() - began)}
-        return speed | {"generations": len(scores), "first": scores[0], "last": scores[-1]}
+        return len(scores), scores[0], scores[-1], dreamt / (time.perf_counter() - began)
 
     def policy(self) -> Policy:
         parameters = torch.tensor(self.parameters, device=self.model.device)

@@ -197,4 +197,4 @@ def fit_model(
         descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
 
     figures = model.held_out_losses(held_out) | model.baselines(held_out)
-    return {f"validation_{name}": float(value) for name, value in figures.items()}
+    return {name: float(value) for name, value in figures.items()}

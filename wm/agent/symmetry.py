@@ -5,6 +5,7 @@ ending follow. It is then shown other episodes in a mirror. Where the world is s
 some actions for each other, and is as right as before in all else.
 """
 
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from wm.compute.devices import full_precision
 from wm.data.episodes import Episode, can_mirror
 from wm.envs import Interface
 from wm.seeds import private_global_random
+
+log = logging.getLogger(__name__)
 
 _FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 1000, 10_000, 2**27
 _MOST_CHOICES = 32
@@ -94,7 +97,7 @@ def _trained(steps: _Steps, choices: int, updates: int) -> _Probe:
 
 
 @private_global_random(0)
-def find_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recipe) -> list[int]:
+def found_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recipe) -> list[int]:
     """What each action becomes in a mirror. It is empty unless the episodes speak for one."""
     image, action = interface.observation.image_shape, interface.action
     if not (image and can_mirror(interface)) or action.categories[0] > _MOST_CHOICES:
@@ -122,4 +125,7 @@ def find_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recip
     moves_alike = lead > recipe.mirror_least_lead and kept > recipe.mirror_lead_kept * lead
     allowed = recipe.mirror_outcome_cost + recipe.mirror_outcome_noise * errors
     pays_alike = steps.outcomes.any() and (worse < allowed).all()
-    return mirror.tolist() if swaps and moves_alike and pays_alike else []
+    if not (swaps and moves_alike and pays_alike):
+        return []
+    log.info("Left and right look alike, so episodes count mirrored too, with %s", mirror.tolist())
+    return list(mirror.tolist())

@@ -74,6 +74,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(native) and allowed
 
 
+def rounding() -> dict[str, str]:
+    """What decides how this machine's sums round."""
+    precision = "bfloat16" if has_bfloat16(torch.device("cpu")) else "float32"
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return {"torch": str(torch.__version__), "vectors": vectors, "precision": precision}
+
+
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 products where the device has them. They need no loss scaling, hence no state."""
     enabled = has_bfloat16(device)

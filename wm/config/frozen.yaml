@@ -1,5 +1,6 @@
 # What a stored run means by a key that it lacks: the defaults of format 1, and for each later key
 # the value that does what wm did without it. Add new keys here; never change a value.
+method: paper
 seed: 0
 device: auto
 workers: auto
@@ -31,7 +32,7 @@ loop: {prefill_steps: null, round_steps: 5000, lag: 1, environments: 4, explorat
   updates_per_step: 0.1, vae_updates_per_step: 0.02, learning_rate_factor: 0.5, generations: 30,
   half_life: null, surprise: 0.0, store_steps: null, validation_episodes: 5, variants: [],
   clip_every: 5, max_rounds: null, max_steps: null, max_seconds: null, target_return: null,
-  validation_share: null, correlation: null}
+  validation_share: null, correlation: null, validation_steps: null}
 evaluation: {episodes: 100, stop_mode: episodes, amount: null, time_limit: 1000}
 logging: {progress_bars: true, scalar_frequency: 1, checkpoint_seconds: 15.0,
   save_checkpoints: true, tensorboard: true, comet: auto, mlflow: null, wandb: 'off', project: wm,

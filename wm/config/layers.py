@@ -12,9 +12,9 @@ from wm.config.schema import FIELDS, SECTIONS, Config
 from wm.errors import BadInput
 
 Layer = dict[Key, Node]
-"""Values by their full key. The entries of `env.kwargs` and `env.read` are keys of their own."""
+"""Values by their full key. Those in `env.kwargs`, `env.read` and `agent` have keys of their own."""
 
-_OPEN = [("env", "kwargs"), ("env", "read")]
+_OPEN = [("env", "kwargs"), ("env", "read"), ("agent",)]
 
 
 def layer_of(node: Node, key: Key = ()) -> Layer:
@@ -23,7 +23,7 @@ def layer_of(node: Node, key: Key = ()) -> Layer:
 
 
 def _leaves(node: Node, key: Key) -> Iterator[tuple[Key, Node]]:
-    free = key[:2] in _OPEN
+    free = key[:2] in _OPEN or key[:1] in _OPEN
     section = not key or (len(key) == 1 and key[0] in SECTIONS)
     if not (free or section or key in FIELDS):
         known = [*FIELDS, *((name,) for name in SECTIONS), ("extends",)]
@@ -106,14 +106,19 @@ def validate(layer: Layer) -> Config:
     try:
         config = Config.model_validate(values)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = tuple(map(str, first["loc"]))
-        key = next(key for key in layer if where[: len(key)] == key)
-        message = re.sub(r"^(Value error, |Input |List )", "", first["msg"])
-        got = "nothing" if layer[key].value is None else f"{layer[key].plain()!r:.80}"
-        raise problem(layer[key].origin, key, f"{message}; got {got}") from None
+        raise refusal(error, layer) from None
     _check_together(config, layer)
     return config
+
+
+def refusal(error: ValidationError, layer: Layer, keys: dict[str, Key] | None = None) -> BadInput:
+    """The first fault, with its origin. `keys` gives the key of each field of a flat model."""
+    first = error.errors()[0]
+    where = tuple(map(str, first["loc"]))
+    key = keys[where[0]] if keys else next(key for key in layer if where[: len(key)] == key)
+    message = re.sub(r"^(Value error, |Input |List )", "", first["msg"])
+    got = "nothing" if layer[key].value is None else f"{layer[key].plain()!r:.80}"
+    return problem(layer[key].origin, key, f"{message}; got {got}")
 
 
 def _check_together(config: Config, layer: Layer) -> None:

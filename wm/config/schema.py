@@ -266,8 +266,7 @@ class VaeConfig(Section):
 
 class RnnConfig(Section):
     form: Literal["lstm", "feed_forward", "auto"] = "lstm"
-    """`feed_forward`: no memory, one Gaussian, and two layers of twice `hidden_size`, trained on
-    single steps. `auto`: that, unless V is a VAE or the step before helps to predict the next."""
+    """For `wm learn` alone: `agent.model`."""
     hidden_size: Size = 128
     """The size of the LSTM's state `h`."""
     number_of_gaussians: Annotated[int, Field(ge=1, le=64), _NUMBER] = 3
@@ -300,14 +299,11 @@ class RnnConfig(Section):
     gets over each. The controller then weighs those forecasts for every action, in place of reading
     `[z, h]`. Empty: none."""
     discount: Annotated[float, Field(gt=0, lt=1), _NUMBER] | Literal["auto"] | None = None
-    """With a discount for each decision, M also learns the value of a state, which evolution's
-    dreams add at their end. `auto`: from the time limit, and from whether episodes end. Empty: no
-    value, and no discount."""
+    """For `wm learn` alone: `agent.discount`."""
     pessimism: Weight = 0.0
-    """With a discount: a dreamt step costs this many deviations of the reward for each time that
-    four more models disagree about it beyond what is usual on the data. 0: no such models."""
+    """For `wm learn` alone: `agent.pessimism`."""
     value_batches: Count = 150
-    """Gradient steps for the value, after the rest of M and in each round of a loop."""
+    """For `wm learn` alone: `agent.critic_updates`."""
     forecast_batches: Count = 500
     """Gradient steps for the forecasts, after the rest of the RNN and in each round of a loop."""
     seed: Seed | None = None
@@ -319,13 +315,11 @@ class ControllerConfig(Section):
     """Where candidates are scored. `real`: each dream below becomes a whole real episode, and its
     steps count in `real_steps`."""
     optimiser: OptimiserName = "cma"
-    """`cma`; `low_rank`, an evolution strategy for thousands of weights, in which each pair of
-    candidates has one dream of its own; or a class of your own as `module:Class`."""
+    """`cma`, or a class of your own as `module:Class`."""
     learning_rate: Positive = 0.04
-    """The size of `low_rank`'s step, as a share of a mutation."""
+    """For `wm learn` alone: `agent.search_rate`."""
     largest_lead: Positive = 3.0
-    """For `low_rank`: a pair counts by how far one member leads the other, up to so many mean
-    leads. A few dreams, such as those near an ending, would else decide alone."""
+    """For `wm learn` alone: `agent.largest_lead`."""
     population_size: Annotated[int, Field(ge=2, le=100_000), _NUMBER] = 32
     """Candidates in a generation."""
     sigma: Positive = 0.1
@@ -345,11 +339,9 @@ class ControllerConfig(Section):
     stop_when_total_reward_exceeded: bool = False
     """End a dream once its return reaches 1."""
     hidden_size: Size | None = None
-    """The width of a tanh layer in the controller. Empty: linear. `low_rank` leaves it random,
-    so it needs a wide one, such as 256; its step costs the cube of the width."""
+    """The width of a tanh layer in the controller. Empty: linear."""
     look_ahead: bool = False
-    """For up to 64 discrete actions and an LSTM: in place of `[z, h]`, the controller reads the
-    memory that each action would lead to."""
+    """For `wm learn` alone: `agent.look_ahead`."""
     sample_actions: bool = False
     """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
     trust: Annotated[float, Field(ge=1), _NUMBER] | None = None
@@ -422,6 +414,8 @@ class LoopConfig(Section):
     prefill and the newest round always stay. Empty: no cap."""
     validation_episodes: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 5
     """Real episodes that score each snapshot. 0: none, and the last snapshot is the result."""
+    validation_steps: Count | None = None
+    """Calls of `step` after which such an episode is cut. Empty: the time limit."""
     validation_share: Annotated[float, Field(gt=0, le=1), _NUMBER] | None = None
     """Validate the last snapshot, and others only while validation stays within this share of the
     real steps. Empty: validate every snapshot."""
@@ -487,6 +481,8 @@ class LoggingConfig(Section):
 
 
 class Config(Section):
+    method: Literal["paper", "agent"] = "paper"
+    """Set by `wm`: `agent` in a run of `wm learn`."""
     seed: Seed = 0
     """The root of every random choice."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
@@ -507,6 +503,8 @@ class Config(Section):
     loop: LoopConfig = LoopConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     logging: LoggingConfig = LoggingConfig()
+    agent: dict[str, JsonValue] = {}
+    """The recipe of `wm learn`, whose keys are listed below."""
 
     @property
     def offline(self) -> bool:
@@ -519,8 +517,29 @@ class Config(Section):
         return self.seed if own is None else own
 
     def flat(self) -> dict[str, Any]:
-        """Every value by its dotted key."""
-        return _dotted(self.model_dump())
+        """Every value that its method reads, by its dotted key."""
+        return {k: x for k, x in _dotted(self.model_dump()).items() if self.reads(k)}
+
+    def reads(self, key: str) -> bool:
+        section = key.partition(".")[0]
+        if self.method == "paper":
+            return section != "agent"
+        return not (section in ("vae", "rnn", "controller") or key in _OF_THE_PAPERS_LOOP)
+
+
+def asked_of_the_agent(config: Config) -> list[str]:
+    """The keys of the paper's sections whose values only `wm learn` can honour."""
+    asked = {
+        "rnn.form": config.rnn.form != "lstm",
+        "rnn.discount": config.rnn.discount is not None,
+        "controller.optimiser": config.controller.optimiser == "low_rank",
+        "controller.look_ahead": config.controller.look_ahead,
+    }
+    return [key for key in asked if asked[key]]
+
+
+_OF_THE_PAPERS_LOOP = {"loop.updates_per_step", "loop.vae_updates_per_step", "loop.generations"}
+_OF_THE_PAPERS_LOOP |= {"loop.learning_rate_factor", "loop.half_life", "loop.surprise"}
 
 
 def _dotted(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:

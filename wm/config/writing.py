@@ -40,16 +40,16 @@ def to_yaml(config: Config, comments: bool = False) -> str:
 
     def add(key: tuple[str, ...], value: Any) -> None:
         indent = "  " * (len(key) - 1)
-        if comments:
+        if comments and key in FIELDS:
             wrapped = textwrap.wrap(meaning_of(key).replace("`", ""), 96)
             lines.extend(f"{indent}# {line}" for line in wrapped)
         lines.append(f"{indent}{key[-1]}: {_scalar(value)}")
 
     for name, value in config.model_dump().items():
-        if name in SECTIONS:
-            lines += ["", f"{name}:"]
-            for key, item in value.items():
-                add((name, key), item)
-        else:
+        if name not in (*SECTIONS, "agent"):
             add((name,), value)
+        elif own := {key: x for key, x in value.items() if config.reads(f"{name}.{key}")}:
+            lines += ["", f"{name}:"]
+            for key, item in own.items():
+                add((name, key), item)
     return "\n".join(lines) + "\n"

@@ -57,6 +57,8 @@ class Entry:
     """Calls of the environment's `step`."""
     reward: float
     terminated: bool
+    faults: int = 0
+    """Of the environment: in its resets, and one that has cut it."""
 
     @property
     def usable(self) -> int:
@@ -76,7 +78,7 @@ Entries = list[Entry]
 class Mirrored(Entry):
     """A stored episode, read with left and right swapped."""
 
-    actions: tuple[int, ...]
+    actions: tuple[int, ...] = ()
     """What each action becomes."""
 
     @property
@@ -143,7 +145,7 @@ class EpisodeStore:
         longest = max(entry.length for entry in own)
         # A shard's last episode was cut by us, and so may be one that has outlasted our patience.
         inside = (a for a, b in pairwise(own) if a.file.split("-")[0] == b.file.split("-")[0])
-        cut = [e.length for e in inside if not e.terminated and e.steps < (patience or math.inf)]
+        cut = [e.length for e in inside if not (e.terminated or e.faults) and e.steps < (patience or math.inf)]
         return longest if cut.count(longest) > 1 else self.interface.decisions
 
     @staticmethod

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,15 +12,13 @@ from torch import Tensor
 from wm.compute.devices import upload
 from wm.compute.graphs import Graphed, has_graphs
 from wm.config import ControllerConfig
-from wm.paper.interfaces import Dynamics, Features, Noise, Population, State, Step
-from wm.paper.starts import DreamNoise, Starts, as_noise, noise_sizes
-from wm.models import Controllers, ControllerShape, Decision, MdnRnn, Memory, Prediction
+from wm.models import Controllers, ControllerShape, Decision, Features, MdnRnn, Model, Noise, State
+from wm.paper.interfaces import Dynamics, Step
+from wm.paper.starts import DreamNoise, Starts, as_noise
 from wm.pool import Pool, Shared, beat
 
 DreamPolicy = Callable[[State, Tensor], Decision]
 """From a state and `Noise.uniform`."""
-PolicyOf = Callable[["Dreamer", Any, tuple[int, int]], DreamPolicy]
-"""From a population's weights as nested tensors, for a batch of P candidates in R dreams."""
 
 _MOST_STEPS_IN_A_GRAPH, _MOST_NOISE_IN_A_GRAPH = 1000, 2**26
 
@@ -29,8 +26,8 @@ _MOST_STEPS_IN_A_GRAPH, _MOST_NOISE_IN_A_GRAPH = 1000, 2**26
 def dream(
     dynamics: Dynamics, policy: DreamPolicy, start: State, noise: Iterable[Noise]
 ) -> Iterator[Step]:
-    """The one dream loop. A caller who has seen what really followed may replace a step's `z`."""
-    state = dynamics.start(start)
+    """The dream loop. A caller who has seen what really followed may replace a step's `z`."""
+    state = start
     for each in noise:
         step = dynamics.step(state, policy(state, each.uniform), each)
         yield step
@@ -38,26 +35,16 @@ def dream(
 
 
 @dataclass
-class RnnDynamics(Dynamics):
-    """The model's own forward pass. Every faster Dynamics must equal it."""
+class RnnDynamics:
+    """The model's own step. No choice breaks the action mask that it dreams as part of `z`."""
 
-    rnn: MdnRnn
+    rnn: Model
     temperature: float
 
-    def predict(self, state: State, actions: Tensor, noise: Noise) -> tuple[State, Prediction]:
-        rnn, grid = self.rnn, actions.shape[:2]
-        memory = Memory(*(x.flatten(0, 1) for x in (state.h, state.cell, state.extra)))
-        predicted = rnn(state.z.flatten(0, 1)[:, None], actions.flatten(0, 1)[:, None], memory)
-        gumbel = noise.gumbel.permute(2, 0, 1).repeat(grid[0], 1, 1)[:, None]
-        normal = noise.normal.T.repeat(grid[0], 1)[:, None]
-        z = predicted.next_latent.at(self.temperature).sample(gumbel, normal)[:, 0]
-        parts = (z.clamp(rnn.low, rnn.high), *predicted.memory)
-        return State(*(x.unflatten(0, grid) for x in parts)), predicted
-
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
-        after, predicted = self.predict(state, decision.actions, noise)
-        grid = after.z.shape[:2]
-        return Step(after, predicted.reward.view(grid), (-predicted.end_logit).sigmoid().view(grid))
+        actions = decision.legal(self.rnn.shape.action, state.z).actions
+        imagined = self.rnn.imagine(state, actions, noise, self.temperature)
+        return Step(imagined.state, imagined.reward, imagined.survival)
 
 
 @dataclass
@@ -65,8 +52,7 @@ class Dreamer:
     """What a worker holds to score controllers."""
 
     rnn: MdnRnn
-    dynamics_for: Callable[[tuple[int, int]], Dynamics]
-    """For a batch of P candidates in R dreams."""
+    dynamics: Dynamics
     features: Features
     controller: ControllerShape
     starts: Starts
@@ -75,75 +61,59 @@ class Dreamer:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """In float32 before it leaves the CPU: MPS has no float64."""
-        return upload(torch.tensor(array, dtype=torch.float32), self.rnn.keep.device)
+        return upload(torch.tensor(array, dtype=torch.float32), self.rnn.device)
 
     def policy(self, parameters: np.ndarray, grid: tuple[int, int]) -> DreamPolicy:
-        return self._policy_of(self.tensor(parameters).expand(grid[0], -1), grid)
+        return self._policy_of(self.tensor(parameters).expand(grid[0], -1))
 
-    def _policy_of(self, weights: Tensor, grid: tuple[int, int]) -> DreamPolicy:
+    def _policy_of(self, weights: Tensor) -> DreamPolicy:
         controllers = Controllers(self.controller, weights)
         return lambda state, uniform: controllers(self.features(state), uniform)
 
     def returns(self, policy: DreamPolicy, start: State, noise: Iterable[Noise]) -> Tensor:
         """`[P, R]`: expected rewards, each weighted by the chance of having survived so far."""
-        candidates, dreams, _ = start.z.shape
-        dynamics, state = self.dynamics_for((candidates, dreams)), start
-        total, alive = start.z.new_zeros(candidates, dreams), start.z.new_ones(candidates, dreams)
+        total, alive = start.z.new_zeros(start.z.shape[:2]), start.z.new_ones(start.z.shape[:2])
         steps = islice(noise, self.settings.time_limit)
-        for state, reward, survival in dream(dynamics, policy, start, steps):  # noqa: B007
+        for _, reward, survival in dream(self.dynamics, policy, start, steps):
             total.addcmul_(alive, reward)
             alive.mul_(survival)
             if self.settings.stop_when_total_reward_exceeded:
                 alive.mul_(total < 1)
             beat()
-        remaining = dynamics.remaining(state)
-        return total if remaining is None else total.addcmul_(alive, remaining)
+        return total
 
     def seeded(self, policy: DreamPolicy, candidates: int, seeds: Sequence[int]) -> Tensor:
         """The same, with a dream for each seed."""
-        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.keep.device)
+        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.device)
         return self.returns(policy, noise.start(self.starts, candidates), noise)
 
-    def scores(
-        self, policy_of: PolicyOf, weights: Any, start: State, blocks: Iterable[Tensor]
-    ) -> Tensor:
+    def scores(self, weights: Tensor, start: State, blocks: Iterable[Tensor]) -> Tensor:
         """The same from tensors alone, which lets a GPU replay whole dreams as one graph.
 
         `blocks` are uniform numbers for `as_noise`.
         """
-        (candidates, dreams, _), steps = start.z.shape, self.settings.time_limit
-        grid, parts = (candidates, dreams), (start.z, start.h, start.cell, start.extra)
-        noise = steps * dreams * sum(noise_sizes(self.rnn.shape))
+        grid, steps, parts = start.z.shape[:2], self.settings.time_limit, (start.z, *start.memory)
+        noise = steps * grid[1] * sum(self.rnn.shape.noise_sizes)
         fits = steps <= _MOST_STEPS_IN_A_GRAPH and noise <= _MOST_NOISE_IN_A_GRAPH
         if not (fits and has_graphs(start.z.device)):
-            return self._scores(policy_of, grid, weights, parts, blocks)
-        if (policy_of, grid) not in self._graphs:
-            dynamics = self.dynamics_for(grid)  # Its buffers must live as long as the graph.
-            function = partial(replace(self, dynamics_for=lambda _: dynamics)._scores, policy_of)
-            self._graphs[policy_of, grid] = Graphed(partial(function, grid), start.z.device)
+            return self._scores(weights, parts, blocks)
+        if grid not in self._graphs:  # It holds a copy of this dreamer, so that no cycle forms.
+            self._graphs[grid] = Graphed(replace(self)._scores, start.z.device)
         beat()
-        return self._graphs[policy_of, grid](weights, parts, list(blocks))
+        return self._graphs[grid](weights, parts, list(blocks))
 
     def _scores(
-        self,
-        policy_of: PolicyOf,
-        grid: tuple[int, int],
-        weights: Any,
-        start: tuple[Tensor, ...],
-        blocks: Iterable[Tensor],
+        self, weights: Tensor, start: tuple[Tensor, ...], blocks: Iterable[Tensor]
     ) -> Tensor:
         noise = (step for block in blocks for step in as_noise(block, self.rnn.shape))
-        return self.returns(policy_of(self, weights, grid), State(*start), noise)
+        return self.returns(self._policy_of(weights), State(*start), noise)
 
     @torch.inference_mode()
-    def __call__(self, parameters: np.ndarray | Population, seeds: Sequence[int]) -> np.ndarray:
+    def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
         """`[P, D]` to returns `[P, R]`. Broken weights get NaN, though they may choose actions."""
-        if isinstance(parameters, Population):
-            return parameters.dreamt(self, seeds)
-        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.keep.device)
+        noise = DreamNoise(self.rnn.shape, seeds, self.rnn.device)
         chance = (noise.start(self.starts, len(parameters)), noise.blocks(self.settings.time_limit))
-        scores = self.scores(Dreamer._policy_of, self.tensor(parameters), *chance)
-        returns = scores.cpu().numpy().astype(np.float64)
+        returns = self.scores(self.tensor(parameters), *chance).cpu().numpy().astype(np.float64)
         return np.where(np.isfinite(parameters).all(1, keepdims=True), returns, np.nan)
 
 

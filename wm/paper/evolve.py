@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_limits
 from wm import files
 from wm.config import Config
 from wm.files import Arrays
-from wm.paper.interfaces import Journal, Objective, Optimiser, Population
+from wm.optimisers import Optimiser
+from wm.paper.interfaces import Journal, Objective
 from wm.real.select import ranks
 from wm.seeds import Purpose, seeds
 
@@ -30,9 +31,7 @@ class Evolution:
         """One generation, and what to log of it."""
         settings, optimiser = self.config.controller, self.optimiser
         began, spent, number = time.perf_counter(), self.objective.spent, self.generation + 1
-        population = optimiser.ask()
-        if not isinstance(population, Population):
-            population = np.asarray(population, np.float32)
+        population = np.asarray(optimiser.ask(), np.float32)
         shared = seeds(self.config.seed, Purpose.DREAM, number, count=settings.number_of_samples)
         fitness = self.objective(population, shared).mean(1)
         optimiser.tell(fitness)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from wm import files
-from wm.compute.adam import Adam
+from wm.compute.adam import Adam, one_cycle
 from wm.compute.devices import mixed_precision, on_device, repeatable_gradients, using_threads
 from wm.compute.graphs import Graphed, has_graphs
 from wm.config.schema import RnnConfig, VaeConfig
@@ -22,9 +22,6 @@ from wm.models import Batch, arrays_of, fill
 _VALIDATIONS = 10
 _LOG_EVERY = 50
 _MOST_THREADS = 8
-
-Shortcut = Callable[[Batch, float], Batch]
-"""As `Training.losses`, and it gives each weight its gradient, faster than autograd would."""
 
 
 @dataclass(frozen=True)
@@ -40,31 +37,14 @@ class Training:
     weight_decay: float = 0.0
     gradient_limit: float | None = None
     on_validation: Callable[[int], None] = lambda step: None
-    keep_last: bool = False
-    """The last weights count, not those with the least validation loss."""
     steady_from: float = math.inf
     """From this share on, `losses` depends on its batch and the weights alone, so that a GPU can
     replay the step as a graph."""
-    before_step: Callable[[float], None] = lambda done: None
-    """For work that only some steps need, which no graph can hold."""
-    shortcut: Callable[[], Shortcut | None] = lambda: None
-    """Asked once the model is on its device, and has its threads."""
-
-
-def rate_factor(schedule: str, done: float) -> float:
-    if schedule == "constant":
-        return 1.0
-    return 0.04 + 9.6 * done if done < 0.1 else (1 + math.cos(math.pi * (done - 0.1) / 0.9)) / 2
 
 
 def _rate(training: Training, done: float) -> float:
-    return training.settings.learning_rate * rate_factor(training.settings.schedule, done)
-
-
-def _limit_gradients(parameters: list[Tensor], limit: float) -> None:
-    norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-    if not (norm.is_cpu and norm.item() < limit):  # To ask a GPU would be to wait for it.
-        nn.utils.clip_grads_with_norm_(parameters, limit, norm)
+    settings = training.settings
+    return settings.learning_rate * (one_cycle(done) if settings.schedule == "one_cycle" else 1)
 
 
 def gradient_step(
@@ -73,17 +53,13 @@ def gradient_step(
     batch: Batch,
     done: float,
     rate: Tensor | None = None,
-    shortcut: Shortcut | None = None,
 ) -> Batch:
     """One gradient step, which never waits for the device. `rate` replaces the schedule's."""
-    if shortcut:
-        losses = shortcut(batch, done)
-    else:
-        with mixed_precision(optimiser.parameters[0].device):
-            losses = training.losses(batch, done)
-        losses["loss"].backward()
+    with mixed_precision(optimiser.parameters[0].device):
+        losses = training.losses(batch, done)
+    losses["loss"].backward()
     if training.gradient_limit:
-        _limit_gradients(optimiser.parameters, training.gradient_limit)
+        optimiser.limit_gradients(training.gradient_limit)
     optimiser.step(_rate(training, done) if rate is None else rate)
     return {name: loss.detach() for name, loss in losses.items()}
 
@@ -92,7 +68,7 @@ def stepper(
     training: Training, optimiser: Adam, device: torch.device
 ) -> Callable[[Batch, float], Batch]:
     """`gradient_step`, as one graph where the device and the losses allow."""
-    plain = partial(gradient_step, training, optimiser, shortcut=training.shortcut())
+    plain = partial(gradient_step, training, optimiser)
 
     def steady(batch: Batch, rate: Tensor) -> Batch:
         training.model.zero_grad()  # A failed capture leaves gradients that were never computed.
@@ -144,7 +120,6 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
     with using_threads(state["threads"]), journal.bar(total, "batches", steps.start - 1) as bar:
         descend = stepper(training, optimiser, device)
         for step, batch in zip(steps, on_device(map(training.batch, steps), device), strict=True):
-            training.before_step((step - 1) / total)
             history.append(descend(batch, (step - 1) / total))
             bar.update()
             validating = step * _VALIDATIONS // total > (step - 1) * _VALIDATIONS // total
@@ -152,13 +127,13 @@ def fit(training: Training, device: torch.device, journal: Journal) -> tuple[Arr
             if logging or saving:
                 _check(journal.name, [losses["loss"] for losses in history], step)
             if logging:
-                values = {k: v for k, v in _means(history).items() if not k.endswith("baseline")}
+                values = _means(history)
                 history.clear()
                 if validating:
                     losses = _validate(training, device)
                     _check(journal.name, [torch.tensor(losses["loss"])], step)
                     values |= {f"validation_{name}": loss for name, loss in losses.items()}
-                    if training.keep_last or not best or losses["loss"] < state["best"]["loss"]:
+                    if not best or losses["loss"] < state["best"]["loss"]:
                         best, state["best"] = arrays_of(model), losses | {"step": step}
                     training.on_validation(step)
                 journal.log(step, values)

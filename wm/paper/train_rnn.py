@@ -11,7 +11,6 @@ from wm.paper.fit import Batch, Training
 from wm.models import MdnRnn, RnnShape, fill
 from wm.seeds import Purpose, generator, private_global_random, seed
 
-_CALIBRATION_STEPS = 16_384
 _VALIDATION_STEPS = 20_000
 _GRADIENT_LIMIT = 10.0
 
@@ -20,15 +19,9 @@ def calibrated(shape: RnnShape, root: int, latents: Latents, start: Arrays | Non
     """A new model, or one with the weights `start`, with the scales of this data."""
     with private_global_random(seed(root, Purpose.RNN)):
         rnn = shape.build()
-    rng = generator(root, Purpose.RNN)
-    sample = latents.windows(rng, *latents.positions(rng, _CALIBRATION_STEPS), 1)
-    goes_on = sample["ended"][:, 0] == 0
-    z, next_z = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"]).unbind(1)
-    hazard = float(latents.terminated.sum() / latents.lengths.sum())
     if start:
         fill(rnn, {name: start[name] for name in rnn.state_dict()})
-    calibrate = rnn.recalibrate if start else rnn.calibrate
-    calibrate(z, next_z, torch.tensor(latents.reward_moments()), hazard)
+    latents.calibrate(rnn, generator(root, Purpose.RNN), fresh=not start)
     return rnn
 
 
@@ -48,7 +41,9 @@ def rnn_training(
             yield validation.batch(rng, size, length)
 
     def losses(batch: Batch, _: float) -> Batch:
-        return rnn.losses(batch, settings.reward_weight, settings.termination_weight)
+        """Validation also gives those of trivial predictors."""
+        baselines = {} if torch.is_grad_enabled() else rnn.baselines(batch)
+        return rnn.losses(batch, settings.reward_weight, settings.termination_weight) | baselines
 
     options = (settings.weight_decay, _GRADIENT_LIMIT)
     return Training(rnn, settings, batch, held_out, losses, *options, steady_from=0)

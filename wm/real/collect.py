@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from wm.config import CollectConfig
-from wm.envs import Env, explorer
-from wm.errors import RunFailed
+from wm.envs import Env, Policy, explorer
 from wm.real.play import RealEpisode, Rules, play
 from wm.seeds import Purpose, seed
 
@@ -33,27 +32,29 @@ class Collected:
     """An episode on its way from a worker to the store."""
 
     def __init__(self, played: RealEpisode) -> None:
-        (unusable,) = np.nonzero(~np.isfinite(played.rewards))
-        if len(unusable):
-            where = f"at step {unusable[0] + 1} (episode seed {played.seed})"
-            raise RunFailed(f"the environment gave a reward that is NaN or infinite, {where}")
         episode = played.recorded()
         self.data, self.length = episode.to_bytes(), len(episode.actions)
-        self.steps, self.reward = len(played.rewards), float(np.sum(played.rewards))
-        self.terminated = episode.terminated
+        self.steps, self.reward = played.steps, float(np.sum(played.rewards))
+        self.terminated, self.faults = episode.terminated, played.faults
         self.notes: dict[str, Any] = played.notes
 
 
 def collect_shard(rules: Rules, env: Env, settings: CollectConfig, shard: Shard) -> list[Collected]:
+    return play_shard(rules, env, explorer(settings, rules.interface.action, env), shard)
+
+
+def play_shard(rules: Rules, env: Env, policy: Policy, shard: Shard) -> list[Collected]:
     """The missing episodes of a shard.
 
-    A slow task hands in early and is asked for the rest; the episodes do not depend on that.
+    A slow task hands in early and is asked for the rest; the episodes do not depend on that. So
+    does one that has met a fault, since its environment may have to be replaced.
     """
-    policy = explorer(settings, rules.interface.action, env)
     deadline, steps, size = time.monotonic() + _SECONDS_IN_A_TASK, shard.left, 0
     found: list[Collected] = []
     while steps and size < _BYTES_IN_A_TASK and (not found or time.monotonic() < deadline):
         (played,) = play([env], rules, policy, [shard.seed(shard.episodes + len(found))], steps)
         found.append(Collected(played))
         steps, size = steps - found[-1].steps, size + len(found[-1].data)
+        if played.faults:
+            break
     return found

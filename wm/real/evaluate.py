@@ -19,11 +19,17 @@ _Z_975 = 1.959964
 
 
 def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Score:
-    """One episode. `early` and `rewards` cover the first `horizon` steps, as a dream does."""
+    """One episode. `early` and `rewards` cover the first `horizon` steps, as a dream does.
+
+    One that a fault has cut has no return.
+    """
     (played,) = play([env], rules, policy, [seed])
-    total = math.nan if played.broken else float(np.sum(played.rewards))
-    first = [math.nan] if played.broken else played.rewards[:horizon]
-    facts = {"steps": len(played.rewards), "cut": played.cut, "rewards": first}
+    whole = not (played.broken or played.failed)
+    total = float(np.sum(played.rewards)) if whole else math.nan
+    first = played.rewards[:horizon] if whole else [math.nan]
+    facts = {"steps": played.steps, "cut": played.cut, "rewards": first}
+    facts |= {"faults": played.faults, "failed": played.failed}
+    facts["terminated"] = bool(played.terminated)
     facts["truncated"] = bool(played.truncated and not played.terminated)
     facts["unfinished"] = played.unfinished
     return {"return": total, "early": float(np.sum(first))} | facts | played.notes
@@ -51,6 +57,7 @@ def score_beside(
 def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
     """The decisions that no clock cut short, up to where the environment truncated the longest
     episode. Each score's `early` becomes their return."""
+    scores = [each for each in scores if not each.get("failed")]
     longest = max((s["steps"] for s in scores), default=0)
     if any(s.get("truncated") and s["steps"] == longest for s in scores):
         decisions = min(decisions, math.ceil(longest / repeat))

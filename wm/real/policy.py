@@ -1,4 +1,4 @@
-"""The trained agent as a policy: V encodes, C acts, M remembers."""
+"""A trained agent as a policy: the encoder sees, the controller acts, the model remembers."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -9,29 +9,41 @@ import numpy as np
 import torch
 
 from wm.envs import Interface, Observation
-from wm.paper.interfaces import Features, State
-from wm.models import Controllers, ControllerShape, MdnRnn, Memory, RnnShape, VaeShape
-from wm.models.weights import Weights, frozen
+from wm.models import (
+    Controllers,
+    ControllerShape,
+    Memory,
+    Model,
+    ModelShape,
+    State,
+    Vae,
+    VaeShape,
+    Weights,
+    frozen,
+)
 
 PolicyState = tuple[Memory, list[np.random.Generator]]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A VAE, an RNN and a controller that belong together."""
+    """Networks that belong together. Acting needs neither the critic nor the ensemble."""
 
     interface: Interface
-    vae: Weights[VaeShape]
-    rnn: Weights[RnnShape]
+    encoder: Weights[VaeShape]
+    model: Weights[ModelShape]
     controller: ControllerShape
     parameters: np.ndarray
+    critic: Weights[Any] | None = None
+    ensemble: Weights[Any] | None = None
 
 
 class ControllerPolicy:
-    def __init__(self, snapshot: Snapshot, features_of: Callable[[MdnRnn], Features]) -> None:
-        self.vae, self.rnn = frozen(snapshot.vae), frozen(snapshot.rnn)
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.encoder: Vae = frozen(snapshot.encoder)
+        self.model: Model = frozen(snapshot.model)
         self._controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
-        self._features = features_of(self.rnn)
+        self._features = snapshot.controller.features_of(self.model)
 
     def with_parameters(self, parameters: np.ndarray) -> "ControllerPolicy":
         """Another controller on the same world model."""
@@ -40,7 +52,7 @@ class ControllerPolicy:
         return other
 
     def start(self, seeds: Sequence[int]) -> PolicyState:
-        return self.rnn.blank(len(seeds)), [np.random.default_rng([seed, 1]) for seed in seeds]
+        return self.model.blank(len(seeds)), [np.random.default_rng([seed, 1]) for seed in seeds]
 
     @torch.inference_mode()
     def restart(self, state: PolicyState, row: int, seed: int) -> None:
@@ -50,9 +62,8 @@ class ControllerPolicy:
 
     def decide(self, state: State, uniform: np.ndarray) -> np.ndarray:
         """Actions `[B, A]`. A choice among NaNs is NaN, so that it cannot pass for a choice."""
-        actions, outputs = self._controller(self._features(state), torch.from_numpy(uniform).T)
-        if self.rnn.shape.action.masked:
-            actions = self.rnn.shape.action.within_mask(actions, outputs, state.z)
+        decision = self._controller(self._features(state), torch.from_numpy(uniform))
+        actions, outputs = decision.legal(self.model.shape.action, state.z)
         return np.where(np.isnan(outputs[0].numpy()).any(1)[:, None], np.nan, actions[0].numpy())
 
     @torch.inference_mode()
@@ -62,11 +73,10 @@ class ControllerPolicy:
         state: PolicyState,
         disturb: Callable[..., Any] = np.asarray,
     ) -> tuple[np.ndarray, PolicyState]:
-        """`disturb` changes the actions before the RNN remembers them."""
-        (memory, generators), size = state, self.rnn.shape.action.size
-        z, _ = self.vae.encode({name: torch.tensor(x) for name, x in observations.items()})
+        """`disturb` changes the actions before the model remembers them."""
+        (memory, generators), size = state, self.model.shape.action.size
+        z, _ = self.encoder.encode({name: torch.tensor(x) for name, x in observations.items()})
         uniform = np.stack([rng.random(size, np.float32) for rng in generators])
         actions = disturb(self.decide(State(z[None], *(x[None] for x in memory)), uniform))
-        if self.rnn.shape.hidden:
-            _, memory = self.rnn.remember(z[:, None], torch.from_numpy(actions)[:, None], memory)
+        memory = self.model.observe(State(z, *memory), torch.from_numpy(actions))
         return actions, (memory, generators)

@@ -21,7 +21,7 @@ from wm.compute.devices import resolve_device, spread
 from wm.config.schema import FIELDS, Config
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.paper.starts import noise_sizes, start_count
+from wm.run.learn import capacity as of_the_agent
 from wm.models import RnnShape, VaeShape
 from wm.pool.spawn import worker_count
 from wm.run.objectives import candidates_per_task
@@ -53,45 +53,36 @@ def _vae_numbers(shape: VaeShape) -> tuple[int, int]:
 
 def _rnn_numbers(shape: RnnShape, config: Config) -> tuple[int, int]:
     """Its weights, and the activations of one step."""
-    width, head = shape.hidden or 2 * config.rnn.hidden_size, sum(shape.heads)
-    core = 4 * (width + shape.inputs) if shape.hidden else width + shape.latents
+    width, head = shape.hidden, sum(shape.heads)
+    core = 4 * (width + shape.inputs)
     cells = math.prod(config.rnn.pointer_grid or [0])
     return width * (core + head) + 500 * cells, 4 * width + 2 * head + cells
 
 
 def _shapes(config: Config, interface: Interface) -> tuple[VaeShape, RnnShape]:
-    """Where the data will choose M's form, the smaller one."""
     vae, settings = assembly.vae_shape(config.vae, interface), config.rnn
-    if settings.form == "auto" and not assembly.compresses(config, interface):
-        settings = settings.changed(form="feed_forward")
     return vae, assembly.rnn_shape(settings, assembly.core_shape(settings, interface, vae.latents))
 
 
 def evolution_numbers(config: Config, rnn: RnnShape, device: str) -> tuple[int, int]:
     """Those that the optimiser holds, and those of one task's dreams."""
     settings, shape = config.controller, assembly.controller_shape(config.controller, rnn)
-    population, low_rank = settings.population_size, settings.optimiser == "low_rank"
-    candidate = sum(shape.widths[-2:]) // 2 if low_rank else shape.size
-    held = population * candidate + 4 * shape.size
-    if low_rank:  # The last layer's inputs at every start, and their second moments in float64.
-        held += shape.widths[-2] * (2 * start_count(config, shape) + 8 * shape.widths[-2])
+    population = settings.population_size
+    held = (population + 4) * shape.size
     if settings.optimiser == "cma" and not settings.foresight:  # In float64, and several times.
         held += 4 * population * shape.size
         held += 4 * shape.size**2 if shape.size <= settings.diagonal_above else 0
     chunk = min(population, candidates_per_task(settings, device))
-    dreams = chunk * (1 if low_rank else settings.number_of_samples)
+    dreams = chunk * settings.number_of_samples
     weights, activations = _rnn_numbers(rnn, config)
-    task = weights + chunk * candidate + dreams * (activations // 2 + sum(shape.widths))
-    if low_rank:  # It draws all steps' noise at once, one for each pair.
-        task += chunk // 2 * settings.time_limit * sum(noise_sizes(rnn))
+    task = weights + chunk * shape.size + dreams * (activations // 2 + sum(shape.widths))
     return held, task if settings.objective == "dream" else 0
 
 
 def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[int, int]:
     """The peaks in the machine's memory and on the device. For the CPU, the first holds both."""
     vae, rnn = _shapes(config, interface)
-    steps = config.rnn.sequence_length
-    steps = min(steps, interface.decisions, config.collect.steps) if rnn.hidden else steps
+    steps = min(config.rnn.sequence_length, interface.decisions, config.collect.steps)
     models = [(*_vae_numbers(vae), config.vae.batch_size)]
     models += [(*_rnn_numbers(rnn, config), config.rnn.batch_size * steps)]
     training = max(_COPIES_TO_TRAIN * weights + each * batch for weights, each, batch in models)
@@ -103,7 +94,6 @@ def _working_bytes(config: Config, interface: Interface, device: str) -> tuple[i
         host, beside = max(saving, training, held + task * min(workers, math.ceil(tasks))), 0
     else:
         host, beside = max(saving // 2, held), max(training, task * bool(workers))
-    host = max(host, assembly.extra_numbers(config, rnn))
     return _FLOAT * host + _WORKER_BYTES * workers, _FLOAT * beside
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from wm.paper import assembly
+from wm.gui.observer import save_finding
 from wm.run.folder import FINDINGS
 from wm.run.job import Job
 from wm.run.provenance import module_folders
@@ -22,4 +22,4 @@ def keep_first(findings: dict[str, Any], notes: Iterable[dict[str, Any]], order:
 def save_findings(job: Job, findings: dict[str, Any]) -> None:
     for name, kept in findings.items():
         if not (path := job.run / FINDINGS / f"{name}.json").exists():
-            assembly.save_finding(path, kept["finding"], job.pool, job.env, module_folders(job.run))
+            save_finding(path, kept["finding"], job.pool, job.env, module_folders(job.run))

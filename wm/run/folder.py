@@ -11,6 +11,7 @@ import filelock
 from wm import files
 from wm.config import Config, Layer, frozen_defaults, load, stack, validate
 from wm.errors import BadInput, DamagedFile
+from wm.run.migrations.configs import migrated_layer
 from wm.run.stage import StageFolder
 
 MARKER = "run.json"
@@ -69,14 +70,14 @@ class Run:
         """Create the folder if need be, and be its only writer."""
         self.check_writable()
         with locked(self.path):
-            if not self.exists():
+            if not self.exists() or files.read_json(self / MARKER)["wm_format"] < files.FORMAT:
                 files.write_json(self / MARKER, {"wm_format": files.FORMAT})
             yield
 
     def layer(self) -> Layer:
         if not (self / CONFIG).is_file():
             raise BadInput(f"{self / CONFIG} is missing")
-        return stack([frozen_defaults(), load(self / CONFIG).layer])
+        return migrated_layer(stack([frozen_defaults(), load(self / CONFIG).layer]))
 
     def config(self) -> Config:
         return validate(self.layer())
@@ -91,9 +92,14 @@ class Run:
 
     def output(self, stage: str, name: str) -> Path:
         if not self.stage(stage).finished():
-            command = "wm loop" if (self / "loop").exists() else "wm run"
-            raise BadInput(f"{self.path} has not finished its {stage} stage; `{command}` goes on")
+            raise self.unfinished(f"its {stage} stage")
         return self.stage(stage) / name
+
+    def unfinished(self, what: str) -> BadInput:
+        command = "wm loop" if (self / "loop").exists() else "wm run"
+        if (self / CONFIG).is_file() and self.config().method == "agent":
+            command, what = "wm learn", "its first round"
+        return BadInput(f"{self.path} has not finished {what}; `{command}` goes on")
 
     def earlier(self) -> list[Path]:
         """The folders of results that were set aside, newest first."""

@@ -9,7 +9,7 @@ from wm.config.loading import PRESETS
 from wm.envs import Interface
 from wm.envs.explore import explorer_kind
 from wm.run.lineage import WORLD_MODEL
-from wm.run.request import Request
+from wm.run.request import RECIPE, Request
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +52,15 @@ def _cases(request: Request, interface: Interface) -> Iterator[tuple[object, str
     yield not test.count, "evaluation.stop_mode evaluation.amount", "without test episodes"
     dashboards = logs.comet != "off" or logs.mlflow or logs.wandb != "off"
     yield not dashboards, "logging.project", "without Comet, MLflow or Weights & Biases"
-    yield from assembly.idle_keys(config, interface, bool(request.loaded), looping)
+    if config.method == "paper":
+        yield from assembly.idle_keys(config, interface, bool(request.loaded), looping)
 
 
 def warn_of_idle_keys(request: Request, interface: Interface) -> None:
     """Defaults and presets are not the user's doing."""
     defaults, values = Config().flat(), request.config.flat()
-    own = {".".join(k) for k, x in request.written.items() if not x.origin.startswith(str(PRESETS))}
+    ours = (str(PRESETS), RECIPE)
+    own = {".".join(k) for k, x in request.written.items() if not x.origin.startswith(ours)}
     own = {key for key in own if values.get(key) != defaults.get(key)}
     for applies, keys, why in _cases(request, interface):
         if applies and (idle := [key for key in keys.split() if key in own]):

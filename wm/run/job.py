@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from tqdm import tqdm
 
 from wm import files
+from wm.gui.observer import GuiObserver
 from wm.paper import assembly
 from wm.config import Config
 from wm.data.episodes import EpisodeStore
@@ -49,6 +51,8 @@ class Job:
     callback: Callable[[dict[str, Any]], Any] | None = None
     """Is told the figures of each round of a loop, and stops it by returning False."""
     logs: list[Log] = field(default_factory=list)
+    tally: Path | None = None
+    """The file that counts calls of `step`, in a run whose real steps are dear."""
     _starts: tuple[Weights[RnnShape], Starts] | None = field(default=None, init=False)
 
     @cached_property
@@ -74,9 +78,7 @@ class Job:
         """
         rnn = self.world.rnn
         if not self._starts or self._starts[0] is not rnn:
-            shape = assembly.controller_shape(self.config.controller, rnn.shape)
-            made = evolution_starts(self.config, self.latents(), frozen(rnn), shape)
-            self._starts = (rnn, made)
+            self._starts = (rnn, evolution_starts(self.config, self.latents(), frozen(rnn)))
         return self._starts[1]
 
     def snapshot(self, parameters: np.ndarray) -> Snapshot:
@@ -84,7 +86,7 @@ class Job:
         return Snapshot(self.store.interface, self.world.vae, self.world.rnn, shape, parameters)
 
     def rules(self, **limits: Any) -> Rules:
-        return Rules(self.probed or self.store.interface, assembly.observer, **limits)
+        return Rules(self.probed or self.store.interface, GuiObserver, tally=self.tally, **limits)
 
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
         pause, hidden = 0.2 if sys.stderr.isatty() else 10, not self.config.logging.progress_bars
@@ -94,8 +96,9 @@ class Job:
         return tqdm(desc=f"{name:<10}", total=total, initial=done, unit=f" {unit}", **style)
 
     def due(self, stage: StageFolder) -> bool:
+        """Whether to save. Where real steps are dear, each that has come in is saved at once."""
         self.check_failures()
-        return stage.due(self.config.logging.checkpoint_seconds)
+        return bool(self.tally) or stage.due(self.config.logging.checkpoint_seconds)
 
     def map_resumably(
         self, stage: StageFolder | None, function: Any, tasks: list[Any], done: Iterable[Any] = ()

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 STAGES = ("collect", "vae", "rnn", "controller", "selection", "evaluation")
 LOOP_STAGES = (*STAGES[:4], "loop", *STAGES[4:])
+AGENT_STAGES = (STAGES[0], *LOOP_STAGES[4:])
 WORLD_MODEL = STAGES[:3]
 LOADED_KEY = "--load"
 
@@ -28,30 +29,37 @@ _MOVED = {
     "controller.validation_candidates": "selection",
     "controller.validation_episodes": "selection",
     "loop.prefill_steps": "",  # It acts through collect.steps.
+    "agent.long_test": "evaluation",
     "env.single_instance": "",  # And this through loop.environments.
 }
 _LENGTH = "controller.max_generations"
 _BUDGETS = {"loop.max_rounds", "loop.max_steps", "loop.max_seconds", "loop.target_return"}
+_FOLLOW_THE_BUDGET = {"loop.round_steps", "loop.validation_episodes", "loop.validation_steps"}
+_FOLLOW_THE_BUDGET |= {"agent.model_updates", "agent.encoder_updates"}
+"""In `wm learn`. They change the rounds to come, and leave the past ones as they are."""
 
 Settings = dict[str, Any]
 
 
-def stage_of(key: str) -> str:
+def stage_of(key: str, method: str = "paper") -> str:
     """The first stage that a dotted key acts on."""
     section = key.partition(".")[0]
-    return _MOVED.get(key, "collect" if section in ("env", "data") else section)
+    stage = _MOVED.get(key, "collect" if section in ("env", "data") else section)
+    return "loop" if method == "agent" and stage in ("agent", "vae") else stage
 
 
 def settings_of(config: Config, stage: str) -> Settings:
     """The values that a stage depends on, beside the stages before it."""
-    settings = {key: value for key, value in config.flat().items() if stage_of(key) == stage}
+    values = config.flat().items()
+    settings = {key: value for key, value in values if stage_of(key, config.method) == stage}
     settings.pop(f"{stage}.seed", None)
     return settings | {"seed": config.seed_of(stage) if stage in WORLD_MODEL else config.seed}
 
 
 def world_model_identity(config: Config) -> str:
     """Frozen defaults are left out, so that it stays the same when a release adds a key."""
-    stages = [settings_of(config, stage) for stage in WORLD_MODEL]
+    names = WORLD_MODEL if config.method == "paper" else AGENT_STAGES[:2]
+    stages = [settings_of(config, stage) for stage in names]
     return files.digest([{key: own[key] for key in changes({}, own)} for own in stages])[:12]
 
 
@@ -82,7 +90,8 @@ def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
     """Whether a stage can go on from where it is, because all that changed is when it ends."""
     if keys == [_LENGTH]:
         return bool(new[_LENGTH] >= record.progress)
-    if not set(keys) <= _BUDGETS:
+    rescheduled = "loop.max_steps" in keys and "agent.model_updates" in new
+    if not set(keys) <= _BUDGETS | (_FOLLOW_THE_BUDGET if rescheduled else set()):
         return False
     budgets = ({key.split(".")[1]: x.get(key) for key in _BUDGETS} for x in (record.settings, new))
     old, now = (LoopConfig.model_validate(budget).limits for budget in budgets)
@@ -138,7 +147,7 @@ class Plan:
             stage, new = self.run.stage(name), self.settings.get(name)
             if new is None:
                 if stage.path.exists() and last not in WORLD_MODEL:
-                    return self._set_aside(position, "this command is not `wm loop`")
+                    return self._set_aside(position, "this command has no such stage")
                 continue
             try:
                 record = stage.read()

@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from wm import files
 from wm.paper import assembly
-from wm.compute.devices import resolve_device
+from wm.compute.devices import resolve_device, rounding
 from wm.config import Config
 from wm.config.writing import to_yaml
 from wm.data.episodes import EpisodeStore
 from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
-from wm.fast.compiler import rounding
-from wm.run.loop import check_loop, run_loop
+from wm.run.loop import check_loop, learner, run_loop
+from wm.run.learn import final_test
+from wm.run.learn.checks import check_agent
+from wm.run.learn.learner import run_agent
+from wm.run.migrations.runs import migrate_run
+from wm.run.results import TALLY
 from wm.pool import Pool
 from wm.run import dashboards
 from wm.run.capacity import check_capacity
@@ -42,7 +47,10 @@ _Work = dict[str, Callable[[Job, StageFolder], Outcome]]
 _FIRST: _Work = {"collect": collect, "vae": train_vae, "rnn": train_rnn}
 _FIRST["controller"] = train_controller
 _RUN: _Work = _FIRST | {"selection": select, "evaluation": evaluate}
-_LOOP: _Work = _FIRST | {"loop": run_loop, "selection": select, "evaluation": evaluate}
+_LOOP: _Work = _FIRST | {"loop": partial(run_loop, learner=learner)}
+_LOOP |= {"selection": select, "evaluation": evaluate}
+_AGENT: _Work = {"collect": collect, "loop": run_agent}
+_AGENT |= {"selection": select, "evaluation": final_test.evaluate}
 
 
 def _enough_episodes(request: Request) -> EpisodeStore | None:
@@ -67,8 +75,11 @@ def interface_for(request: Request, pool: Pool) -> Interface:
     interface = begun if config.offline else probe(config, pool, begun)
     if not (begun and interface):
         interface = fitted_to_sources(request, interface)
-    assembly.check(config, interface)
     return interface
+
+
+def _check(config: Config, interface: Interface) -> None:
+    (check_agent if config.method == "agent" else assembly.check)(config, interface)
 
 
 def _tell(interface: Interface, config: Config) -> None:
@@ -90,32 +101,38 @@ def performed(request: Request) -> Iterator[Run]:
         pool = stack.enter_context(worker_pool(config, request.folders, request.debug))
         interface = None
         if stored := _enough_episodes(request):
-            assembly.check(config, stored.interface)
+            _check(config, stored.interface)
         else:
             interface = interface_for(request, pool)
+            _check(config, interface)
             _tell(interface, config)
         if known := stored.interface if stored else interface:
             check_capacity(config, known, request.output, request.loop)
             warn_of_idle_keys(request, known)
+        agent = config.method == "agent"
         if request.loop and interface:
-            check_loop(config, pool, interface)
+            test = final_test.reserved_steps(config, interface) if agent else 0
+            check_loop(config, pool, interface, test)
         code = unedited_code(request, pool)
-        run, work = request.run(), _LOOP if request.loop else _RUN
+        run, work = request.run(), _AGENT if agent else _LOOP if request.loop else _RUN
         stack.enter_context(run.locked())
         record_code(run, code)
         loaded = warm_start(request, run)
         settings = {name: settings_of(config, name) for name in work}
         if loaded is not None:
             settings["controller"][LOADED_KEY] = controller_digest(loaded.parameters)
+        if agent:
+            migrate_run(run, settings)
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())
-        first = assembly.first_with_kernels(config, known)
-        compiles = first in plan.until(request.last) and not run.stage(request.last).finished()
-        record_command(run, request.folders, rounding() if compiles else None, first)
+        trains = request.last != "collect" and not run.stage(request.last).finished()
+        record_command(run, rounding() if trains else None, request.folders)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
         job = Job(run, config, pool, device, trackers, World(run), interface)
         job.callback, job.logs = request.callback, request.logs
+        if agent and request.last == "evaluation":
+            final_test.announce(job)
         _work(job, plan, work, request.last, loaded)
         yield run
         forget_own(run)
@@ -138,6 +155,8 @@ def _work(job: Job, plan: Plan, work: _Work, last: str, loaded: Loaded | None) -
                         "loaded controller's; choose another folder with -o"
                     )
                 loaded.write(stage / LOADED)
+            if job.config.method == "agent":  # The test's steps are kept with the loop's.
+                job.tally = job.run.stage("collect" if name == "collect" else "loop") / TALLY
             stage.begin(plan.settings[name], upstream)
             stage.finish(*work[name](job, stage))
         record = stage.finished()

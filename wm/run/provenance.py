@@ -37,10 +37,8 @@ def module_folders(run: Run) -> list[Path]:
         return []
 
 
-def record_command(
-    run: Run, folders: list[Path], rounding: dict[str, str] | None, first: str
-) -> None:
-    """`rounding` describes the kernels, if the command needs them. `first` is their first stage."""
+def record_command(run: Run, rounding: dict[str, str] | None, folders: list[Path]) -> None:
+    """`rounding` says how this machine computes, if the command has training to do."""
     try:
         earlier = list(files.read_json(run / FILE)) if (run / FILE).exists() else []
     except DamagedFile as error:
@@ -48,7 +46,7 @@ def record_command(
         (run / FILE).replace((run / FILE).with_suffix(".damaged"))
         earlier = []
     known = [x["rounding"] for x in earlier if isinstance(x, dict) and x.get("rounding")]
-    if rounding and known and known[-1] != rounding and run.stage(first).path.exists():
+    if rounding and known and known[-1] != rounding:
         text = "Sums round differently now, so the result may not be that of an unbroken run: %s"
         pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
         log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))

@@ -9,7 +9,7 @@ from typing import Any
 
 from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, load, stack, validate
 from wm.config.document import problem
-from wm.config.schema import Config
+from wm.config.schema import Config, asked_of_the_agent
 from wm.errors import BadInput
 from wm.logs.log import Log
 from wm.logs.sources import is_path
@@ -18,6 +18,9 @@ from wm.run.lineage import STAGES, WORLD_MODEL, changes, settings_of, stage_of
 from wm.run.provenance import module_folders
 
 log = logging.getLogger(__name__)
+
+RECIPE = "the recipe of `wm learn`"
+"""The origin of its values."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,8 @@ def make_request(
 ) -> Request:
     """`command` is the stage to make, with whatever it lacks before it.
 
-    None means all of them, and `loop` all of them with a loop after the first controller.
+    None means all of them, `loop` all of them with a loop after the first controller, and `learn`
+    the agent's.
     """
     written = load(source)
     options = written.legacy_options
@@ -82,8 +86,11 @@ def make_request(
     folder = Path(output or parent or Path("runs") / written.name).expanduser()
     layer = stack([written.layer, overrides])
     config = validate(layer)
+    if command != "learn":
+        _refuse_the_agents_keys(config, layer)
+    loops = command in ("loop", "learn")
     prefill: Layer = {}
-    if command == "loop" and config.loop.prefill_steps:
+    if loops and config.loop.prefill_steps:
         prefill = {("collect", "steps"): layer["loop", "prefill_steps"]}
         config = validate(layer := stack([layer, prefill, overrides]))
     loaded = Run.open(load_run) if load_run else None
@@ -97,6 +104,9 @@ def make_request(
     if options and not (donor or loaded):
         raise BadInput(f"{options.source_origin}: rnn_parameters.rnn_dir should name a trained run")
     if donor := donor or loaded:
+        if donor.config().method == "agent":
+            advice = f"To learn from its episodes, give --data {donor.path}"
+            raise BadInput(f"{donor.path} is a run of `wm learn`, and lends no stages. {advice}")
         earlier = WORLD_MODEL[: WORLD_MODEL.index(command) if command in WORLD_MODEL else None]
         layer = _on_stages_of(donor, earlier, written.layer | prefill, overrides)
         if donor.summary("loop").get("chosen"):
@@ -125,8 +135,16 @@ def make_request(
         donors=(donor.path,) if donor else (),
         loaded=loaded,
         debug=debug or bool(options and options.debug),
-        loop=command == "loop",
+        loop=loops,
     )
+
+
+def _refuse_the_agents_keys(config: Config, layer: Layer) -> None:
+    asking = [key for key in layer if key[0] == "agent"]
+    asking += [("method",)] * (config.method == "agent")
+    asking += [tuple(key.split(".")) for key in asked_of_the_agent(config)]
+    for key in asking:
+        raise problem(layer[key].origin, key, "is for `wm learn`, which takes this config with -c")
 
 
 def _implied(config: Config) -> Layer:

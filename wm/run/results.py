@@ -2,12 +2,17 @@
 
 from typing import Any
 
+from wm.real.faults import faults_of
 from wm.run.folder import Run
 from wm.run.lineage import LOOP_STAGES
 
 Results = dict[str, Any]
 
 PLAYERS = ("dream", "real", "random", "suggested", "logged")
+TALLY = "calls"
+"""In a stage of `wm learn`: a file with a byte for each call of `step`."""
+_ENOUGH_TO_TELL = 20
+"""With fewer episodes, overlapping intervals say more of the test than of the controller."""
 _ENDING = ("generations", "stop_reason")
 
 
@@ -28,8 +33,13 @@ def gather(run: Run) -> Results:
         results["variants"] = loop["rounds"][loop["chosen"]]["variants"]
     if reused := summaries["collect"].get("reused_steps"):
         results["reused_steps"] = reused
+    spent = sum(summary.get("real_steps", 0) for summary in summaries.values())
+    tallies = [path for name in records if (path := run.stage(name) / TALLY).exists()]
+    if tallies and "real" in results:
+        results["repeated_steps"] = max(0, sum(path.stat().st_size for path in tallies) - spent)
+    results |= faults_of(summaries.values())
     return results | {
-        "real_steps": sum(summary.get("real_steps", 0) for summary in summaries.values()),
+        "real_steps": spent,
         "seconds": sum(record.seconds for record in records.values()),
         "stage_seconds": {name: record.seconds for name, record in records.items()},
     }
@@ -49,6 +59,8 @@ def duration(seconds: float) -> str:
 def score_rows(results: Results) -> list[tuple[str, dict[str, Any]]]:
     """Where the dream is shorter than some episodes, the real return over its steps is added."""
     rows = [(name, results[name]) for name in PLAYERS if results.get(name, {}).get("episodes")]
+    if results.get("method") == "agent" and "logged" not in results:
+        return [row for row in rows if row[0] != "dream"]  # Its model is not made for so long.
     early = results.get("same_horizon", {}).get("real")
     if early and early["mean"] != results["real"]["mean"]:
         first = f"first {results['dream']['steps']:,} steps"
@@ -61,11 +73,20 @@ def remarks(results: Results) -> list[str]:
     lines = []
     if any(results.get(name, {}).get("cut") for name in PLAYERS):
         real, random = results["real"], results["random"]
+        why = "the environment declares no time limit. Raise evaluation.time_limit to play them"
+        if results.get("short_test"):
+            why = "the budget leaves the test no more. `wm evaluate` plays them"
         lines.append(
             f"{real['cut']} of {real['episodes']} test episodes, and {random['cut']} of random "
-            f"play, were cut after {results['cut_after']:,} steps: the environment declares no "
-            "time limit. Raise evaluation.time_limit to play them to their end."
+            f"play, were cut after {results['cut_after']:,} steps: {why} to their end."
         )
+    if results.get("faults"):
+        lines.append(
+            f"The environment failed {results['faults']:,} time(s), first {results['first_fault']}. "
+            "Each such episode was cut there. Its steps were kept, but it counts in no score."
+        )
+    if repeated := results.get("repeated_steps"):
+        lines.append(f"After interruptions, {repeated:,} more real steps had to be made again.")
     if (reused := results.get("reused_steps")) and "logged" not in results:
         lines.append(f"It also learned from {reused:,} steps that it did not collect itself.")
     return lines
@@ -114,4 +135,9 @@ def verdict(results: Results) -> tuple[str, str]:
             return "good", "The controller beats random play on the real environment."
         if real["ci95"][1] < random["ci95"][0]:
             return "bad", "The controller does worse than random play on the real environment."
+    if min(real["episodes"], random["episodes"]) < _ENOUGH_TO_TELL:
+        return "open", (
+            "The test was too short to tell whether the controller beats random play. "
+            "`wm evaluate RUN` makes a longer one."
+        )
     return "bad", "The controller is not clearly better than random play on the real environment."

@@ -3,12 +3,14 @@
 import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from wm import files
 from wm.errors import BadInput, DamagedFile
 from wm.run.folder import Run
+from wm.run.history import LOADED
 from wm.run.lineage import LOADED_KEY, WORLD_MODEL, changes, settings_of
 from wm.run.request import Request
 from wm.run.results import gather
@@ -16,8 +18,6 @@ from wm.run.snapshots import read_snapshot
 
 log = logging.getLogger(__name__)
 
-LOADED = "loaded.safetensors"
-"""In the controller's stage; and in the run's own folder while it is loading from itself."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ class Loaded:
         snapshot, rnn = read_snapshot(run.path), run.stage("rnn").finished()
         steps = gather(run)["real_steps"] - run.summary("collect").get("real_steps", 0)
         shape = snapshot.controller
-        settings = {"hidden_size": shape.hidden, "sample_actions": shape.sample}
-        settings["look_ahead"] = hasattr(shape, "looks_ahead")
+        settings: Any = {"hidden_size": shape.hidden, "sample_actions": shape.sample}
         return cls(snapshot.parameters, rnn.digest if rnn else "", steps, settings)
 
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from wm.paper import assembly
 from wm.config import Config, EnvConfig
 from wm.envs import Interface, probe_env, seeded_env
 from wm.envs.objects import for_workers
@@ -52,7 +51,7 @@ def environment(settings: EnvConfig, slot: str = "env", *options: int) -> Shared
 
 
 def probe(config: Config, pool: Pool, stored: Interface | None = None) -> Interface:
-    """Try the environment in a worker, and refuse models that cannot fit it.
+    """Try the environment in a worker.
 
     Where episodes are `stored`, observations go on being read as they were.
     """
@@ -61,9 +60,7 @@ def probe(config: Config, pool: Pool, stored: Interface | None = None) -> Interf
             "is none: this needs an environment, which `wm evaluate` takes as --env", "env.id"
         )
     interface = pool.result(pool.submit(probe_env, for_workers(config.env), config.collect))
-    interface = read_as(interface, stored) if stored else interface
-    assembly.check(config, interface)
-    return interface
+    return read_as(interface, stored) if stored else interface
 
 
 def read_as(now: Interface, then: Interface) -> Interface:

@@ -1,7 +1,6 @@
 """The episodes and the world model that a stage builds on."""
 
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,19 +8,10 @@ import torch
 from wm.config import CollectConfig
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
-from wm.real.policy import Snapshot
-from wm.models import RnnShape, VaeShape, Weights, frozen
+from wm.models import VaeShape, Weights, frozen
 from wm.run.folder import CACHE, Run
-from wm.run.snapshots import BEST, read_snapshot, read_weights
-
-
-def round_folder(run: Run, number: int) -> Path:
-    return run / "loop" / f"round-{number:04d}"
-
-
-def round_snapshot(run: Run, row: dict[str, Any]) -> Snapshot:
-    """That of a row of the loop's `rounds`."""
-    return read_snapshot(round_folder(run, row["round"]) / row["snapshot"])
+from wm.run.history import best_so_far, collected_rounds, round_folder
+from wm.run.snapshots import BEST, read_weights, round_snapshot
 
 
 class World:
@@ -29,17 +19,28 @@ class World:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self.critic: Weights[Any] | None = None
+        self.round: int | None = None
+        """That of the loop's snapshot, if the models are one's."""
         self._latents: dict[bool, Latents] = {}
 
     @classmethod
     def latest(cls, run: Run) -> "World":
-        """After a loop: all stored episodes, and the models of the snapshot that it chose."""
-        world = cls(run)
-        if summary := run.summary("loop"):
-            world.add_rounds(summary["stored_rounds"])
-            chosen = summary["rounds"][summary["chosen"]]
-            snapshot = round_snapshot(run, chosen)
-            world.vae, world.rnn, world.losses = snapshot.vae, snapshot.rnn, chosen["losses"]
+        """After a loop: all stored episodes, and the models of the snapshot that it chose.
+
+        A run of `wm learn` has no others, so while it is unfinished, its best so far counts.
+        """
+        world, summary = cls(run), run.summary("loop")
+        if summary:
+            chosen, stored = summary["rounds"][summary["chosen"]], summary["stored_rounds"]
+        elif not run.summary("rnn") and (chosen := best_so_far(run)):
+            stored = collected_rounds(run)
+        else:
+            return world
+        world.add_rounds(stored)
+        snapshot = round_snapshot(run, chosen)
+        world.vae, world.rnn, world.losses = snapshot.encoder, snapshot.model, chosen["losses"]
+        world.critic, world.round = snapshot.critic, chosen["round"]
         return world
 
     def add_rounds(self, numbers: list[int]) -> None:
@@ -51,11 +52,11 @@ class World:
 
     @cached_property
     def vae(self) -> Weights[VaeShape]:
-        return read_weights(self._run.output("vae", BEST), VaeShape)
+        return read_weights(self._run.output("vae", BEST))
 
     @cached_property
-    def rnn(self) -> Weights[RnnShape]:
-        return read_weights(self._run.output("rnn", BEST), RnnShape)
+    def rnn(self) -> Weights[Any]:
+        return read_weights(self._run.output("rnn", BEST))
 
     @cached_property
     def losses(self) -> dict[str, float]:

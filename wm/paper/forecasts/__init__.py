@@ -1,13 +1,14 @@
 """Forecasts: the controller scores each discrete action by the returns that the RNN expects."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from wm.paper.forecasts.model import ForecastRnnShape
-from wm.fast.branches import count_choices
-from wm.models import ControllerShape, Decision, Network, RnnShape
+from wm.paper.forecasts.model import ForecastRnn, ForecastRnnShape
+from wm.models.controller import count_choices
+from wm.models import ControllerShape, Decision, Features, Model, Network, RnnShape
 
 ADVICE = "The forecasts need data: raise collect.steps, or loop.max_steps in a loop."
 
@@ -21,7 +22,7 @@ def with_forecasts(shape: RnnShape, horizons: list[int]) -> ForecastRnnShape:
 class ActionScoring(ControllerShape):
     """One network gives each action a score from that action's own features."""
 
-    each_action: bool = True  # It marks this kind in a stored file.
+    kind: ClassVar[str] = "action_scoring"
 
     outputs = 1
 
@@ -29,6 +30,11 @@ class ActionScoring(ControllerShape):
         """A linear one begins as the play that was forecast."""
         return super().initial(rng) if self.hidden else np.eye(self.size)[self.features - 1]
 
+    def features_of(self, model: Model) -> Features:
+        assert isinstance(model, ForecastRnn)
+        return model.advantages
+
     def decide(self, network: Network, seen: Tensor, uniform: Tensor) -> Decision:
         scores = network(seen.flatten(1, 2)).view(seen.shape[:-1])
-        return Decision(self.action.choices(scores.device)[self.choose(scores, uniform[0])], scores)
+        chosen = self.choose(scores, uniform[:, 0])
+        return Decision(self.action.choices(scores.device)[chosen], scores)

@@ -1,16 +1,15 @@
 """A head of the RNN that forecasts the discounted return from a state, at several horizons."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wm.compute.products import linear
-from wm.fast.branches import remember_each_action, tanh
-from wm.paper.interfaces import State
-from wm.models import MdnRnn, RnnShape
+from wm.compute.products import Dense, tanh
+from wm.models import MdnRnn, RnnShape, State
+from wm.models.controller import after_each_action
 
 _WIDTH = 128
 
@@ -23,7 +22,7 @@ class Forecaster(nn.Module):
 
     def __init__(self, hidden: int, horizons: tuple[int, ...]) -> None:
         super().__init__()
-        self.layer = nn.Linear(2 * hidden, _WIDTH)
+        self.layer = Dense(2 * hidden, _WIDTH, "silu")
         self.head = nn.Linear(_WIDTH, len(horizons))
         nn.init.zeros_(self.head.weight)
         self.register_buffer("discounts", 1 - 1 / torch.tensor(horizons))
@@ -38,8 +37,7 @@ class Forecaster(nn.Module):
 
     def forward(self, h: Tensor, c: Tensor) -> Tensor:
         """`[..., K]`: what follows the step that led to this state, if the episode goes on."""
-        x = linear(torch.cat([h, tanh(c)], -1), self.layer.weight, self.layer.bias)
-        return self.head(nn.functional.silu(x))
+        return self.head(self.layer(torch.cat([h, tanh(c)], -1))).float()
 
 
 class Branches(NamedTuple):
@@ -57,6 +55,8 @@ class Branches(NamedTuple):
 
 @dataclass(frozen=True)
 class ForecastRnnShape(RnnShape):
+    kind: ClassVar[str] = "forecast_rnn"
+
     forecasts: tuple[int, ...] = ()
 
     def build(self) -> "ForecastRnn":
@@ -70,9 +70,9 @@ class ForecastRnn(MdnRnn):
 
     def look_ahead(self, state: State) -> Branches:
         """Try every action. The next memory needs no next observation, so this is exact."""
-        z, h, c = (x.flatten(0, 1) for x in (state.z, state.h, state.cell))
-        (h, c), head = remember_each_action(self, z, h, c), self.head
-        rewards, end = self.outcome(functional.linear(h, head.weight[-3:], head.bias[-3:]))
+        h, c = (x.flatten(0, 1) for x in after_each_action(self, state))
+        head = functional.linear(h, self.head.weight[-3:], self.head.bias[-3:])
+        rewards, end = self.outcome(head.float())
         go_on, later = torch.sigmoid(-end).unsqueeze(-1), self.forecaster(h, c)
         reward = rewards[..., 1:].lerp(rewards[..., :1], go_on)
         forecasts = (reward / self.forecaster.unit).lerp(go_on * later, self.forecaster.discounts)

@@ -14,15 +14,14 @@ import torch
 from torch import Tensor
 
 from wm.compute.devices import full_precision
-from wm.compute.products import linear
 from wm.config.schema import RnnConfig
 from wm.data.latents import Latents
 from wm.paper.forecasts.model import Branches, ForecastRnn
 from wm.files import Arrays
 from wm.paper.dream import dream
 from wm.paper.fit import Training
-from wm.paper.interfaces import Dynamics, Noise, State, Step
-from wm.models import Batch, Decision, RnnShape
+from wm.paper.interfaces import Step
+from wm.models import Batch, Decision, Memory, Noise, RnnShape, State
 from wm.seeds import Purpose, generator
 
 WINDOWS = 64
@@ -42,28 +41,26 @@ def with_noise(windows: Arrays, shape: RnnShape, rng: np.random.Generator) -> Ar
     recorded = np.ravel_multi_index(tuple(windows["action"].astype(int).T), categories).T
     random = rng.integers(math.prod(categories), size=size)
     explored = np.where(rng.random(size) < _EXPLORATION, random, -1)
-    waits = rng.standard_exponential((*size, shape.gaussians, shape.draws), np.float32)
+    waits = rng.standard_exponential((*size, *shape.mixture), np.float32)
     normal = rng.standard_normal((*size, shape.latents), np.float32)
     plan = {"z": windows["z"], "dreamt": dreamt, "choice": np.where(dreamt, explored, recorded)}
     return plan | {"gumbel": -np.log(waits.clip(min=1e-30)), "normal": normal}
 
 
-class BranchDynamics(Dynamics):
+class BranchDynamics:
     """Each step takes one of the branches that the player has just tried anyway."""
 
     def __init__(self, rnn: ForecastRnn) -> None:
         self.rnn, self.look_ahead = rnn, lru_cache(1)(rnn.look_ahead)
-        self.choices = rnn.shape.action.choices(rnn.keep.device)
+        self.choices = rnn.shape.action.choices(rnn.device)
 
     def step(self, state: State, decision: Decision, noise: Noise) -> Step:
         rnn, grid = self.rnn, state.z.shape[:2]
         chosen = (decision.actions.flatten(0, 1)[:, None] == self.choices).all(-1).max(1).indices
         rows = torch.arange(len(chosen), device=chosen.device)
         self.taken = taken = Branches(*(x[rows, chosen] for x in self.look_ahead(state)))
-        head = linear(taken.h, rnn.head.weight, rnn.head.bias).unflatten(0, grid)
-        z = rnn.mixture(state.z, head).sample(noise.gumbel.permute(2, 0, 1), noise.normal.T)
-        h, cell = taken.h.unflatten(0, grid), taken.c.unflatten(0, grid)
-        after = State(z.clamp(rnn.low, rnn.high), h, cell, state.extra)
+        memory = Memory(taken.h.unflatten(0, grid), taken.c.unflatten(0, grid), state.extra)
+        after = rnn.sample(state.z, memory, noise, 1.0).state
         return Step(after, taken.reward.view(grid), taken.go_on.view(grid))
 
 
@@ -79,8 +76,8 @@ def _play(rnn: ForecastRnn, batch: Batch) -> tuple[Branches, Tensor, Tensor]:
         return Decision(dynamics.choices[chosen][None], scores[None])
 
     start = State(batch["z"][None, :, 0], *rnn.blank(1, len(batch["z"])))
-    gumbel, normal = batch["gumbel"].movedim(0, -1), batch["normal"].movedim(0, -1)
-    noise = map(Noise, gumbel, normal, normal[:, :0])
+    gumbel, normal = batch["gumbel"].transpose(0, 1), batch["normal"].transpose(0, 1)
+    noise = map(Noise, gumbel, normal, normal[..., :0])
     for step, (state, _, _) in enumerate(dream(dynamics, policy, start, noise)):
         state.z = torch.where(batch["dreamt"][:, step, None], state.z, batch["z"][:, step + 1])
         forecasts = dynamics.look_ahead(state).forecasts

@@ -1,15 +1,15 @@
 """The RNN's part for actions that point at a cell of a grid, such as clicks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.compute.devices import full_precision
-from wm.models import ActionShape
-from wm.models.rnn import Batch, MdnRnn, Memory, Prediction, RnnShape, cross_entropy, masked_mean
+from wm.models import ActionShape, Batch, MdnRnn, Memory, Noise, Prediction, RnnShape, State
+from wm.models.dynamics import Transition, cross_entropy, masked_mean
 
 MAPS = 4
 SLOTS = 128
@@ -129,9 +129,13 @@ def _familiarity(visits: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class PointerRnnShape(RnnShape):
+    kind: ClassVar[str] = "pointer_rnn"
+
     action: Grid
 
-    extra = SLOTS
+    @property
+    def memory(self) -> tuple[int, int, int]:
+        return self.hidden, self.hidden, SLOTS
 
     def build(self) -> "PointerRnn":
         return PointerRnn(self)
@@ -146,6 +150,18 @@ class PointerRnn(MdnRnn):
 
     def action_features(self, actions: Tensor) -> Tensor:
         return functional.embedding(self.pointer.cell(actions), self.pointer.embedding())
+
+    def observe(self, state: State, actions: Tensor) -> Memory:
+        visit = self.pointer.places(state.z, self.pointer.cell(actions))
+        return super().observe(state, actions)._replace(extra=state.extra + visit)
+
+    def imagine(
+        self, state: State, actions: Tensor, noise: Noise, temperature: float
+    ) -> Transition:
+        imagined, cells = super().imagine(state, actions, noise, temperature), self.pointer.cell(actions)
+        visits = (state.extra * self.pointer.places(state.z, cells)).sum(-1)
+        events, _ = self.pointer.at(state.seen, visits, cells)
+        return imagined._replace(rewards=imagined.rewards * events[..., :1].sigmoid())
 
     def remember(self, z: Tensor, actions: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         h, after = super().remember(z, actions, memory)

@@ -12,7 +12,7 @@ from wm.config import Config, EnvConfig
 from wm.envs import Observation, Policy, explorer, seeded_env
 from wm.envs.objects import for_workers
 from wm.run.loop.rounds import Round, Summary, run_once
-from wm.real.collect import Collected, Shard
+from wm.real.collect import Collected, Shard, play_shard
 from wm.real.play import Rules, play
 from wm.real.policy import ControllerPolicy
 from wm.pool import Pool, Shared
@@ -52,7 +52,7 @@ class NoisyPolicy:
         self._rows[row] = (walk, np.random.default_rng([seed, 2]), strength)
 
     def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
-        (walk, rng, strength), shape = self._rows[row], self._policy.rnn.shape.action
+        (walk, rng, strength), shape = self._rows[row], self._policy.model.shape.action
         (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
         added = (action + strength * other).clip(-1, 1)
         if shape.continuous:
@@ -72,12 +72,17 @@ class NoisyPolicy:
 def act_shard(
     rules: Rules, environments: Environments, policy: ControllerPolicy, config: Config, shard: Shard
 ) -> list[Collected]:
-    """All episodes of a shard, in no more environments than can each reach the time limit."""
+    """All episodes of a shard, in no more environments than can each reach the time limit.
+
+    A lone environment hands its episodes in as they come.
+    """
     envs = environments.all[: max(1, shard.left // rules.interface.time_limit)]
     own = config.loop.correlation
     settings = config.collect if own is None else config.collect.changed(correlation=own)
     explorers = [explorer(settings, rules.interface.action, env) for env in envs]
     noisy = NoisyPolicy(policy, explorers, config.loop.exploration)
+    if config.loop.environments == 1:
+        return play_shard(rules, envs[0], noisy, shard)
     episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
     return [Collected(played) for played in episodes]
 
@@ -93,5 +98,6 @@ class Actors:
         if job.config.offline:
             return {"real_steps": 0, "findings": {}}
         task = (self._environments, policy, job.config)
-        work = partial(collect_with, job, task=act_shard, players=task, batch=self._count)
+        batch = self._count if self._count > 1 else 0
+        work = partial(collect_with, job, task=act_shard, players=task, batch=batch)
         return run_once(round.piece("collect"), work)

@@ -4,7 +4,7 @@ from wm.config import Config
 from wm.envs import Interface, probe_env
 from wm.envs.objects import for_workers
 from wm.errors import BadInput
-from wm.run.loop.evaluator import CLIP_STEPS, filmed, variants_of
+from wm.run.loop.evaluator import CLIP_STEPS, filmed, validation_steps, variants_of
 from wm.pool import Pool
 from wm.run.objectives import most_real_steps
 
@@ -12,7 +12,8 @@ from wm.run.objectives import most_real_steps
 def most_for_validation(config: Config, interface: Interface, number: int) -> int:
     loop, limit = config.loop, interface.time_limit
     clip = min(CLIP_STEPS, limit) if filmed(loop, number) else 0
-    return loop.validation_episodes * limit * (1 + len(variants_of(config))) + clip
+    episodes = loop.validation_episodes * (1 + len(variants_of(config)))
+    return episodes * validation_steps(loop, interface) + clip
 
 
 def most_for_round(config: Config, interface: Interface, number: int) -> int:
@@ -20,15 +21,16 @@ def most_for_round(config: Config, interface: Interface, number: int) -> int:
     return config.loop.round_steps + evolution + most_for_validation(config, interface, number)
 
 
-def check_loop(config: Config, pool: Pool, interface: Interface) -> None:
+def check_loop(config: Config, pool: Pool, interface: Interface, test: int) -> None:
+    """`test` steps of the budget are kept for the final test."""
     loop, controller = config.loop, config.controller
     first = most_real_steps(controller, controller.max_generations, interface)
-    first += config.collect.steps
+    first += config.collect.steps + test
     first += 0 if loop.validation_share else most_for_validation(config, interface, 0)
     if (needed := first + most_for_round(config, interface, 1)) > loop.limits.steps:
         raise BadInput(
             f"is {loop.max_steps:,}, but the prefill of {config.collect.steps:,} steps and one "
-            f"round, with their validation, can take {needed:,}. Raise it, or lower "
+            f"round, with their validation{' and the test' * bool(test)}, can take {needed:,}. Raise it, or lower "
             "loop.prefill_steps, loop.round_steps, loop.validation_episodes or env.time_limit",
             "loop.max_steps",
         )

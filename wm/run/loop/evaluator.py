@@ -7,6 +7,8 @@ from functools import partial
 from wm import files
 from wm.config import Config, EnvConfig, LoopConfig
 from wm.run.loop.rounds import Round, Summary, run_once
+from wm.envs import Interface
+from wm.real.faults import counted
 from wm.pool import Pool, Shared
 from wm.run.clip import film
 from wm.run.findings import keep_first
@@ -26,6 +28,11 @@ def variants_of(config: Config) -> dict[str, EnvConfig]:
     env, variants = config.env, config.loop.variants
     names = (", ".join(f"{key}={json.dumps(x)}" for key, x in each.items()) for each in variants)
     return {n: env.changed(kwargs=env.kwargs | x) for n, x in zip(names, variants, strict=True)}
+
+
+def validation_steps(settings: LoopConfig, interface: Interface) -> int:
+    """The most in one episode."""
+    return min(interface.time_limit, settings.validation_steps or interface.time_limit)
 
 
 def filmed(settings: LoopConfig, number: int) -> bool:
@@ -48,7 +55,8 @@ class Evaluator:
         job, (*held_out, for_clip) = round.job(pool=self._pool), self._seeds
         parameters, held_out = round.snapshot().parameters, held_out if round.validated else []
         entrants = [(env, parameters) for env in (self._env, *self._variants)]
-        (own, *others), scores = validate(job, stage, policy, entrants, held_out)
+        most_steps = validation_steps(job.config.loop, job.rules().interface)
+        (own, *others), scores = validate(job, stage, policy, entrants, held_out, most_steps)
         outputs, steps = [], sum(score["steps"] for score in scores)
         if filmed(job.config.loop, round.number):
             try:
@@ -66,4 +74,6 @@ class Evaluator:
                 outputs, steps = [CLIP], steps + clip[1]
         variants = {name: row["real"] for name, row in zip(self._names, others, strict=True)}
         findings = keep_first({}, scores[: len(held_out)])
+        own |= counted([fault for score in scores for fault in score.get("faults", ())])
+        own["cut_after"] = most_steps
         return outputs, own | {"variants": variants, "real_steps": steps, "findings": findings}

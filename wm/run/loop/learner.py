@@ -1,9 +1,7 @@
-"""The learner's part of a round: fine-tune V and M, then evolve C on from the last snapshot."""
+"""The paper's learner in a round: fine-tune V and M, then evolve C on from the last snapshot."""
 
 import math
-import shutil
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +10,7 @@ import torch
 from wm import files
 from wm.paper import assembly
 from wm.config import Config
-from wm.run.loop.rounds import Round, Summary, run_once
+from wm.run.loop.rounds import Round, Summary, run_once, stored_rounds
 from wm.real.evaluate import describe
 from wm.real.select import ranks
 from wm.models import RnnShape, VaeShape, Weights, frozen
@@ -27,16 +25,6 @@ from wm.run.world import World
 from wm.seeds import Purpose, generator
 
 _SURPRISE_STEPS = 1000
-_TRAINING = ("vae", "rnn", "controller")
-
-
-def stored_rounds(config: Config, newest: int) -> list[int]:
-    """The rounds whose episodes the store holds, beside the prefill's, once `newest` is in."""
-    if config.offline:
-        return []
-    cap = config.loop.store_steps
-    fitting = max(1, (cap - config.collect.steps) // config.loop.round_steps) if cap else newest
-    return list(range(max(1, newest - fitting + 1), newest + 1))
 
 
 def _last_candidate(stage: StageFolder) -> np.ndarray:
@@ -51,41 +39,29 @@ def _publish(round: Round, job: Job, parameters: np.ndarray, before: np.ndarray)
     return summary | {name: describe(returns) for name, returns in scores.items()}
 
 
-def first_snapshot(round: Round) -> Summary:
+def first(round: Round, _: StageFolder) -> Outcome:
     """Snapshot 0 is what the stages before the loop made, or the controller of `--load`."""
-
-    def work(_: StageFolder) -> Outcome:
-        job, evolved = round.job(), round.loop_job.run.stage("controller")
-        loaded = (evolved / LOADED).exists()
-        first = files.read_arrays(evolved / CANDIDATES)[0]["parameters"][0 if loaded else -1]
-        generations = 0 if loaded else job.run.summary("controller")["generations"]
-        summary = _publish(round, job, first, first) | {"generations": generations}
-        return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
-
-    return run_once(round.folder, work)
+    job, evolved = round.job(), round.loop_job.run.stage("controller")
+    loaded = (evolved / LOADED).exists()
+    parameters = files.read_arrays(evolved / CANDIDATES)[0]["parameters"][0 if loaded else -1]
+    generations = 0 if loaded else job.run.summary("controller")["generations"]
+    summary = _publish(round, job, parameters, parameters) | {"generations": generations}
+    return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
 
 
-def learn(round: Round, previous: Round, check_failures: Callable[[], None]) -> Summary:
-    summary = run_once(round.folder, partial(_learn, round, previous, check_failures))
-    _tidy(round)
-    return summary
-
-
-def _learn(round: Round, previous: Round, check: Callable[[], None], _: StageFolder) -> Outcome:
+def learn(round: Round, previous: Round, check: Callable[[], None], _: StageFolder) -> Outcome:
     last, run, config = previous.snapshot(), round.loop_job.run, round.loop_job.config
     world = World(run)
     world.add_rounds(stored_rounds(config, round.number))
-    world.vae, job = last.vae, round.job(world=world, check_failures=check)
+    world.vae, job = last.encoder, round.job(world=world, check_failures=check)
     if config.loop.vae_updates_per_step:
-        run_once(round.piece("vae"), partial(train_vae, job, start=last.vae.arrays))
-        world.vae = read_weights(round.piece("vae") / BEST, VaeShape)
-    job.latents().priorities = priorities(job, last.rnn)
-    if not last.rnn.shape.hidden:  # With a memory, one observation may be many states.
-        job.latents().level_repeats()
+        run_once(round.piece("vae"), partial(train_vae, job, start=last.encoder.arrays))
+        world.vae = read_weights(round.piece("vae") / BEST)
+    job.latents().priorities = priorities(job, last.model)
     start = last.parameters if previous.number else _last_candidate(run.stage("controller"))
-    fitting = partial(train_rnn, job, start=last.rnn.arrays, controller=start)
+    fitting = partial(train_rnn, job, start=last.model.arrays)
     trained = run_once(round.piece("rnn"), fitting)
-    world.rnn = read_weights(round.piece("rnn") / BEST, RnnShape)
+    world.rnn = read_weights(round.piece("rnn") / BEST)
     world.losses = trained["validation"]
     evolved = run_once(round.piece("controller"), partial(train_controller, job, start=start))
     summary = _publish(round, job, _last_candidate(round.piece("controller")), start)
@@ -129,14 +105,3 @@ def _episode_losses(job: Job, weights: Weights[RnnShape]) -> np.ndarray:
         weighted = rnn.losses(batch, settings.reward_weight, settings.termination_weight)
         losses.append(weighted["loss"])
     return torch.stack(losses).numpy()
-
-
-def _tidy(round: Round) -> None:
-    """Delete what the snapshot has made needless: checkpoints, and episodes over the cap."""
-    for name in _TRAINING:
-        shutil.rmtree(round.folder / name, ignore_errors=True)
-    if number := min(stored_rounds(round.loop_job.config, round.number), default=1) - 1:
-        evicted = Round(round.loop_job, number).piece("collect")
-        if record := evicted.finished():
-            evicted.write(replace(record, outputs={}))
-        shutil.rmtree(evicted / "episodes", ignore_errors=True)

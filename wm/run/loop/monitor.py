@@ -35,6 +35,7 @@ def _values(learned: Summary, collected: Summary | None, scored: Summary) -> dic
     variants = enumerate(scored["variants"].values(), 1)
     values |= {f"variant_{n}_return": score["mean"] for n, score in variants}
     values |= {f"validation_{k}": learned["losses"][k] for k in ("latent", "reward", "termination")}
+    values |= learned.get("scalars", {})
     if collected and collected["real_steps"]:
         values |= {
             "collected_return": collected["return"],

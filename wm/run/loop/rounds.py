@@ -1,19 +1,20 @@
 """A round's folder and settings. Its pieces are stages, so each resumes and is made only once."""
 
 import logging
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
-from wm.paper import assembly
+from wm.config import Config
 from wm.errors import DamagedFile
-from wm.real.policy import Snapshot
+from wm.real.policy import ControllerPolicy, Snapshot
 from wm.pool import Shared
 from wm.run.job import Job, Outcome
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import RECORD, StageFolder
-from wm.run.world import round_folder
+from wm.run.history import round_folder
 from wm.seeds import Purpose, seed
 from wm.tracking.base import Trackers
 
@@ -86,13 +87,45 @@ class Round:
         return f"step-{steps:09d}.safetensors"
 
     def snapshot(self) -> Snapshot:
-        return read_snapshot(self.folder / self.snapshot_name)
+        record = self.folder.finished()
+        assert record, "the round has been learned"
+        return read_snapshot(self.folder / record.summary["snapshot"])
 
     @cached_property
     def policy(self) -> Shared:
         """Actors and the evaluator share it, so the weights reach each worker once."""
         slot = f"snapshot-{self.number % (self.loop_job.config.loop.lag + 2)}"
-        return Shared(slot, assembly.policy, self.snapshot())
+        return Shared(slot, ControllerPolicy, self.snapshot())
 
     def forget_policy(self) -> None:
         vars(self).pop("policy", None)
+
+
+class Learner(Protocol):
+    """A method's part of the rounds. Each call leaves a snapshot in the round's folder."""
+
+    def first(self, round: Round, stage: StageFolder) -> Outcome:
+        """Round 0, from the prefill."""
+
+    def learn(
+        self, round: Round, previous: Round, check: Callable[[], None], stage: StageFolder
+    ) -> Outcome:
+        """`check` raises when work beside it has failed."""
+
+
+def stored_rounds(config: Config, newest: int) -> list[int]:
+    """The rounds whose episodes the store holds, beside the prefill's, once `newest` is in."""
+    if config.offline:
+        return []
+    cap = config.loop.store_steps
+    fitting = max(1, (cap - config.collect.steps) // config.loop.round_steps) if cap else newest
+    return list(range(max(1, newest - fitting + 1), newest + 1))
+
+
+def evict_episodes(round: Round) -> None:
+    """Delete those that this round has pushed over the cap."""
+    if number := min(stored_rounds(round.loop_job.config, round.number), default=1) - 1:
+        evicted = Round(round.loop_job, number).piece("collect")
+        if record := evicted.finished():
+            evicted.write(replace(record, outputs={}))
+        shutil.rmtree(evicted / "episodes", ignore_errors=True)

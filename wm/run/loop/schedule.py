@@ -10,18 +10,19 @@ import shutil
 import time
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
+from functools import partial
 
 import torch
 
 from wm.compute.devices import using_threads
 from wm.run.loop.actors import Actors
 from wm.run.loop.budget import most_for_round, most_for_validation
-from wm.run.loop.evaluator import Evaluator
-from wm.run.loop.learner import first_snapshot, learn, stored_rounds
+from wm.run.loop.evaluator import Evaluator, validation_steps
 from wm.run.loop.monitor import Monitor
 from wm.run.loop.roles import Role
-from wm.run.loop.rounds import Round, Summary, intact
-from wm.real.select import best_round
+from wm.run.loop.rounds import Learner, Round, Summary, evict_episodes, intact, run_once, stored_rounds
+from wm.run.history import chosen_round
+from wm.real.faults import faults_of
 from wm.run.findings import save_findings
 from wm.run.job import Job, Outcome
 from wm.run.lineage import STAGES
@@ -32,7 +33,10 @@ _CHECK_SECONDS = 1.0
 
 
 class _Loop:
-    def __init__(self, job: Job, stage: StageFolder, stack: ExitStack) -> None:
+    def __init__(
+        self, job: Job, stage: StageFolder, learner: Learner, reserved: int, stack: ExitStack
+    ) -> None:
+        self.learner, self.reserved = learner, reserved
         self.job, self.stage, self.settings = job, stage, job.config.loop
         self.limits, self.interface = self.settings.limits, job.store.interface
         self.monitor = stack.enter_context(closing(Monitor(job, stage)))
@@ -40,12 +44,14 @@ class _Loop:
         self.evaluating = stack.enter_context(closing(Role(job.pool)))
         self.actors = Actors(job.config, self.acting.pool)
         self.evaluator = Evaluator(job, self.evaluating.pool)
-        self.loaded = loaded = (job.run.stage("controller") / LOADED).exists()
+        loaded = (job.run.stage("controller") / LOADED).exists()
         self.rounds = [Round(job, 0, validated=loaded or not self.settings.validation_share)]
         """Those that have been started."""
         self.learned: list[Summary] = []
         self.rows: list[Summary] = []
         """One for each snapshot whose score the schedule has waited for."""
+        self.faults: list[Summary] = []
+        """The pieces that have met any."""
         self.before = sum(job.run.summary(name).get("real_steps", 0) for name in STAGES[:4])
         self.waited = self.round_seconds = 0.0
         self.expect()
@@ -76,7 +82,7 @@ class _Loop:
         for number in range(scored, len(self.rounds)):
             most = most_for_round if number else most_for_validation
             spent += most(config, self.interface, number)
-        return self.limits.steps - spent
+        return self.limits.steps - self.reserved - spent
 
     def worth_validating(self, number: int, collected: Summary) -> bool:
         """The last snapshot is, and any other whose episodes would stay within the share."""
@@ -92,7 +98,8 @@ class _Loop:
             return True
         length = collected["real_steps"] / collected["episodes"]
         unknown = collected["episodes"] == 1 and length < interface.time_limit  # The round cut it.
-        usual = (interface.time_limit if unknown else length) * self.settings.validation_episodes
+        most = validation_steps(self.settings, interface)
+        usual = (most if unknown else min(length, most)) * self.settings.validation_episodes
         spent = sum(piece.result()["real_steps"] for piece in self.evaluating.pieces.values())
         return bool(spent + usual <= share * self.rows[-1]["real_steps"])
 
@@ -113,7 +120,8 @@ class _Loop:
 
     def start_collecting(self, until: int) -> None:
         while (number := len(self.rounds)) <= min(until, self.limits.rounds):
-            if most_for_round(self.job.config, self.interface, number) > self.steps_left():
+            fits = most_for_round(self.job.config, self.interface, number) <= self.steps_left()
+            if not (fits or Round(self.job, number).folder.finished()):
                 return
             self.rounds.append(Round(self.job, number))
             player = self.player(number)
@@ -136,7 +144,7 @@ class _Loop:
             spent = self.rows[-1]["real_steps"] if self.rows else self.before
             scored = max(0, len(self.rows) - 1)
             each = max((spent - self.before) / max(1, scored), self.settings.round_steps)
-            left = min(left, (self.limits.steps - spent) // each - (done - scored))
+            left = min(left, (self.limits.steps - self.reserved - spent) // each - (done - scored))
         if self.settings.max_seconds:
             time_left = self.limits.seconds - self.seconds()
             left = min(left, time_left // self.round_seconds if self.round_seconds else 1)
@@ -153,14 +161,24 @@ class _Loop:
             row["real_steps"] = last["real_steps"] + sum(piece["real_steps"] for piece in pieces)
             row |= {key: learned[key] for key in ("snapshot", "losses", "fitness", "dream")}
             row |= {k: scored[k] for k in ("returns", "real", "real_same_horizon", "variants")}
+            row["cut_after"] = scored.get("cut_after")
             self.rows.append(row)
+            self.faults += [piece for piece in pieces if "faults" in piece]
             self.monitor.report(row, learned, collected, scored)
             for piece in pieces:
                 save_findings(self.job, piece["findings"])
 
+    def learn(self, round: Round, previous: Round) -> Summary:
+        work = partial(self.learner.learn, round, previous, self.check_failures)
+        learned = run_once(round.folder, work)
+        for name in STAGES[1:4]:  # The snapshot has made their checkpoints needless.
+            shutil.rmtree(round.folder / name, ignore_errors=True)
+        evict_episodes(round)
+        return learned
+
     def run(self) -> str:
         """Returns why it stopped."""
-        self.publish(first_snapshot(self.rounds[0]))
+        self.publish(run_once(self.rounds[0].folder, partial(self.learner.first, self.rounds[0])))
         while True:
             number = len(self.learned)
             # The evaluator may be one snapshot behind; any more, and it holds the learner back.
@@ -178,28 +196,13 @@ class _Loop:
                 collected = self.result(self.acting.pieces[number])
                 self.rounds[number].validated = self.worth_validating(number, collected)
                 self.recollect(number)
-                learned = learn(self.rounds[number], self.rounds[number - 1], self.check_failures)
+                learned = self.learn(self.rounds[number], self.rounds[number - 1])
                 self.round_seconds = learned["seconds"] + self.waited
                 self.publish(learned)
             elif len(self.rows) < number:
                 self.take_scores(number - 1)  # That frees the steps which were held for it.
             else:
                 return "max_rounds" if number > self.limits.rounds else "max_steps"
-
-    def chosen(self, reason: str) -> int:
-        """Where few snapshots are validated, the last has learned from far more, so it stays unless
-        another is clearly better. A loaded controller stays in the same way."""
-        scored = [row for row in self.rows if row["returns"]]
-        if not scored or (
-            reason in ("max_seconds", "callback") and scored[-1] is not self.rows[-1]
-        ):
-            return len(self.rows) - 1
-        if self.loaded:
-            return best_round(scored, stays=0)
-        if self.settings.validation_share:
-            prefill = self.job.run.summary("collect").get("return")
-            return best_round(scored, stays=-1, prefill=prefill)
-        return best_round(scored)
 
     def outcome(self, reason: str) -> Outcome:
         """Rounds that were collected ahead and never learned from count as real steps too."""
@@ -218,16 +221,19 @@ class _Loop:
         spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
         return outputs, {
             "rounds": self.rows,
-            "chosen": self.chosen(reason),
+            "chosen": chosen_round(self.job.run, self.settings, self.rows),
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,
             "real_steps": spent - self.before,
-        }
+        } | faults_of([*self.faults, *spare])
 
 
-def run_loop(job: Job, stage: StageFolder) -> Outcome:
-    """The learner takes half of torch's threads, and leaves the other cores to the workers."""
+def run_loop(job: Job, stage: StageFolder, learner: Learner, reserved: int = 0) -> Outcome:
+    """`reserved` steps of the budget are not the loop's to spend.
+
+    The learner takes half of torch's threads, and leaves the other cores to the workers.
+    """
     with ExitStack() as stack, using_threads(math.ceil(torch.get_num_threads() / 2)):
-        loop = _Loop(job, stage, stack)
+        loop = _Loop(job, stage, learner, reserved, stack)
         return loop.outcome(loop.run())

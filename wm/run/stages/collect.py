@@ -9,11 +9,12 @@ from itertools import accumulate
 from typing import Any
 
 from wm import files
-from wm.paper import assembly
-from wm.data.episodes import INDEX, Entry, Episode, EpisodeStore
+from wm.gui.observer import GuiObserver
+from wm.real.faults import brief, check_faults
+from wm.data.episodes import FEWEST_EPISODES, INDEX, Entry, Episode, EpisodeStore
 from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
-from wm.errors import DamagedFile
+from wm.errors import DamagedFile, RunFailed
 from wm.real.collect import Collected, Shard, collect_shard
 from wm.run import imports
 from wm.run.findings import keep_first
@@ -44,8 +45,8 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
     interface = job.probed
     assert interface
     imported = _imported(job, stage, interface)
-    watched = partial(Fidelity, interface.observation, assembly.observer)
-    observer = assembly.observer if interface.render else watched
+    watched = partial(Fidelity, interface.observation, GuiObserver)
+    observer = GuiObserver if interface.render else watched
     players = (job.env, job.config.collect)
     return collect_with(job, stage, collect_shard, players, imported=imported, observer=observer)
 
@@ -83,7 +84,7 @@ def collect_with(
     players: tuple[Any, ...],
     batch: int = 0,
     imported: Sequence[Entry] = (),
-    observer: Any = assembly.observer,
+    observer: Any = GuiObserver,
 ) -> Outcome:
     """Run `task(rules, *players, shard)` until every shard is full.
 
@@ -95,12 +96,15 @@ def collect_with(
     rules = replace(job.rules(patience=settings.patience, record=True), observer=observer)
     size, reused = max(settings.task_steps, max(1, batch) * interface.time_limit), _steps(imported)
     total = max(0, settings.steps - reused)
+    if job.config.method == "agent" and task is collect_shard and not imported:
+        size = min(size, -(-total // FEWEST_EPISODES))  # However long episodes are.
     # The seeds depend on what was imported, or they might be those that made it.
     first = int(files.digest([entry.sha256 for entry in imported])[:8], 16) if imported else 0
     quotas = [min(size, total - start) for start in range(0, total, size)]
     tally: Tally
     tally, saved = stage.restore() or ({}, {"shares": [], "findings": {}})
     findings, shards = saved["findings"], list[list[Entry]]()
+    faults: list[str] = saved.get("faults", [])  # The first, in words.
     for quota, rows in zip(quotas, saved["shares"] + [[]] * len(quotas), strict=False):
         done = _intact(stage, [Entry(*row) for row in rows])
         done = done[: sum(steps <= quota for steps in accumulate(e.steps for e in done))]
@@ -109,7 +113,7 @@ def collect_with(
 
     def save() -> None:
         rows = [[astuple(entry) for entry in shard] for shard in shards]
-        stage.save(total - sum(left), tally, {"shares": rows, "findings": findings})
+        stage.save(total - sum(left), tally, {"shares": rows, "findings": findings, "faults": faults})
 
     judged = False
     with job.progress("collect", total, "steps", total - sum(left)) as bar:
@@ -122,14 +126,21 @@ def collect_with(
                     keep_first(findings, [episode.notes], shards[shard][-1].file)
                     add(tally, episode.notes.get("fidelity", {}))
                     left[shard] -= episode.steps
+                    faults += episode.faults[: 1 - len(faults)]
                     bar.update(episode.steps)
+                if any(episode.faults for episode in found):
+                    save()
+                    _check_faults(shards, faults[0])
                 if not judged and (judged := total - sum(left) >= _ENOUGH_TO_JUDGE):
                     check_fidelity(interface.observation, tally, job.config.env, warn=False)
                 if job.due(stage):
                     save()
     save()
     check_fidelity(interface.observation, tally, job.config.env, warn=True)
-    entries = [*imported, *(entry for shard in shards for entry in shard)]
+    own = [entry for shard in shards for entry in shard]
+    entries = [*imported, *(entry for entry in own if entry.length)]
+    if not entries:
+        raise RunFailed(f"the environment failed in every episode. For example, {faults[0]}")
     EpisodeStore.write_index(stage.path, interface, entries)
     if max(entry.steps for entry in entries) == settings.patience:
         log.warning("No episode lasted beyond collect.patience: none had a positive reward in time")
@@ -137,8 +148,17 @@ def collect_with(
     rewind_metrics(stage, 0)
     job.tracker.scalars("collect", settings.steps, {"episodes": len(entries), "return": mean})
     summary = {"episodes": len(entries), "real_steps": total, "findings": findings, "return": mean}
+    if count := sum(entry.faults for entry in own):
+        summary |= {"faults": count, "first_fault": brief(faults[0])}
     summary |= {"reused_steps": reused} if imported else {}
     return [INDEX, *(entry.file for entry in entries)], summary
+
+
+def _check_faults(shards: list[list[Entry]], example: str) -> None:
+    """A shard's last episode may have been cut by us, and so says nothing."""
+    own = [entry for shard in shards for entry in shard]
+    sound = sum(not entry.faults for shard in shards for entry in shard[:-1])
+    check_faults(sum(entry.faults for entry in own), _steps(own), sound, example)
 
 
 def _steps(entries: Sequence[Entry]) -> int:
@@ -150,7 +170,7 @@ def store_episode(stage: StageFolder, shard: int, number: int, episode: Collecte
     # Not synced: after a power cut, the checksum shows which episodes to collect again.
     files.write_bytes(stage / name, episode.data, sync=False)
     facts = (episode.length, episode.steps, episode.reward, episode.terminated)
-    return Entry(name, files.digest(episode.data), *facts)
+    return Entry(name, files.digest(episode.data), *facts, len(episode.faults))
 
 
 def _intact(stage: StageFolder, entries: list[Entry]) -> list[Entry]:

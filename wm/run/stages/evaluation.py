@@ -3,7 +3,8 @@
 from typing import Any
 
 from wm import files
-from wm.paper import assembly
+from wm.real.faults import counted
+from wm.real.policy import ControllerPolicy
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.real.evaluate import Score, describe, same_horizon, score_beside
@@ -24,14 +25,32 @@ _ENDLESS = 3
 Scores = dict[str, list[Score]]
 
 
-def final_test(job: Job, policy: Shared, stage: StageFolder | None, horizon: int) -> Scores:
-    """Each episode's score for `real`, `random` and, where it explored the data, `suggested`."""
+def rivals_of(job: Job) -> dict[str, CollectConfig]:
+    """Random play and, where it explored the data, the environment's `suggested` one."""
+    rivals = {"random": CollectConfig(policy="uniform")}
+    suggests = job.config.collect.policy == "suggested"
+    return rivals | {"suggested": job.config.collect} if suggests else rivals
+
+
+def longest_episode(job: Job) -> int:
+    """The most calls of `step` in an episode of the final test."""
+    settings, interface = job.config.evaluation, job.probed or job.store.interface
+    undeclared = interface.time_limit == DEFAULT_TIME_LIMIT and not job.config.env.time_limit
+    limit = max(interface.time_limit, settings.time_limit * undeclared)
+    return min(limit, int(settings.amount or 0)) if settings.stop_mode == "iterations" else limit
+
+
+def final_test(
+    job: Job,
+    policy: Shared,
+    stage: StageFolder | None,
+    horizon: int,
+    rivals: dict[str, CollectConfig],
+) -> Scores:
+    """Each episode's score, for `real` and for each of the rivals."""
     settings = job.config.evaluation
     limit = {"iterations": "steps", "time": "seconds"}.get(settings.stop_mode)
     rules = job.rules(**{limit: settings.amount} if limit else {})
-    rivals = {"random": CollectConfig(policy="uniform")}
-    if job.config.collect.policy == "suggested":
-        rivals["suggested"] = job.config.collect
     held_out = seeds(job.config.seed, Purpose.TEST, count=settings.count)
     env, usual = job.env, settings.time_limit == DEFAULT_TIME_LIMIT
     env = env if usual else environment(job.config.env, "env", settings.time_limit)
@@ -44,36 +63,44 @@ def final_test(job: Job, policy: Shared, stage: StageFolder | None, horizon: int
 
 
 def described(scores: Scores, key: str = "return") -> dict[str, Any]:
-    return {name: describe(score[key] for score in rows) for name, rows in scores.items()}
+    """An episode that a fault has cut has no return, and is left out."""
+    whole = {name: [x for x in rows if not x.get("failed")] for name, rows in scores.items()}
+    return {name: describe(score[key] for score in rows) for name, rows in whole.items()}
 
 
-def tested(scores: Scores, job: Job) -> dict[str, Any]:
-    """Each player's figures, with how many of its episodes were `cut` for want of a time limit."""
+def tested(scores: Scores, cut_after: int) -> dict[str, Any]:
+    """Each player's figures, with how many of its episodes were `cut` before their end."""
     summary = described(scores)
     for name, rows in scores.items():
         summary[name]["cut"] = sum(bool(score.get("unfinished")) for score in rows)
-    return summary | {"cut_after": job.config.evaluation.time_limit}
+    faults = [fault for rows in scores.values() for x in rows for fault in x.get("faults", ())]
+    return summary | {"cut_after": cut_after} | counted(faults)
+
+
+def log_test(job: Job, stage: StageFolder, summary: dict[str, Any]) -> None:
+    values = {"dream_return": summary["dream"]["mean"]}
+    if summary["real"]["episodes"]:
+        values |= {f"eval_{name}": summary["real"][name] for name in ("min", "max", "mean", "std")}
+        values["random_return"] = summary["random"]["mean"]
+    rewind_metrics(stage, -1)
+    job.tracker.scalars("evaluation", 0, values)
 
 
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     snapshot = read_snapshot(job.run.path)
     decisions, repeat = compared_decisions(job), snapshot.interface.action_repeat
-    scores = final_test(job, Shared("policy", assembly.policy, snapshot), stage, decisions * repeat)
+    policy = Shared("policy", ControllerPolicy, snapshot)
+    scores = final_test(job, policy, stage, decisions * repeat, rivals_of(job))
     every = [score for rows in scores.values() for score in rows]
     decisions = same_horizon(every, decisions, repeat)
     files.write_json(stage / EPISODES, scores)
 
     fresh = seeds(job.config.seed, Purpose.REPORT, count=_DREAMS)
     (dreamt,) = dream_objective(job, decisions)(snapshot.parameters[None], fresh)
-    summary = tested(scores, job) | {"dream": describe(dreamt) | {"steps": decisions * repeat}}
+    summary = tested(scores, job.config.evaluation.time_limit)
+    summary["dream"] = describe(dreamt) | {"steps": decisions * repeat}
     if job.config.offline:
         summary["logged"] = describe(entry.reward for entry in job.store.entries)
     summary["same_horizon"] = described(scores, "early")
-
-    values = {"dream_return": summary["dream"]["mean"]}
-    if scores["real"]:
-        values |= {f"eval_{name}": summary["real"][name] for name in ("min", "max", "mean", "std")}
-        values["random_return"] = summary["random"]["mean"]
-    rewind_metrics(stage, -1)
-    job.tracker.scalars("evaluation", 0, values)
+    log_test(job, stage, summary)
     return [EPISODES], summary | {"findings": keep_first({}, every)}

@@ -1,23 +1,23 @@
 """Choose the final agent: among an evolution's candidates, or among a loop's snapshots."""
 
 import logging
+import math
 from typing import Any
 
 import numpy as np
 
 from wm import files
-from wm.paper import assembly
+from wm.real.faults import counted
 from wm.real.evaluate import Score, describe, score_candidate
-from wm.real.policy import Snapshot
+from wm.real.policy import ControllerPolicy, Snapshot
 from wm.real.select import choose, shortlist
 from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.objectives import compared_decisions, compared_steps, dream_objective
-from wm.run.snapshots import AGENT, controller_digest, write_snapshot
+from wm.run.snapshots import AGENT, controller_digest, round_snapshot, write_snapshot
 from wm.run.stage import StageFolder
 from wm.run.stages.training import CANDIDATES
-from wm.run.world import round_snapshot
 from wm.seeds import Purpose, seeds
 
 log = logging.getLogger(__name__)
@@ -38,16 +38,24 @@ def dream_scores(job: Job, parameters: np.ndarray, whole: int) -> tuple[Any, Any
 
 
 def validate(
-    job: Job, stage: StageFolder, policy: Shared, entrants: list[Any], held_out: list[int]
+    job: Job,
+    stage: StageFolder,
+    policy: Shared,
+    entrants: list[Any],
+    held_out: list[int],
+    most_steps: float = math.inf,
 ) -> tuple[list[dict[str, Any]], list[Score]]:
     """Each pair of an environment and parameters meets the same seeds: its figures, all scores."""
-    rules, steps, count = job.rules(), compared_steps(job), len(held_out)
+    rules, steps, count = job.rules(steps=most_steps), compared_steps(job), len(held_out)
     tasks = [(env, rules, policy, row, seed, steps) for env, row in entrants for seed in held_out]
     scores, figures = job.map_resumably(stage, score_candidate, tasks) if tasks else [], []
     for number in range(len(entrants)):
         own = scores[number * count : (number + 1) * count]
-        returns, early = [score["return"] for score in own], describe(s["early"] for s in own)
-        figures.append({"returns": returns, "real": describe(returns), "real_same_horizon": early})
+        whole = [score for score in own if not score.get("failed")]
+        real, early = (describe(score[key] for score in whole) for key in ("return", "early"))
+        # An episode that a fault has cut counts as an average one of the others.
+        returns = [real["mean"] if score.get("failed") else score["return"] for score in own]
+        figures.append({"returns": returns, "real": real, "real_same_horizon": early})
     return figures, scores
 
 
@@ -58,7 +66,7 @@ def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str,
     parameters = arrays["parameters"][picked]
     generations = [facts["generations"][position] for position in picked]
     fitness, dreamt = dream_scores(job, parameters, len(parameters))
-    policy = Shared("policy", assembly.policy, job.snapshot(parameters[-1]))
+    policy = Shared("policy", ControllerPolicy, job.snapshot(parameters[-1]))
     held_out = seeds(job.config.seed, Purpose.SELECT, count=episodes)
     rows, scores = validate(job, stage, policy, [(job.env, row) for row in parameters], held_out)
     for row, number, short, long in zip(rows, generations, fitness, dreamt, strict=True):
@@ -68,6 +76,7 @@ def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str,
     if generations[chosen] == 0:
         log.info("selection: no new controller is clearly better, so the loaded one stays")
     met = {"real_steps": sum(s["steps"] for s in scores), "findings": keep_first({}, scores)}
+    met |= counted([fault for score in scores for fault in score.get("faults", ())])
     return job.snapshot(parameters[chosen]), {"candidates": rows, "chosen": chosen} | met
 
 

@@ -8,6 +8,11 @@ import numpy as np
 
 from wm import files
 from wm.paper import assembly
+from wm.agent.recipe import Recipe
+from wm.agent.symmetry import found_mirror
+from wm.paper.train_rnn import rnn_training
+from wm.paper.train_vae import vae_training
+from wm.seeds import Purpose, generator
 from wm.data.frames import Frames
 from wm.files import Arrays
 from wm.paper.evolve import Evolution
@@ -25,17 +30,20 @@ CANDIDATES = "candidates.safetensors"
 _TRIVIAL = [("latent", "repeating"), ("reward", "constant"), ("termination", "constant")]
 
 
+def _mirror(job: Job) -> list[int]:
+    mirror, store = job.config.collect.mirror, job.store
+    if mirror == "auto":
+        return found_mirror(map(store.read, store.entries), store.interface, Recipe())
+    return mirror
+
+
 def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
     config, show = job.config, partial(job.tracker.image, "vae", "reconstructions")
-    mirror = (
-        job.world.mirror(config.collect)
-        if start
-        else assembly.mirror_for(config.collect, job.store)
-    )
+    mirror = job.world.mirror(config.collect) if start else _mirror(job)
     splits = job.store.split(config.collect.validation_share, mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
-    shape = job.world.vae.shape if start else assembly.vae_shape_for(config.vae, job.store)
-    training = assembly.vae_training(shape, config, (frames, held_out), start, show)
+    shape = job.world.vae.shape if start else assembly.vae_shape(config.vae, job.store.interface)
+    training = vae_training(shape, config, (frames, held_out), start, show)
     best, losses = arrays_of(training.model), None
     if list(training.model.parameters()):
         best, losses = fit(training, job.device, StageJournal(job, stage))
@@ -44,16 +52,13 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     return [BEST], {"validation": losses, "distinct_frames": frames.count} | found
 
 
-def train_rnn(
-    job: Job, stage: StageFolder, start: Arrays | None = None, controller: np.ndarray | None = None
-) -> Outcome:
-    """In a loop, `controller` is the one that is to be improved."""
+def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
     config, latents = job.config, (job.latents(), job.latents(held_out=True))
-    vae = job.world.vae.shape
-    shape, training = assembly.core_training(config, job.store.interface, vae, latents, start)
+    shape = assembly.core_shape(config.rnn, job.store.interface, job.world.vae.shape.latents)
+    training = rnn_training(shape, config, latents, start)
     best, losses = fit(training, job.device, StageJournal(job, stage))
-    core = weights = Weights(shape, best)
-    heads = assembly.head_trainings(config, job.store.interface, core, latents, start, controller)
+    weights = Weights(shape, best)
+    heads = assembly.head_trainings(config, weights, latents, start)
     for name, head, whole in heads:
         part, whole = stage.part(name, files.checksum(best, None)), whole.to(job.device)
         timed = replace(head, on_validation=lambda _: stage.note_progress(config.rnn.batches))
@@ -75,9 +80,10 @@ def train_controller(job: Job, stage: StageFolder, start: np.ndarray | None = No
     if start is None and loaded:
         start = loaded.parameters
     elif start is None:
-        start = assembly.first_controller(config, job.world.vae, rnn.shape, job.latents())
+        shape = assembly.controller_shape(config.controller, rnn.shape)
+        start = shape.initial(generator(config.seed, Purpose.SEARCH))
     dreaming = (dream_pool(job), job.dream_device)
-    optimiser = assembly.optimiser(config, start, rnn, job.latents(), job.starts, *dreaming)
+    optimiser = assembly.optimiser(config, start, rnn, job.latents(), *dreaming)
     real = config.controller.objective == "real"
     objective = RealObjective(job, start) if real else dream_objective(job)
     evolution = Evolution(config, optimiser, objective)

@@ -1,0 +1,1 @@
+"""Real episodes, for both methods: playing, collecting, scoring, and choosing by them."""

@@ -1,0 +1,69 @@
+"""A loop's rounds as its folder has them, and which of their snapshots is the best."""
+
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from wm.config import LoopConfig
+from wm.errors import DamagedFile
+from wm.real.select import best_round
+from wm.run.folder import Run
+from wm.run.stage import StageFolder
+
+Row = dict[str, Any]
+
+LOADED = "loaded.safetensors"
+"""In the controller's stage; and in the run's own folder while it is loading from itself."""
+
+
+def round_folder(run: Run, number: int) -> Path:
+    return run / "loop" / f"round-{number:04d}"
+
+
+def chosen_round(run: Run, settings: LoopConfig, rows: list[Row]) -> int:
+    """Where few snapshots are validated, the last has learned from far more, so it stays unless
+    another is clearly better. A loaded controller stays in the same way."""
+    if not rows[-1]["returns"]:
+        return int(rows[-1]["round"])
+    scored = comparable(rows)
+    if (run.stage("controller") / LOADED).exists():
+        return best_round(scored, stays=0)
+    if settings.validation_share:
+        return best_round(scored, stays=-1, prefill=run.summary("collect").get("return"))
+    return best_round(scored)
+
+
+def comparable(rows: list[Row]) -> list[Row]:
+    """Those that were validated as the last one was. A higher budget may have changed that."""
+
+    def terms(row: Row) -> tuple[int, int | None]:
+        return len(row["returns"]), row.get("cut_after")
+
+    return [row for row in rows if terms(row) == terms(rows[-1])]
+
+
+def best_so_far(run: Run) -> Row | None:
+    """Of a loop that has failed or was stopped."""
+    rows: list[Row] = []
+    with suppress(DamagedFile):
+        for number in count():
+            folder = round_folder(run, number)
+            if not (learned := StageFolder(folder).finished()):
+                break
+            scored = StageFolder(folder / "validation").finished()
+            own = scored.summary if scored else {"returns": []}
+            rows.append(learned.summary | own | {"round": number})
+    if not rows:
+        return None
+    settings = run.config().loop
+    if not settings.validation_share and not rows[-1]["returns"] and len(rows) > 1:
+        rows.pop()  # Every other has met its validation.
+    return rows[chosen_round(run, settings, rows)]
+
+
+def collected_rounds(run: Run) -> list[int]:
+    """Those whose episodes the folder holds."""
+    indices = (run / "loop").glob("round-*/collect/index.json")
+    folders = (index.parents[1] for index in indices if (index.parent / "episodes").exists())
+    return sorted(int(folder.name.removeprefix("round-")) for folder in folders)

@@ -1,0 +1,50 @@
+"""The least that a run of `wm learn` holds in memory and on disk."""
+
+import math
+
+from wm.agent.controller import controller_shape
+from wm.agent.encoders import compresses, encoder_shape
+from wm.agent.model import model_shape
+from wm.agent.search import start_count
+from wm.config import Config
+from wm.envs import Interface
+from wm.models.actions import action_shape
+from wm.run.learn.keys import recipe_of
+
+Needs = dict[str, int]
+"""Numbers of four bytes, by the key that decides most about them."""
+
+_COPIES_TO_TRAIN = 4
+"""Of a network's weights: with gradients and Adam's moments."""
+
+
+def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
+    """In memory and on disk. Where the data will choose the model, the smaller one counts."""
+    recipe, limits = recipe_of(config), config.loop.limits
+    encoder, pictures = encoder_shape(interface, recipe), compresses(interface, recipe)
+    remembers = recipe.model == "lstm" or (recipe.model == "auto" and pictures)
+    model = model_shape(encoder.latents, action_shape(interface), remembers, recipe)
+    controller = controller_shape(model, recipe)
+    rounds = min(limits.rounds, (limits.steps - config.collect.steps) / recipe.round_steps)
+    if limits.seconds < math.inf or limits.target < math.inf:  # They may end it at any round.
+        rounds = 1
+    later = 0 if config.offline else int(max(rounds, 1)) * recipe.round_steps
+    later = min(later, config.loop.store_steps or later)
+    key = "loop.max_steps" if later > config.collect.steps else "collect.steps"
+    decisions = (config.collect.steps + later) // interface.action_repeat
+    frame = (math.prod(encoder.image or [0]) + 4 * encoder.vector) // 4
+    width, batch = controller.widths[-2], recipe.batch_size * recipe.sequence_length
+    weights = 4 * recipe.model_size**2
+    candidate = width if recipe.optimiser == "low_rank" else controller.size
+    memory = {
+        key: decisions * 2 * (encoder.latents + interface.action.size + 1),
+        "agent.model_size": _COPIES_TO_TRAIN * weights,
+        "agent.batch_size": batch * 4 * recipe.model_size,
+        "agent.critic_width": _COPIES_TO_TRAIN * recipe.critic_width**2,
+        "agent.critic_updates": recipe.critic_updates * recipe.critic_steps_per_update * 3,
+        "agent.features": width * (start_count(controller, recipe) + 3 * width),
+        "agent.population": recipe.population * (candidate if candidate != width else 8),
+        "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
+    }
+    snapshots = int(max(rounds, 1)) * (weights + controller.size)
+    return memory, {key: decisions * (1 + frame * pictures), "agent.model_size": snapshots}

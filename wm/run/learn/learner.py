@@ -1,0 +1,170 @@
+"""The agent as the loop's learner: stored episodes in, a snapshot out."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from wm.agent.agent import Agent, new_agent
+from wm.agent.encoders import compresses, encoder_shape
+from wm.agent.fitness import Dreamer, Score, score_here
+from wm.agent.replay import Played, Replay
+from wm.agent.starts import episode_starts
+from wm.agent.symmetry import found_mirror
+from wm.compute.devices import repeatable_gradients, using_threads
+from wm.data.episodes import Entry, Episode, EpisodeStore
+from wm.data.table import mapped_table
+from wm.pool import Shared
+from wm.real.evaluate import describe
+from wm.real.policy import Snapshot
+from wm.run.history import round_folder
+from wm.run.job import Job, Outcome
+from wm.run.learn.final_test import reserved_steps, steps_of_tests
+from wm.run.learn.keys import recipe_of
+from wm.run.learn.snapshots import agent_of, snapshot_of
+from wm.run.loop import run_loop
+from wm.run.loop.rounds import Round, stored_rounds
+from wm.run.objectives import compared_decisions
+from wm.run.snapshots import write_snapshot
+from wm.run.stage import StageFolder
+from wm.seeds import Purpose, generator
+
+log = logging.getLogger(__name__)
+
+_WHOLE_DREAMS = 32
+
+
+def run_agent(job: Job, stage: StageFolder) -> Outcome:
+    """The loop's stage. The steps of earlier tests are gone from the budget too."""
+    reserved = reserved_steps(job.config, job.store.interface) + steps_of_tests(job.run)
+    return run_loop(job, stage, AgentLearner(job), reserved)
+
+
+def _as_it_is(dreamer: Dreamer) -> Dreamer:
+    return dreamer
+
+
+class AgentLearner:
+    """Each round starts from the stored snapshot before it, so a resumed run cannot differ."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._recipe, self._replay = job, recipe_of(job.config), Replay()
+        self._store, self._rounds = job.store, list[int]()
+        self._played: dict[str, Played] = {}
+
+    def first(self, round: Round, stage: StageFolder) -> Outcome:
+        return self._round(round, None, stage)
+
+    def learn(
+        self, round: Round, previous: Round, check: Callable[[], None], stage: StageFolder
+    ) -> Outcome:
+        return self._round(round, previous.snapshot(), stage)
+
+    # One thread, since more would reorder sums, and wait badly on a busy machine.
+    @using_threads(1)
+    @threadpool_limits.wrap(limits=1, user_api="blas")
+    @repeatable_gradients()
+    def _round(self, round: Round, before: Snapshot | None, stage: StageFolder) -> Outcome:
+        job, recipe, replay, began = self._job, self._recipe, self._replay, time.perf_counter()
+        interface, rng = job.store.interface, generator(job.config.seed, Purpose.AGENT, round.number)
+        self._fill_replay(round.number)
+        replay.mirror = self._mirror(round.number)
+        if before and before.encoder.shape == encoder_shape(interface, recipe):
+            agent = agent_of(before, recipe, job.device)
+        else:
+            agent = new_agent(interface, recipe, replay, rng, job.device)
+            _tell_of(agent)
+        updates = recipe.model_first_updates if agent.fresh else recipe.model_updates
+        figures = agent.improve(replay, rng, self._scoring)
+        write_snapshot(stage / round.snapshot_name, snapshot_of(agent))
+        speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
+        dreamt = np.zeros(0)
+        if round.validated:
+            starts = episode_starts(replay.training, agent.model)
+            dreamt = agent.dreamt_returns(starts, _WHOLE_DREAMS, compared_decisions(job), rng)
+        summary = {
+            "snapshot": round.snapshot_name,
+            "mirror": list(replay.mirror),
+            "generations": figures.generations,
+            "fitness": describe(figures.last_fitness),
+            "rescored": describe(figures.first_fitness),
+            "dream": describe(dreamt),
+            "losses": figures.held_out,
+            "scalars": figures.losses | _baselines(figures.held_out),
+            "updates_per_second": speed,
+            "dream_steps_per_second": figures.dream_steps_per_second,
+        }
+        return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
+
+    def _mirror(self, number: int) -> list[int]:
+        """`auto` is settled once, on the prefill."""
+        if self._recipe.mirror != "auto":
+            return self._recipe.mirror
+        if number and (record := StageFolder(round_folder(self._job.run, 0)).finished()):
+            return list(record.summary["mirror"])
+        episodes = (played.episode for played in self._replay.played)
+        return found_mirror(episodes, self._store.interface, self._recipe)
+
+    def _fill_replay(self, newest: int) -> None:
+        """Only the episodes that are new since the last round are read."""
+        run, wanted = self._job.run, stored_rounds(self._job.config, newest)
+        if wanted[: len(self._rounds)] != self._rounds:
+            self._store, self._rounds = self._job.store, []
+        added = wanted[len(self._rounds) :]
+        self._store = store = self._store.joined((n, round_folder(run, n) / "collect") for n in added)
+        self._rounds = wanted
+        held_out = {entry.file for entry in store.split(self._recipe.held_out_share)[1]}
+        new = [entry for entry in store.entries if entry.file not in self._played]
+        for entry, episode in zip(new, self._episodes(store, new), strict=True):
+            place = (store.rounds[entry.file], entry.file in held_out)
+            self._played[entry.file] = Played(episode, *place)
+        self._played = {entry.file: self._played[entry.file] for entry in store.entries}
+        self._replay.played = list(self._played.values())
+
+    def _episodes(self, store: EpisodeStore, entries: list[Entry]) -> list[Episode]:
+        """Long observations are too many for the memory, and are mapped from a file."""
+        if not (entries and compresses(store.interface, self._recipe)):
+            return [store.read(entry) for entry in entries]
+        episodes = []
+
+        def observations(entry: Entry) -> Any:
+            episode = store.read(entry)
+            episodes.append(replace(episode, observations={}))
+            return episode.observations
+
+        table = mapped_table(self._job.run.path, map(observations, entries))
+        edges = pairwise(np.cumsum([0, *(entry.length + 1 for entry in entries)]))
+        seen = ({name: x[first:end] for name, x in table.items()} for first, end in edges)
+        return [replace(x, observations=own) for x, own in zip(episodes, seen, strict=True)]
+
+    def _scoring(self, dreamer: Dreamer) -> Score:
+        """On the workers, where there are several of them and of the tasks. The sums are the same."""
+        pool, here = self._job.pool, score_here(dreamer)
+        if pool.size == 1 or dreamer.model.device.type != "cpu":
+            return here
+        shared = Shared("dream", _as_it_is, dreamer)
+
+        def score(tasks: list[Any]) -> list[np.ndarray]:
+            if len(tasks) == 1:
+                return here(tasks)
+            return list(pool.map(Dreamer.score, [(shared, task) for task in tasks]))
+
+        return score
+
+
+def _baselines(held_out: dict[str, float]) -> dict[str, float]:
+    return {f"validation_{k}": x for k, x in held_out.items() if k.endswith("_baseline")}
+
+
+def _tell_of(agent: Agent) -> None:
+    encoder, remembers = agent.encoder.shape, any(agent.model.shape.memory)
+    how = "a VAE" if encoder.kind == "vae" else "standardising"
+    log.info("encoder: %s, to %d number(s)", how, encoder.latents)
+    log.info("model: %s", "an LSTM" if remembers else "feed-forward, without a memory")
+    if agent.interface.observation.angles and encoder.kind == "vae":
+        log.warning("Naming angles has no effect on an observation that a VAE compresses")

@@ -1,0 +1,74 @@
+"""In format 1, `wm learn` was a loop of the paper's pipeline, with three stages before round 0."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from wm import files
+from wm.config import frozen_defaults, load, stack, validate
+from wm.errors import DamagedFile
+from wm.run.folder import CONFIG, Run, next_numbered
+from wm.run.history import round_folder
+from wm.run.lineage import AGENT_STAGES, Settings, settings_of
+from wm.run.migrations.configs import agent_settings
+from wm.run.results import TALLY
+from wm.run.stage import StageFolder
+
+log = logging.getLogger(__name__)
+
+_OBSOLETE = ("vae", "rnn", "controller")
+
+
+def migrate_run(run: Run, wanted: dict[str, Settings]) -> None:
+    """Give its stages the records that they would have today. The rounds stay as they are.
+
+    A setting that format 1 lacked counts as having its `wanted` value. Each step may be repeated,
+    and the caller then writes the new config, so a kill at any point does no harm.
+    """
+    if not (run / CONFIG).is_file():
+        return
+    if not agent_settings(validate(stack([frozen_defaults(), load(run / CONFIG).layer]))):
+        return
+    config, upstream = run.config(), ""
+    with suppress(DamagedFile):  # What is damaged is set aside later, like anything out of date.
+        _carry_mirror_over(run)
+        for name in AGENT_STAGES:
+            if not (record := run.stage(name).read()):
+                break
+            record = replace(record, settings=wanted[name] | settings_of(config, name))
+            run.stage(name).write(record := replace(record, upstream=upstream))
+            upstream = record.digest
+    _count_calls(run)
+    if obsolete := [name for name in _OBSOLETE if (run / name).exists()]:
+        target = next_numbered(run / "set-aside", "{:04d}")
+        for name in obsolete:
+            with files.writing(target):
+                files.rename(run / name, target / name)
+        log.info("%s is converted to format %d, and goes on from its episodes", run.path, files.FORMAT)
+
+
+def _carry_mirror_over(run: Run) -> None:
+    first = StageFolder(round_folder(run, 0))
+    if (record := first.finished()) and "mirror" not in record.summary:
+        mirror = {"mirror": run.summary("vae").get("mirror", [])}
+        first.write(replace(record, summary=record.summary | mirror))
+
+
+def _count_calls(run: Run) -> None:
+    """So that steps which are repeated from now on show as such."""
+    for name, pattern in {"collect": "stage.json", "loop": "round-*/*/stage.json"}.items():
+        if (run / name).exists() and not (run / name / TALLY).exists():
+            with suppress(DamagedFile):
+                records = (StageFolder(x.parent).finished() for x in (run / name).glob(pattern))
+                steps = sum(record.summary.get("real_steps", 0) for record in records if record)
+                files.write_bytes(run / name / TALLY, b"." * steps)
+
+
+def migrated_study(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a sweep of `wm learn`. Those of the recipe count as being the `wanted` ones,
+    as each trial checks its own."""
+    if "rnn.discount" not in stored or "agent.discount" not in wanted:
+        return stored
+    kept = ("env.", "data.", "--", "seed", "loop.max_")
+    return wanted | {key: value for key, value in stored.items() if key.startswith(kept)}
