@@ -45,7 +45,7 @@ def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
     agent = wm.load(tmp_path / "agent")
     state, chosen = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32), set()
     for cue in [0, 1, 2, 0, 1]:
-        action, state = session.run(None, {"observation": np.float32([cue]), "state": state})
+        action, state, _ = session.run(None, {"observation": np.float32([cue]), "state": state})
         assert action.item() == agent.act(cue)
         chosen.add(action.item())
     assert len(chosen) == 3
