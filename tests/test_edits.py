@@ -16,6 +16,7 @@ from support import TINY, command, config_file, contents, train
 import wm
 from wm.envs.definitions import canonical
 from wm.envs.fingerprint import fingerprint
+from wm.envs.objects import as_factory, can_be_copied
 from wm.errors import BadInput, WmError
 from wm.run.edits import FILE
 
@@ -201,6 +202,16 @@ def test_code_without_a_file(monkeypatch, history):
     assert changed(before, after("GAIN = 2"))
     assert after("GAIN = 1") == before
     assert changed(before, after(task.replace("GAIN +", "GAIN -")))
+
+
+def test_a_notebooks_class_sees_a_later_edit_once_it_has_been_copied(monkeypatch):
+    main = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    exec("GAIN = 1\nclass Task:\n def step(self): return GAIN", vars(main))
+    assert can_be_copied(main.Task)
+    assert as_factory(main.Task(), copies=True)().step() == 1
+    main.GAIN = 2
+    assert as_factory(main.Task(), copies=True)().step() == 2
 
 
 def test_a_run_refuses_an_edit_and_both_ways_on_work(project, tmp_path):

@@ -4,6 +4,8 @@ They reach the workers by cloudpickle. A run stores their id, and nothing pickle
 """
 
 import copy
+import io
+import pickle
 import pkgutil
 import re
 import uuid
@@ -76,7 +78,8 @@ def can_be_copied(env: Any) -> bool:
     if is_instance(env) and isinstance(getattr(env, "unwrapped", env), EzPickle):
         return False
     try:
-        cloudpickle.loads(cloudpickle.dumps(env))
+        cloudpickle.dumps(env)
+        _copy(env)
     except Exception:
         return False
     return True
@@ -90,19 +93,36 @@ def as_factory(env: Any, copies: bool) -> Factory:
             raise BadInput(f"env should be {kinds}; got {env!r:.80}")
         return env
     if copies or not isinstance(env, gymnasium.Env):
-        return partial(_thawed, cloudpickle.dumps(env)) if copies else lambda: env
+        return partial(_copy, _copy(env)) if copies else lambda: env
     return partial(Lent, env)
 
 
-def _thawed(data: bytes) -> Any:
-    return cloudpickle.loads(data)
+def _copy(env: Any) -> Any:
+    """Classes stay as they are: loading a notebook's own would cut it off from its globals."""
+    classes: dict[int, type] = {}
+
+    class Writer(cloudpickle.Pickler):
+        def persistent_id(self, value: Any) -> int | None:
+            if not isinstance(value, type):
+                return None
+            classes[id(value)] = value
+            return id(value)
+
+    class Reader(pickle.Unpickler):
+        def persistent_load(self, key: int) -> type:
+            return classes[key]
+
+    data = io.BytesIO()
+    Writer(data).dump(env)
+    data.seek(0)
+    return Reader(data).load()
 
 
 def given_as(env_id: str) -> Any:
     """The factory, class or instance behind an object's id, or None."""
     factory = _factories.get(env_id)
-    if isinstance(factory, partial) and factory.func in (_thawed, Lent):
-        return factory() if factory.func is _thawed else factory.args[0]
+    if isinstance(factory, partial) and factory.func in (_copy, Lent):
+        return factory.args[0]
     return factory
 
 
