@@ -156,6 +156,15 @@ def test_a_repeated_result_says_so_until_a_file_beside_the_script_changes(run):
     assert (results(run)["steps"], says_repeated()) == (1, {False})
 
 
+def test_an_application_that_starts_no_more_keeps_its_steps_but_no_verdict(run):
+    before = events(run)
+    rewrite("sys.exit(app.exec())", "open('absent')")
+    with pytest.raises(BadInput, match="failed to start"):
+        invoke("fuse.py")
+    assert not (run / "junit.xml").exists()
+    assert events(run) == before
+
+
 def test_what_was_opened_is_part_of_the_run_and_of_its_findings(run):
     folder = run.parent.parent / 'it\'s {"open"}'
     folder.mkdir()

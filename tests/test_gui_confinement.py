@@ -38,6 +38,7 @@ kernel.drop_privileges()
 SYSTEMS = {
     "this one": "",
     "ordinary user": ORDINARY_USER,
+    "old tmpfs": ORDINARY_USER + REFUSE.format(["setxattr"]),
     "no Landlock": REFUSE.format(["landlock_create_ruleset"]),
     "no namespaces": REFUSE.format(["unshare"]),
     "nothing": REFUSE.format(["unshare", "landlock_create_ruleset"]),
@@ -45,7 +46,7 @@ SYSTEMS = {
 
 
 def use_system(name, monkeypatch):
-    if name in ("ordinary user", "no Landlock"):
+    if name in ("ordinary user", "old tmpfs", "no Landlock"):
         if subprocess.run(["unshare", "-Urm", "true"], capture_output=True).returncode:
             pytest.skip("this system has no user namespaces")
     elif name == "no namespaces" and landlock.version() < landlock.FILES:

@@ -84,12 +84,17 @@ def test_gui(
     limits = (steps or _DEFAULT_STEPS, math.inf) if minutes is None else (math.inf, 60 * minutes)
     path = absolute(output) if output else Path("runs", f"{_name(app)}-gui")
     options = {"app": app, "cover": list(cover), "seed": seed, "strategy": strategy}
-    folder.check(path, options)
+    earlier = folder.check(path, options)
     access = Access.checked(allow_write, allow_network, unconfined)
     with run.application(app, cover, access) as application:
-        tester = session.Session(application, run.STRATEGIES[strategy], seed)
         click.echo(_notice(access), err=True)
-        application.start()  # One that cannot start leaves no folder behind.
+        try:
+            tester = session.Session(application, run.STRATEGIES[strategy], seed)
+            application.start()  # One that cannot start leaves no folder behind.
+        except BadInput:
+            if earlier:  # Nor may it pass. The next run writes this file again from its steps.
+                (path / folder.JUNIT).unlink(missing_ok=True)
+            raise
         with locked(path):
             results = run.Run(path, tester, options).test(*limits)
     if results["repeated"]:

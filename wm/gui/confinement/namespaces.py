@@ -42,19 +42,21 @@ def enter(
         with socket.socket() as handle:
             fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
-    # An overlay would hide the mounts inside a folder, and in a user namespace it cannot copy
-    # the files of other users and groups.
-    mounts = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
-    unfit = {parent for mount in mounts for parent in mount.parents}
-    unfit |= set() if privileged else foreign
-    lowers = {folder: os.open(folder, os.O_PATH) for folder in sorted({*own, *shared} - unfit)}
     clone = _OPEN_TREE_CLONE | _AT_RECURSIVE
     trees = {path: call("open_tree", _AT_FDCWD, path, clone) for path in writable}
     attributes = struct.pack("4Q", _READ_ONLY_NO_DEVICES, 0, 0, 0)
     layers.mkdir(exist_ok=True)
     call("mount_setattr", _AT_FDCWD, "/", _AT_RECURSIVE, attributes, len(attributes))
+
+    # An overlay would hide the mounts inside a folder, and in a user namespace it cannot copy
+    # the files of other users and groups.
+    mounts = (Path(each.mountpoint) for each in psutil.disk_partitions(all=True))
+    unfit = {parent for mount in mounts for parent in mount.parents}
     call("mount", "tmpfs", layers, "tmpfs", 0, None)
     os.chdir(layers)  # An overlay may cover its name.
+    if not privileged:
+        unfit |= foreign if _takes_attributes(layers) else set(own)
+    lowers = {folder: os.open(folder, os.O_PATH) for folder in sorted({*own, *shared} - unfit)}
 
     overlaid = set()
     for folder, lower in lowers.items():
@@ -97,6 +99,15 @@ def _has_other_owners(folder: Path) -> bool:
     states = (path.lstat() for path in (folder, *folder.iterdir()))
     with suppress(OSError):
         return any((each.st_uid, each.st_gid) != (os.geteuid(), os.getegid()) for each in states)
+    return True
+
+
+def _takes_attributes(layers: Path) -> bool:
+    """Without them an overlay cannot replace a folder. A tmpfs has them since Linux 6.6."""
+    try:
+        os.setxattr(layers, "user.wm", b"")
+    except OSError:
+        return False
     return True
 
 
