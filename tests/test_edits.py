@@ -175,6 +175,9 @@ def test_objects_count_by_what_they_were_made_with_and_not_by_their_state(projec
     assert changed(before, fingerprint(tank.Tank(gain=1))) == {"the list of wrappers"}
     assert changed(before, fingerprint(partial(tank.Tank, gain=2))) == {"gain of Tank"}
     assert not changed(before, fingerprint(tank.Tank))
+    ring = []
+    ring.append(ring)
+    assert changed(before, fingerprint(tank.Bonus(tank.Tank(ring)))) == {"gain of Tank"}
 
     def closure(gain):
         return lambda: tank.Tank(gain)

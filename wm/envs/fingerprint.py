@@ -151,7 +151,7 @@ class _Walk:
                 if isinstance(each, ast.Constant) and re.fullmatch(_ID, str(each.value)):
                     self.named(str(each.value))
 
-    def plain(self, value: Any) -> Any:
+    def plain(self, value: Any, inside: tuple[int, ...] = ()) -> Any:
         """The value as JSON. Any code in it is noted, and stands there by its name."""
         if isinstance(value, np.ndarray | np.generic):
             return [] if value.dtype == object else files.digest(value.tobytes())
@@ -159,10 +159,13 @@ class _Walk:
             return re.sub(r"^([A-Z]:)?[/\\].*", "a path", str(value))  # Folders may move.
         if value is None or isinstance(value, int | float):
             return repr(value)
+        if id(value) in inside:
+            return "itself"
+        inside = (*inside, id(value))
         if isinstance(value, list | tuple):
-            return list(map(self.plain, value))
+            return [self.plain(item, inside) for item in value]
         if isinstance(value, dict):
-            return {str(self.plain(key)): self.plain(item) for key, item in value.items()}
+            return {str(self.plain(key)): self.plain(item, inside) for key, item in value.items()}
         if self._is_new(id(value), value):
             self._object(value)
         return getattr(value, "__name__", type(value).__name__)
