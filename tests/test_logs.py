@@ -1,6 +1,7 @@
 """Reading logs."""
 
 import os
+import re
 
 import gymnasium
 import minari
@@ -76,6 +77,7 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_clean_steps(tmp_path, form):
 
 def test_numbers_with_separators_that_leave_no_doubt(tmp_path):
     cells = ["1.234.567,5", "\u22121,234,567.5", "1\xa0234\xa0567", "1 234,5", "1e3", "0"]
+    cells += ["(1.000,5)", "2,5-", "\uff12\uff0e\uff15"]
     (found,) = read(tmp_path, text([["b", cell, 0, 0, 0] for cell in cells], separator=";"))
     assert found.episodes[0].observations[:, 0].tolist() == [
         1234567.5,
@@ -84,6 +86,9 @@ def test_numbers_with_separators_that_leave_no_doubt(tmp_path):
         1234.5,
         1000,
         0,
+        -1000.5,
+        -2.5,
+        2.5,
     ]
 
 
@@ -133,7 +138,7 @@ def test_a_bad_cell_is_named_and_left_out_and_no_step_crosses_it(
     rows = [list(each) for each in ROWS]
     rows[row][column] = cell
     (found,) = read(tmp_path_factory.mktemp("log"), "Title\n\n" + text(rows))
-    assert f"row {row + 4}, column '{HEADER[column]}'" in found.left_out[0]
+    assert f"row {row + 4}, column '{HEADER[column]}'" in found.notices[0]
     assert sum(lengths([found])) == 87
     assert all((np.diff(each.observations[:, 0]) == 1.25).all() for each in found.episodes)
 
@@ -166,9 +171,9 @@ def test_a_word_among_numbers_is_no_zero_and_a_row_of_sums_no_step(tmp_path):
     rows = [list(row) for row in ROWS]
     rows[9][1] = "F"
     (found,) = read(tmp_path, text(rows))
-    assert lengths([found]) == [8, 79] and "row 11, column 'temp' holds 'F'" in found.left_out[0]
+    assert lengths([found]) == [8, 79] and "row 11, column 'temp' holds 'F'" in found.notices[0]
     (found,) = read(tmp_path, text([*ROWS, ["Total", *np.sum([x[1:] for x in ROWS], 0)]]))
-    assert lengths([found]) == [89] and "row 92" in found.left_out[0]
+    assert lengths([found]) == [89] and "row 92" in found.notices[0]
 
 
 def test_episodes_that_take_turns_in_blocks_or_lose_a_label(tmp_path):
@@ -191,13 +196,15 @@ def test_names_that_differ_in_case_alone_and_a_frames_index(tmp_path):
 
 
 def test_a_folder_says_what_is_left_out_and_skips_copies_and_runs(tmp_path):
-    for name in ("a.csv", ".ipynb_checkpoints/a.csv", "run/collect/episodes/0.npz", "c.xlsx"):
+    for name in ("a.csv", ".ipynb_checkpoints/a.csv", "run/collect/episodes/0.npz", "c.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text())
     (tmp_path / "b.csv").touch()
+    (tmp_path / "d.csv").write_text(SAVED["german"])
     logs = read_logs([str(tmp_path)], DataConfig(**COLUMNS), None)
-    empty, workbook = (note for each in logs for note in each.left_out)
-    assert lengths(logs) == [89] and "b.csv has no rows" in empty and "c.xlsx is a" in workbook
+    empty, copy, other = (note for each in logs for note in each.notices)
+    assert lengths(logs) == [89] and "b.csv has no rows" in empty
+    assert re.search("d.csv repeats .*a.csv", copy) and "skipped for their names: c.txt." in other
 
 
 def test_a_reward_function_and_names_that_look_like_sql(tmp_path):

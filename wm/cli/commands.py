@@ -89,14 +89,23 @@ def evaluate(run: str, as_json: bool, **given: Any) -> None:
 
 
 @group.command()
-@options.config()
-def check(**given: Any) -> None:
-    """Validate a config, probe its environment, and estimate the run."""
-    request = options.staged_request(given, None, {}, None)
-    from wm.tools.estimate import estimate
+@options.data("Say what is read from these logs. May be repeated.")
+@options.config(required=False)
+@json_option
+def check(as_json: bool, **given: Any) -> None:
+    """Validate a config and estimate its run, or say what is read from logs. Nothing is trained."""
+    if not (given["config"] or given["data"]):
+        raise BadInput("give a config with -c, or logs with --data")
+    no_env = {} if given["config"] else layer_of_values({"env.id": "none"}, "--data")
+    request = options.staged_request(given | {"config": given["config"] or {}}, None, no_env, None)
+    from wm.tools.check import check as checked
 
-    lines = (f"{name + ':':<13}{text}" for name, text in estimate(request).items())
-    click.echo("\n".join(["The config is valid.", *lines]))
+    facts, lines = checked(request)
+    if as_json:
+        print_json(facts)
+    else:
+        valid = ["The config is valid."] if given["config"] else []
+        click.echo("\n".join([*valid, *(f"{name + ':':<13}{text}" for name, text in lines)]))
 
 
 @group.command()

@@ -25,7 +25,9 @@ _COLUMNS = {
     "time": ("COLUMN", "A gap in it splits an episode."),
     "termination": ("COLUMN", "True where the action ended the episode."),
     "action_bounds": ("LOW:HIGH,...", "For all actions, or each. Default: the logged range."),
+    "angles": ("A,B", "The observation's columns that are angles in radians."),
 }
+_FLAGS = {key: f"--{key.replace('_', '-')}" for key in _COLUMNS} | {"angles": "--angle"}
 
 sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
 debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
@@ -49,15 +51,20 @@ def _seed_list(_: Any, __: Any, text: str | None) -> list[int]:
 def training(folder: str) -> Command:
     """`folder` is the default of `-o`, in words."""
     each = "Train once for each, into RUN/seed-N."
-    data = "Start from a run's episodes, or from logs. May be repeated."
     options = [
         click.option("-o", "--output", "folder", metavar="RUN", help=f"Default: {folder}."),
         click.option("--seed", type=click.IntRange(0), help="Default: the config's, or 0."),
         click.option("--seeds", metavar="0,1,2", callback=_seed_list, help=each),
-        click.option("--data", multiple=True, metavar="SOURCE", help=data),
+        data("Start from a run's episodes, or from logs. May be repeated."),
     ]
-    flags = ((f"--{key.replace('_', '-')}", *words) for key, words in _COLUMNS.items())
-    options += [click.option(flag, metavar=name, help=text) for flag, name, text in flags]
+    return lambda command: _with(options, command)
+
+
+def data(text: str) -> Command:
+    """`--data` with this help, and the options that name a table's columns."""
+    options = [click.option("--data", multiple=True, metavar="SOURCE", help=text)]
+    for key, (name, meaning) in _COLUMNS.items():
+        options.append(click.option(_FLAGS[key], key, metavar=name, help=meaning))
     return lambda command: _with(options, command)
 
 
@@ -76,7 +83,7 @@ def overrides(options: Any) -> Layer:
     if options.get("data"):
         layer |= layer_of_values({"data.sources": options["data"]}, "--data")
     for key in filter(options.get, _COLUMNS):
-        flag, text, place = f"--{key.replace('_', '-')}", options[key], ("data", key)
+        flag, text, place = _FLAGS[key], options[key], ("data", key)
         if key == "action_bounds":
             pairs = ", ".join(f"[{pair.replace(':', ', ')}]" for pair in text.split(","))
             layer |= layer_of(parse(f"[{pairs}]", flag, place), place)

@@ -33,6 +33,14 @@ def _ray(value: str) -> str:
     return value
 
 
+def _encoding(value: str) -> str:
+    try:
+        "".encode(value)
+    except LookupError:
+        raise ValueError("should name a text encoding, such as utf-8, cp1252 or utf-16") from None
+    return value
+
+
 def _optimiser(value: str) -> str:
     if not re.fullmatch(r"cma|low_rank|[\w.]+:[\w.]+", value):
         raise ValueError("should be cma, low_rank or module:Class")
@@ -178,8 +186,8 @@ class EnvConfig(Section):
 
 class DataConfig(Section):
     sources: Annotated[list[str], BeforeValidator(_listed), _BLANK] = []
-    """Episodes to start from, which count towards `collect.steps`: runs; CSV, Parquet or `.npz`
-    files, or folders of them; Minari datasets."""
+    """Episodes to start from, which count towards `collect.steps`: runs; CSV, Parquet, `.npz` or
+    HDF5 files, workbooks, or folders of them; Minari datasets."""
     observation: Names = []
     """A table's columns that hold the observation."""
     action: Names = []
@@ -197,8 +205,13 @@ class DataConfig(Section):
     action_bounds: Annotated[list[Range], BeforeValidator(_pairs), _BLANK] = []
     """Without an environment: `[low, high]` for all actions, or a list of such. Empty: the logged
     range, and a choice for a column of up to 12 neighbouring whole numbers."""
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
-    """Of CSV files."""
+    angles: Names = []
+    """The observation's columns that are angles in radians. For arrays: places, counted from 0."""
+    trusted: Names = []
+    """Columns whose every number is true, however much it looks like a sentinel or a fault. For
+    arrays: `observations[3]`, or all of `observations`, `actions` or `rewards`."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    """Of CSV files: any codec of Python's, such as `cp1252`, `utf-16` or `shift_jis`."""
     sha256: str | None = None
     """Set by `wm`: the checksum of the logs' steps. A run is out of date when they change."""
 

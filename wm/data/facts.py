@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 _LATER = {"centres", "widths", "left_out", "mask", "masked", "doubts", "angles"}
-_LATER |= {"observation_columns", "action_columns"}
+_LATER |= {"observation_columns", "action_columns", "words"}
 """Fields that the first release lacked. They are stored only where they are used."""
 
 

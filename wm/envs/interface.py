@@ -36,13 +36,18 @@ class Interface:
     observation_columns: tuple[str, ...] = ()
     action_columns: tuple[str, ...] = ()
     """Their names in the table that was learned from."""
+    words: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Its columns of categories, with their words. The vector has a number for each word."""
 
     @property
     def observation_names(self) -> list[str]:
         """One for each number of the vector."""
         parts = [part for part in self.observation.parts if part.kind != "image"]
         own = [f"{part.name}[{number}]" for part in parts for number in range(part.length)]
-        return list(self.observation_columns) if len(self.observation_columns) == len(own) else own
+        named, words = [], dict(self.words)
+        for name in self.observation_columns:
+            named += [f"{name}={word}" for word in words[name]] if name in words else [name]
+        return named if len(named) == len(own) else own
 
     @property
     def decisions(self) -> int:

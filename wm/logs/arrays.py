@@ -1,5 +1,6 @@
 """Episodes from arrays in the D4RL layout, and from Minari datasets."""
 
+import math
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,9 +11,24 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
 from wm.errors import BadInput, missing_extra
-from wm.logs.log import Log, Logged, check_size, episodes_of_rows
+from wm.logs.log import Log, Logged, check_size
+from wm.logs.names import plain
 
-_OPTIONAL = ("rewards", "terminals", "timeouts", "next_observations")
+_CONTENTS = {
+    "observations": ("observations", "observation", "obs", "states"),
+    "actions": ("actions", "action", "acts"),
+    "rewards": ("rewards", "reward", "rews"),
+    "next_observations": ("next_observations", "next_observation", "next_obs", "next_states"),
+}
+"""The names that libraries use. The first that is there counts."""
+_MARKS = {
+    "terminals": ("terminals", "terminal", "terminations", "terminated", "is_terminal"),
+    "timeouts": ("timeouts", "timeout", "truncations", "truncated", "truncateds"),
+    "dones": ("dones", "done", "episode_terminals", "is_last"),
+    "starts": ("episode_starts", "is_first"),
+    "labels": ("episode", "episode_id", "episode_ids", "episode_index"),
+}
+"""All that are there count."""
 
 
 def read_npz(path: Path, rewarded: bool) -> Log:
@@ -25,11 +41,24 @@ def read_npz(path: Path, rewarded: bool) -> Log:
         raise BadInput(f"{path} cannot be read: {error}") from None
 
 
-def _numbers(arrays: Mapping[str, Any], name: str, source: str) -> np.ndarray:
-    if name not in arrays:
-        raise BadInput(f"{source} has no array '{name}'; it has {', '.join(map(str, arrays))}")
+def read_hdf5(path: Path, rewarded: bool) -> Log:
     try:
-        values = np.atleast_1d(arrays[name])
+        import h5py
+    except ImportError:
+        raise missing_extra("logs", "Reading an HDF5 file") from None
+    try:
+        with h5py.File(path, "r") as arrays:
+            return read_arrays(arrays, str(path), rewarded)
+    except (OSError, KeyError) as error:
+        raise BadInput(f"{path} cannot be read as HDF5: {error}") from None
+
+
+def _numbers(arrays: Mapping[str, Any], name: str, source: str) -> np.ndarray:
+    stored = arrays[name]
+    if shape := getattr(stored, "shape", None):  # Before HDF5 unpacks it.
+        check_size(source, shape[0], math.prod(shape[1:]))
+    try:
+        values = np.atleast_1d(stored)
     except ValueError as error:
         raise BadInput(f"{source}: '{name}' is no array: {error}") from None
     if values.dtype.kind not in "biuf":
@@ -41,25 +70,63 @@ def _numbers(arrays: Mapping[str, Any], name: str, source: str) -> np.ndarray:
     return values
 
 
+def _roles(arrays: Mapping[str, Any], source: str, rewarded: bool) -> dict[str, str]:
+    """By the name of each array that is used."""
+    roles: dict[str, str] = {}
+    names = {plain(name): name for name in arrays}
+    for role, known in (_CONTENTS | _MARKS).items():
+        found = [names[name] for name in known if name in names]
+        if not found and role in ("observations", "actions", *["rewards"] * (not rewarded)):
+            raise BadInput(f"{source} has no array '{role}'; it has {', '.join(map(str, arrays))}")
+        roles |= dict.fromkeys(found if role in _MARKS else found[:1], role)
+    return roles
+
+
+def _ends(marks: list[tuple[str, np.ndarray]], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where an episode terminates, and where it ends in any way."""
+    flags = {role: np.zeros(count, bool) for role in _MARKS}
+    for role, values in marks:
+        if role == "labels":
+            flags[role][:-1] |= values[1:] != values[:-1]
+        elif role == "starts":
+            flags[role][:-1] |= values[1:] > 0
+        else:
+            flags[role] |= values > 0
+    over, given = np.any(list(flags.values()), 0), {role for role, _ in marks}
+    if "terminals" in given:
+        return flags["terminals"], over
+    ended = flags["dones"] & ~flags["timeouts"]
+    if "timeouts" not in given and ended.any():
+        # The longest episodes met a time limit, if there are several, or no others.
+        ends = np.flatnonzero(over)
+        lengths = np.diff(ends, prepend=-1)
+        longest = ends[lengths == lengths.max()]
+        ended[longest] &= len(longest) == 1 < len(ends)
+    return ended, over
+
+
 def read_arrays(arrays: Mapping[str, Any], source: str, rewarded: bool) -> Log:
-    names = ["observations", "actions", *["rewards"] * (not rewarded)]
-    names += [name for name in _OPTIONAL if name in arrays]
-    given = {name: _numbers(arrays, name, source) for name in names}
+    roles = _roles(arrays, source, rewarded)
+    read = {name: _numbers(arrays, name, source) for name in roles}
+    given = {role: read[name] for name, role in roles.items()}
     seen = given["observations"]
-    for name, values in given.items():
-        flat = name in _OPTIONAL[:3] and values.size != len(seen)
-        if (
-            len(values) != len(seen)
-            or flat
-            or (name == _OPTIONAL[3] and values.shape != seen.shape)
-        ):
+    for name, role in roles.items():
+        values = read[name]
+        fits = len(values) == len(seen) and (role == "actions" or values.size == len(seen))
+        if not (values.shape == seen.shape if role.endswith("observations") else fits):
             raise BadInput(f"{source}: '{name}' has shape {values.shape}, beside {seen.shape}")
-    rewards, ended, cut = (given.get(name, np.zeros(len(seen))).ravel() for name in _OPTIONAL[:3])
-    following, broken = given.get("next_observations"), cut > 0
-    if following is not None and len(seen):
+    marks = [(role, read[name].ravel()) for name, role in roles.items() if role in _MARKS]
+    ended, broken = _ends(marks, len(seen))
+    following = given.get("next_observations")
+    if following is not None:
         broken[:-1] |= (following[:-1] != seen[1:]).any(tuple(range(1, seen.ndim)))
-    rows = (seen, given["actions"], rewards, ended > 0, broken, following)
-    return Log(source, list(episodes_of_rows(*rows)) if len(seen) else [])
+    log = Log(source, len(seen), paired=following is not None)
+    if unused := ", ".join(f"'{name}'" for name in arrays if name not in roles):
+        hint = "" if marks or log.paired else ". Ends of episodes go in 'terminals' or 'timeouts'"
+        log.notices.append(f"{source}: {unused:.300} not used{hint}")
+    rewards = given.get("rewards", np.zeros(len(seen))).ravel()
+    log.add_rows(np.arange(len(seen)), seen, given["actions"], rewards, ended, broken, following)
+    return log
 
 
 def read_minari(dataset: Any, source: str) -> Log:
@@ -79,15 +146,16 @@ def read_minari(dataset: Any, source: str) -> Log:
             dataset = load(dataset)
         seen, acted = dataset.observation_space, dataset.action_space
         check_size(source, dataset.total_steps, int(np.prod(seen.shape or ())))
-        episodes = [
-            Logged(
-                rows(seen, e.observations), rows(acted, e.actions), e.rewards, e.terminations[-1]
-            )
-            for e in dataset.iterate_episodes()
-            if len(e)
-        ]
+        log = Log(source, spaces=(seen, acted), paired=True)
+        for each in filter(len, dataset.iterate_episodes()):
+            steps = (rows(seen, each.observations), rows(acted, each.actions), each.rewards)
+            log.episodes.append(Logged(*steps, each.terminations[-1]))
+            log.origins.append(log.rows + np.arange(len(each)))
+            log.rows += len(each)
+    except ImportError:
+        raise missing_extra("minari", f"The format of {source}") from None
     except FileNotFoundError:
         raise BadInput(f"{source} is neither a file nor a Minari dataset on this machine") from None
     except (OSError, ValueError, KeyError, AssertionError) as error:
         raise BadInput(f"{source} cannot be read as a Minari dataset: {error}") from None
-    return Log(source, episodes, (seen, acted))
+    return log

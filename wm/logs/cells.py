@@ -1,52 +1,109 @@
-"""Named columns of a CSV file, a Parquet file or a data frame, as numbers, by DuckDB.
+"""Named columns of a table, as text in DuckDB, which turns whole columns into numbers quickly.
 
 Queries name columns by their position, so no text of the user's is ever part of one.
 """
 
 import glob
-import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from wm.errors import BadInput, missing_extra
-from wm.logs.log import check_size, most_rows
-from wm.logs.names import places_of, plain
-from wm.logs.spelling import values_of
+from wm.logs.log import check_size
+from wm.logs.names import places_of
+from wm.logs.records import Records
 
-PARQUET = (".parquet", ".pq")
-
-_TITLE_ROWS = 50
 _OFFLINE: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_CSV = "all_varchar=true, header=false, null_padding=true, strict_mode=false, sample_size=-1"
-_CSV += """, parallel=false, quote='"', escape='"', comment='', hive_partitioning=false"""
+_LAZY = {"threads": 1, "disabled_optimizers": "common_subexpressions"}
+"""That optimiser would work out the slow spellings of a number for every cell, needed or not."""
+_SEPARATOR = "\x1f"
+_PLAIN_TEXT = "auto_detect=false, header=false, quote='', escape='', hive_partitioning=false"
+_AS_TEXT = {
+    "FLOAT": "{}::double",  # The shortest text of a float32 is not its value as a float64.
+    "INTERVAL": "epoch({})",
+    "TIMESTAMP WITH TIME ZONE": "epoch({})",
+}
 
 
 @dataclass
 class Cells:
-    values: np.ndarray
-    """`[rows, columns]`, without empty rows. A missing or unreadable cell is NaN."""
-    describe: Callable[[int, int], str]
-    """A cell's place and what it holds, for a message."""
+    """The table `cells` has a column `c0`, `c1`, ... for each name, and no empty rows."""
+
+    db: Any
+    source: str
+    names: list[str]
+    rows: np.ndarray
+    """The number by which the user knows each."""
+    delimiter: str = ""
+    misshapen: dict[int, str] = field(default_factory=dict)
+
+    def query(self, column: int, sql: str, *values: Any) -> Any:
+        """`{0}` stands for the column."""
+        return self.db.execute(sql.format(f"c{column}"), values)
+
+    def numbers(self, column: int, sql: str, *values: Any) -> np.ndarray:
+        """An expression's value in each row, NaN for null."""
+        query = f"select coalesce(({sql})::double, 'nan') as x from cells"
+        return np.array(self.query(column, query, *values).fetchnumpy()["x"])
+
+    def first(self, column: int, condition: str, *values: Any) -> int | None:
+        query = f"select rowid from cells where {condition} limit 1"
+        found = self.query(column, query, *values).fetchone()
+        return found[0] if found else None
+
+    def text(self, row: int, column: int) -> str | None:
+        query = "select {0} from cells where rowid = $1"
+        return self.query(column, query, int(row)).fetchone()[0]
+
+    def place(self, row: int, column: int) -> str:
+        return f"{self.source}, row {self.rows[row]}, column '{self.names[column]}'"
+
+    def describe(self, row: int, column: int) -> str:
+        """A cell's place and what it holds, for a message."""
+        if fault := self.misshapen.get(self.rows[row]):
+            return f"{self.source}, row {self.rows[row]} {fault}"
+        held = self.text(row, column)
+        return f"{self.place(row, column)} {'is empty' if held is None else f'holds {held!r:.40}'}"
 
 
-def _csv(db: Any, given: list[str], names: list[str]) -> tuple[str, list[Any], int]:
-    """The query's source, the first rows, and which of them is the header.
+def _trimmed(cell: str) -> str:
+    return f"nullif(trim({cell}::varchar), '')"
 
-    DuckDB takes decimal commas for delimiters where they are the more. The names then go missing.
-    """
-    wanted, tried = set(map(plain, names)), []
-    for delimiter in ("", ", delim=';'", r", delim='\t'"):
-        origin = f"read_csv($1, encoding=$2, {_CSV}{delimiter})"
-        rows = db.execute(f"select * from {origin} limit {_TITLE_ROWS}", given).fetchall()
-        found = [len(wanted & set(map(plain, row))) for row in rows] or [0]
-        tried.append((max(found), origin, rows, found.index(max(found))))
-        if max(found) > 1:
-            break
-    return max(tried, key=lambda each: each[0])[1:]
+
+def _from_records(db: Any, records: Records, names: list[str]) -> Cells:
+    """DuckDB's own reader would hide rows of a wrong shape. It gets the used cells of the checked
+    rows instead, through a file, which is the quickest way in."""
+    if not "".join(records.header).strip():
+        return Cells(db, records.source, names, np.zeros(0, int))
+    used = itemgetter(*places_of(names, records.header, records.source))
+    numbers = [np.zeros(0, int)]
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "cells")
+        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            for count, own, rows in records.filled():
+                check_size(records.source, count, len(names))
+                numbers.append(np.array(own, int))
+                file.write(_lines([*map(used, rows)], len(names)))
+        kinds = {f"c{n}": "varchar" for n in range(len(names))}
+        origin = f"read_csv($1, delim=$2, columns={kinds}, {_PLAIN_TEXT})"
+        trimmed = ", ".join(f"{_trimmed(name)} as {name}" for name in kinds)
+        given = [glob.escape(str(path)), _SEPARATOR]
+        db.execute(f"create table cells as select {trimmed} from {origin}", given)
+    found = np.concatenate(numbers)
+    return Cells(db, records.source, names, found, records.delimiter, records.misshapen)
+
+
+def _lines(rows: list[Any], width: int) -> str:
+    text = "\n".join([*map(_SEPARATOR.join, rows), ""])
+    if text.count(_SEPARATOR) > len(rows) * (width - 1):
+        return _lines([[cell.replace(_SEPARATOR, "?") for cell in row] for row in rows], width)
+    return text
 
 
 def _parquet_names(db: Any, given: list[str]) -> list[str]:
@@ -59,80 +116,57 @@ def _parquet_names(db: Any, given: list[str]) -> list[str]:
     return names
 
 
-def _with_index(frame: Any) -> Any:
-    levels = getattr(getattr(frame, "index", None), "names", ())
-    named = [name for name in levels if name is not None and name not in frame.columns]
-    return frame.reset_index(named) if named else frame
+def _used_columns(frame: Any, names: list[str], source: str) -> Any:
+    """Of a pandas frame, in types that DuckDB knows, and a last one that is null in empty rows."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    used = {}
+    for number, place in enumerate(places_of(names, frame.columns, source)):
+        column = frame.iloc[:, place].reset_index(drop=True)
+        if column.dtype.name.startswith("period"):
+            column = column.dt.to_timestamp()
+        elif column.dtype.name.startswith(("category", "interval")):
+            column = column.astype("string")
+        used[f"c{number}"] = column
+    return type(frame)(used).assign(filled=np.where(frame.notna().any(axis=1), 1, np.nan))
 
 
-def _line(path: Path, encoding: str, record: int) -> int:
-    """DuckDB passes over blank lines, which a spreadsheet counts."""
-    with path.open(encoding=encoding, errors="replace") as file:
-        filled = (number for number, line in enumerate(file, 1) if line != "\n")
-        return next(itertools.islice(filled, record, None), record + 1)
+def _from_columns(db: Any, table: Any, source: str, names: list[str]) -> Cells:
+    origin, given = "frame", []
+    if isinstance(table, Path):
+        origin, given = "read_parquet($1, hive_partitioning=false)", [glob.escape(source)]
+        places = places_of(names, _parquet_names(db, given), source)
+    elif hasattr(table, "iloc"):
+        db.register("frame", _used_columns(table, names, source))
+        places = list(range(len(names)))
+    else:
+        db.register("frame", table)
+        places = places_of(names, getattr(table, "column_names", table.columns), source)
+    kinds = db.execute(f"select * from {origin} limit 0", given).description
+    typed = (_AS_TEXT.get(str(x[1]), "{}").format(f"#{n + 1}") for n, x in enumerate(kinds))
+    every = list(map(_trimmed, typed))
+    own = ", ".join(f"{every[place]} as c{n}" for n, place in enumerate(places))
+    numbered = f"{own}, row_number() over () as number, coalesce({', '.join(every)}) as filled"
+    (count,) = db.execute(f"select count(*) from {origin}", given).fetchone()
+    check_size(source, count, len(names))
+    query = f"select * exclude (filled) from (select {numbered} from {origin}) where filled notnull"
+    db.execute(f"create table cells as {query}", given)
+    return Cells(db, source, names, db.execute("select number from cells").fetchnumpy()["number"])
 
 
-def read_cells(table: Any, columns: list[tuple[str, str]], encoding: str) -> Cells:
-    """`table` is a path or a data frame. Each column is a name and a kind of `values_of`."""
+@contextmanager
+def cells_of(table: Any, source: str, names: list[str]) -> Iterator[Cells]:
+    """`table` is `Records`, the path of a Parquet file, or a data frame."""
     try:
         import duckdb
     except ImportError:
         raise missing_extra("logs", "Reading a table") from None
-    source = str(table) if isinstance(table, Path) else "the data frame"
     try:
-        return _read(
-            duckdb.connect(config=_OFFLINE | {"threads": 1}), table, source, columns, encoding
-        )
+        with closing(duckdb.connect(config=_OFFLINE | _LAZY)) as db:
+            if isinstance(table, Records):
+                yield _from_records(db, table, names)
+            else:
+                yield _from_columns(db, table, source, names)
     except duckdb.Error as error:
-        cause = str(error).partition("Possible")[0].partition("LINE 1:")[0].strip()
-        if "unicode" in cause or "utf-8" in cause:
-            cause = "it is not UTF-8. Save it as such, or set data.encoding to latin-1 or utf-16"
-        elif "not latin-1" in cause:
-            cause = "it holds characters that latin-1 lacks. Save it as UTF-8"
+        cause = str(error).partition("Possible")[0].partition("LINE 1:")[0]
         raise BadInput(f"{source} cannot be read: {' '.join(cause.split()):.300}") from None
-
-
-def _read(db: Any, table: Any, source: str, columns: list[tuple[str, str]], encoding: str) -> Cells:
-    text = isinstance(table, Path) and table.suffix.lower() not in PARQUET
-    wanted, given, header = [name for name, _ in columns], [glob.escape(source)], -1
-    if text:
-        origin, rows, header = _csv(db, given := [*given, encoding], wanted)
-        if not rows:
-            return Cells(np.empty((0, len(columns))), lambda *_: source)
-        names = rows[header]
-    elif isinstance(table, Path):
-        origin, names = "read_parquet($1, hive_partitioning=false)", _parquet_names(db, given)
-    else:
-        db.register("frame", table := _with_index(table))
-        origin, given, names = "frame", [], list(getattr(table, "column_names", table.columns))
-    places = places_of(wanted, names, source)
-    width = max(n for n, name in enumerate(names) if name or not text) + 1
-    cell = [f"nullif(trim(#{n + 1}::varchar), '')" for n in range(len(names))]
-    if not text:  # The shortest text of a float32 is not its value as a float64.
-        kinds = db.execute(f"select * from {origin} limit 0", given).description
-        floats = [n for n, each in enumerate(kinds) if str(each[1]) == "FLOAT"]
-        cell = [x.replace("::", "::double::") if n in floats else x for n, x in enumerate(cell)]
-    own = ", ".join(f"{cell[place]} as c{n}" for n, place in enumerate(places))
-    filled, beyond = (
-        f"coalesce({', '.join([*x, 'null'])}) is not null" for x in (cell, cell[width:])
-    )
-    query = f"select {own}, {filled} as filled, {beyond} as beyond from {origin}"
-    most = most_rows(len(columns)) + header + 2  # One too many, so that no file is cut short.
-    (count,) = db.execute(f"create table cells as {query} limit {most}", given).fetchone()
-    check_size(source, count - header - 1, len(columns))
-    db.execute(f"delete from cells where not filled or rowid <= {header}")
-
-    def place(record: int) -> str:
-        return f"{source}, row {_line(table, encoding, record) if text else record + 1}"
-
-    if shifted := db.execute("select rowid from cells where beyond limit 1").fetchone():
-        raise BadInput(f"{place(shifted[0])}: has more cells than the header has names")
-    records = db.execute("select rowid from cells").fetchnumpy()["rowid"]
-
-    def describe(row: int, column: int) -> str:
-        record = int(records[row])
-        (held,) = db.execute(f"select c{column} from cells where rowid = {record}").fetchone()
-        what = "is empty" if held is None else f"holds {held!r:.40}"
-        return f"{place(record)}, column '{columns[column][0]}' {what}"
-
-    return Cells(values_of(db, columns, place), describe)

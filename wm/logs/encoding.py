@@ -17,11 +17,13 @@ from wm.envs.actions import action_codec
 from wm.envs.menu import Actions, menu_of, whole_of
 from wm.envs.reading import observation_codec
 from wm.errors import BadInput, RunFailed
-from wm.logs.log import Log, Logged
+from wm.logs.log import Log, Logged, Words
+from wm.logs.names import places_of
+from wm.logs.words import one_hot, words_in
 
 log = logging.getLogger(__name__)
 
-_FEWEST_STEPS = 50
+FEWEST_STEPS = 50
 _LONGEST, _FEWEST_PIECES, _SHORTEST_PIECE = 1000, 20, 25
 _MOST_CHOICES = 12
 _MOST_CLIPPED = 0.25
@@ -31,7 +33,16 @@ _SAMPLES = 64
 
 
 def _episodes(logs: list[Log]) -> list[Logged]:
-    return [episode for each in logs for episode in each.episodes]
+    """With a number for each word of an observed category."""
+    return [
+        episode._replace(
+            observations=one_hot(episode.observations, each.columns["observations"], each.words)
+        )
+        if each.words
+        else episode
+        for each in logs
+        for episode in each.episodes
+    ]
 
 
 def _longest_piece(episodes: list[Logged]) -> int:
@@ -41,14 +52,15 @@ def _longest_piece(episodes: list[Logged]) -> int:
     return min(max(lengths), _LONGEST, share if len(lengths) < _FEWEST_PIECES / 2 else _LONGEST)
 
 
-def _action_space(actions: np.ndarray, config: Config) -> spaces.Space[Any]:
-    """A column of a few neighbouring whole numbers is a choice. Others keep their logged range."""
+def _action_space(actions: np.ndarray, config: Config, words: Words) -> spaces.Space[Any]:
+    """Words, or a few neighbouring whole numbers, are a choice. Others keep their logged range."""
     shape, columns = actions.shape[1:] or (1,), actions.reshape(len(actions), -1).astype(float)
     low, high = columns.min(0), columns.max(0)
+    wordy = np.isin(config.data.action, list(words)) if words else np.zeros(len(low), bool)
     if bounds := config.data.action_bounds:
-        if len(bounds) not in (1, len(low)):
-            raise BadInput(f"needs one pair, or one for each of {len(low)}", "data.action_bounds")
-        low, high = np.broadcast_to(bounds, (len(low), 2)).T
+        if len(bounds) not in (1, count := int((~wordy).sum())):
+            raise BadInput(f"needs one pair, or one for each of {count}", "data.action_bounds")
+        low[~wordy], high[~wordy] = np.broadcast_to(bounds, (count, 2)).T
         slack = _SLACK * (high - low)
         outside = ((columns < low - slack) | (columns > high + slack)).mean(0).max()
         if outside > _MOST_CLIPPED:
@@ -57,7 +69,7 @@ def _action_space(actions: np.ndarray, config: Config) -> spaces.Space[Any]:
             raise BadInput(f"{seen}. {why}; widen the bounds", "data.action_bounds")
     elif (low == high).all():
         raise BadInput("the action never changes in the logs, so they cannot show what it does")
-    choice = ~(columns % 1).any(0) & (high - low < _MOST_CHOICES) & (not bounds)
+    choice = wordy | ~(columns % 1).any(0) & (high - low < _MOST_CHOICES) & (not bounds)
     if not choice.any():
         return spaces.Box(low.reshape(shape), high.reshape(shape), dtype=np.float64)
     own = [
@@ -71,10 +83,10 @@ def _action_space(actions: np.ndarray, config: Config) -> spaces.Space[Any]:
 
 def interface_of(logs: list[Log], config: Config) -> Interface:
     """Where there is no environment to ask."""
-    episodes, settings = _episodes(logs), config.env
-    if (steps := sum(len(episode.rewards) for episode in episodes)) < _FEWEST_STEPS:
+    episodes, settings, words = _episodes(logs), config.env, words_in(logs)
+    if (steps := sum(len(episode.rewards) for episode in episodes)) < FEWEST_STEPS:
         why = "A step is a row with the next one of its episode"
-        raise BadInput(f"the logs hold {steps} steps, and {_FEWEST_STEPS} are the least. {why}")
+        raise BadInput(f"the logs hold {steps} steps, and {FEWEST_STEPS} are the least. {why}")
     if declared := logs[0].spaces:
         seen, acted = declared
     else:
@@ -83,13 +95,17 @@ def interface_of(logs: list[Log], config: Config) -> Interface:
         seen = spaces.Box(0, 255, seen.shape, np.uint8) if first.dtype == np.uint8 else seen
         if len({(np.shape(e.observations)[1:], np.shape(e.actions)[1:]) for e in episodes}) > 1:
             raise BadInput("the logs' observations or actions differ in shape", "data.sources")
-        acted = _action_space(np.concatenate([episode.actions for episode in episodes]), config)
+        actions = np.concatenate([episode.actions for episode in episodes])
+        acted = _action_space(actions, config, words)
     rng = np.random.default_rng(0)
     picked = (episodes[n].observations for n in rng.integers(len(episodes), size=_SAMPLES))
     codec = observation_codec(seen, [rows[rng.integers(len(rows))] for rows in picked], settings)
     whole = action_codec(acted)
     action = menu_of(whole, settings.actions) if settings.actions else whole
     interface = Interface(settings.id, codec, action, 1, _longest_piece(episodes), False)
+    if words:
+        names = tuple(config.data.observation)
+        interface = replace(interface, observation_columns=names, words=tuple(words.items()))
     return with_columns(interface, config.data)
 
 
@@ -101,6 +117,28 @@ def with_columns(interface: Interface, settings: DataConfig) -> Interface:
     if not getattr(whole, "names", None) and len(settings.action) == whole.size:
         interface = replace(interface, action_columns=tuple(settings.action))
     return interface
+
+
+def with_angles(interface: Interface, settings: DataConfig) -> Interface:
+    """Arrays have no columns, so their angles are named by their places, counted from 0."""
+    codec, words = interface.observation, dict(interface.words)
+    # Where each logged number begins in the vector. None for a category or a pixel.
+    places: list[int | None] = []
+    for part in codec.parts:
+        places += codec.places[part.name] if part.kind == "vector" else [None] * part.numbers
+    names = settings.observation or [str(number) for number in range(len(places))]
+    starts = np.cumsum([0, *(len(words.get(name, [name])) for name in names)])
+    try:
+        columns = places_of(settings.angles, names, "the observation")
+    except BadInput as error:
+        raise BadInput(str(error), "data.angles") from None
+    angles = set(codec.angles)
+    for column in columns:
+        place = places[starts[column]] if starts[column] < len(places) else None
+        if place is None or names[column] in words:
+            raise BadInput(f"'{names[column]}' is no number of a vector", "data.angles")
+        angles.add(place)
+    return replace(interface, observation=replace(codec, angles=tuple(sorted(angles))))
 
 
 def encode_observations(interface: Interface, rows: Any, source: str) -> Observation:
@@ -155,6 +193,14 @@ def _check_precision(episodes: list[Logged], interface: Interface) -> None:
         raise BadInput(f"'{name}' is too large for float32 to show its changes; subtract its mean")
 
 
+def _check_words(words: Words, interface: Interface) -> None:
+    """An environment knows numbers only, and nothing says which word is which."""
+    for name in (name for name in words if words[name] != dict(interface.words).get(name)):
+        seen = f"'{name}' holds the words {', '.join(words[name]):.80}"
+        advice = "Replace them with its numbers"
+        raise BadInput(f"{seen}, which the environment or the other run lacks. {advice}")
+
+
 def stored_episodes(
     logs: list[Log], interface: Interface, quiet: bool = False
 ) -> Iterator[Episode]:
@@ -162,10 +208,11 @@ def stored_episodes(
         raise BadInput("should be 1 with logs, whose rows are single steps", "env.action_repeat")
     if not (episodes := _episodes(logs)):
         raise BadInput("the logs hold no row that the next one of its episode follows")
+    _check_words(words_in(logs), interface)
     longest = _longest_piece(episodes)
     for each in logs:
-        clipped = 0
-        for episode in each.episodes:
+        clipped, own = 0, _episodes([each])
+        for episode in own:
             seen = encode_observations(interface, episode.observations, each.source)
             actions, outside = encode_actions(interface.action, episode.actions, each.source)
             if not np.isfinite(episode.rewards).all():
@@ -175,6 +222,6 @@ def stored_episodes(
                 piece = {name: array[rows[0] : rows[-1] + 2] for name, array in seen.items()}
                 ended = bool(episode.terminated and rows[-1] == count - 1)
                 yield Episode(piece, actions[rows], episode.rewards[rows].astype(float), ended)
-        _check_precision(each.episodes, interface)
+        _check_precision(own, interface)
         if clipped and not quiet:
             log.warning("%s: %d action values are clipped to their bounds", each.source, clipped)

@@ -5,8 +5,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from wm.errors import BadInput
 
 
@@ -29,15 +27,3 @@ def places_of(names: Sequence[str], header: Iterable[Any], source: str) -> list[
             raise BadInput(f"{source} has no column '{name}'; {hint}")
         places += found
     return places
-
-
-def in_order(names: Sequence[str], values: Any, source: str) -> Any:
-    """A data frame's columns, or a mapping's entries, as `[..., names]`. Anything else stays."""
-    if not (names and hasattr(values, "keys")):
-        return values
-    keys = list(values.keys())
-    own = [values[keys[n]] for n in places_of(names, keys, source)]
-    try:
-        return np.stack([np.asarray(x, float) for x in own], -1)
-    except (ValueError, TypeError) as error:
-        raise BadInput(f"{source} cannot be read as numbers: {error}") from None

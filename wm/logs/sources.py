@@ -1,6 +1,5 @@
 """Find the reader for each of `data.sources`."""
 
-import hashlib
 import pkgutil
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,17 +10,20 @@ import numpy as np
 
 from wm.config.schema import DataConfig
 from wm.errors import BadInput
-from wm.logs.arrays import read_arrays, read_minari, read_npz
-from wm.logs.cells import PARQUET
+from wm.logs import screening
+from wm.logs.arrays import read_arrays, read_hdf5, read_minari, read_npz
 from wm.logs.log import Log, Logged, check_size
-from wm.logs.tables import read_table
+from wm.logs.tables import columns_of, read_csv, read_table, read_workbook
+from wm.logs.words import spelt, unite_words, words_in
 
 Reward = Callable[[Any, Any, Any], float]
 
 IN_MEMORY = "<python>"
 """In a config, it stands for a data frame, arrays or a function."""
-_TABLES = (".csv", ".tsv", ".csv.gz", *PARQUET)
-_WORKBOOKS = (".xlsx", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+_HDF5 = (".hdf5", ".h5")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LOGS = (".csv", ".tsv", ".csv.gz", ".npz", *_PARQUET, *_HDF5, *_WORKBOOKS)
 
 
 def is_path(source: str) -> bool:
@@ -30,20 +32,41 @@ def is_path(source: str) -> bool:
     return source != IN_MEMORY and not named
 
 
-def _files(path: Path) -> list[Path]:
-    """In a folder, hidden copies and the episodes of runs are no logs."""
+def _files(path: Path) -> tuple[list[Path], list[Path]]:
+    """The logs, and a folder's other files. Hidden copies and the episodes of runs are neither."""
     if not path.is_dir():
         if not path.is_file():
             raise BadInput(f"{path} does not exist")
-        if path.suffix.lower() in _WORKBOOKS:
-            raise BadInput(f"{path} is a workbook; save its sheet as CSV")
-        return [path]
-    every = (x for x in sorted(path.rglob("*")) if x.is_file() and x.name[0] not in "_~")
+        return [path], []
+    every = (x for x in sorted(path.rglob("*")) if x.is_file() and x.name[0] != "~")
     every = (x for x in every if not any(n[0] == "." for n in x.relative_to(path).parts))
     shown = [x for x in every if not x.match("collect/episodes/*.npz")]
-    if not (found := [x for x in shown if x.name.lower().endswith((*_TABLES, ".npz"))]):
-        raise BadInput(f"{path} is not a run, and holds no CSV, Parquet or .npz file")
-    return found + [x for x in shown if x.suffix.lower() in _WORKBOOKS]
+    if not (found := [x for x in shown if x.name.lower().endswith(_LOGS) and x.name[0] != "_"]):
+        kinds = "CSV, Parquet, workbook, .npz or HDF5 file"
+        raise BadInput(f"{path} is not a run, and holds no {kinds}")
+    # Of a workbook and its export, the workbook is then the copy.
+    found.sort(key=lambda file: file.suffix.lower() in _WORKBOOKS)
+    return found, sorted({*shown} - {*found})
+
+
+def _read_files(path: Path, settings: DataConfig, rewarded: bool) -> Iterator[Log]:
+    files, others = _files(path)
+    check_size(path, size=sum(file.stat().st_size for file in files))
+    for file in files:
+        if (suffix := file.suffix.lower()) == ".npz":
+            yield read_npz(file, rewarded)
+        elif suffix in _HDF5:
+            yield read_hdf5(file, rewarded)
+        elif suffix in _WORKBOOKS:
+            yield from read_workbook(file, columns_of(settings, rewarded), alone=file == path)
+        elif suffix in _PARQUET:
+            yield read_table(file, str(file), columns_of(settings, rewarded))
+        else:
+            yield read_csv(file, columns_of(settings, rewarded), settings.encoding)
+    if others:
+        names = ", ".join(str(file.relative_to(path)) for file in others)
+        skipped = f"{len(others):,} file(s) are skipped for their names: {names:.300}"
+        yield Log(str(path), notices=[f"{path}: {skipped}. To read one, give it its own --data"])
 
 
 def _read(source: Any, settings: DataConfig, rewarded: bool) -> Iterator[Log]:
@@ -55,23 +78,17 @@ def _read(source: Any, settings: DataConfig, rewarded: bool) -> Iterator[Log]:
         if not hasattr(source, "columns"):
             kinds = "a path, a data frame, a dict of arrays or a Minari dataset"
             raise BadInput(f"data should be {kinds}; got {type(source).__name__}")
-        yield read_table(source, "the data frame", settings, rewarded)
+        yield read_table(source, "the data frame", columns_of(settings, rewarded))
     elif found := [*Path(source).glob("data/metadata.json"), *Path(source).glob("main_data.hdf5")]:
         yield read_minari(found[0].parent, source)
     else:
-        files = _files(Path(source))
-        check_size(source, size=sum(file.stat().st_size for file in files))
-        for file in files:
-            if file.suffix.lower() == ".npz":
-                yield read_npz(file, rewarded)
-            elif file.suffix.lower() in _WORKBOOKS:
-                yield Log(str(file), [], left_out=[f"{file} is a workbook, and is left out"])
-            else:
-                yield read_table(file, str(file), settings, rewarded)
+        yield from _read_files(Path(source), settings, rewarded)
 
 
-def _rewarded(episode: Logged, function: Reward) -> Logged:
-    steps = zip(episode.observations, episode.actions, episode.observations[1:], strict=False)
+def _rewarded(log: Log, episode: Logged, function: Reward) -> Logged:
+    seen = spelt(episode.observations, log.columns.get("observations", ()), log.words)
+    acted = spelt(episode.actions, log.columns.get("actions", ()), log.words)
+    steps = zip(seen, acted, seen[1:], strict=False)
     try:
         rewards = np.array([np.asarray(function(*step), float).item() for step in steps])
         if not np.isfinite(rewards).all():
@@ -92,23 +109,19 @@ def read_logs(sources: Sequence[Any], settings: DataConfig, reward: Reward | Non
             raise BadInput(f"{type(error).__name__}: {error}", "data.reward_function") from None
     logs, rows = [], 0
     for log in (log for source in sources for log in _read(source, settings, bool(reward))):
-        rows += sum(len(episode.rewards) for episode in log.episodes)
+        rows += log.steps
         check_size(f"With {log.source}, the data", rows)
-        log.episodes = [_rewarded(each, reward) if reward else each for each in log.episodes]
         logs.append(log)
+    screening.drop_copies(logs)
+    screening.drop_other_intervals(logs)
+    screening.drop_absurd(logs, [*settings.trusted, *["rewards"] * bool(reward)])
+    screening.warn_of_jumps(logs, settings.angles)
+    unite_words(logs)
+    for log in logs:
+        log.episodes = [_rewarded(log, each, reward) if reward else each for each in log.episodes]
     return logs
 
 
 def digest_of(logs: list[Log]) -> str:
     """Of what is learned from, so that a file which is only saved otherwise keeps it."""
-    digest = hashlib.sha256()
-
-    def update(value: Any) -> None:
-        if isinstance(value, Mapping | tuple | list):
-            for each in value.values() if isinstance(value, Mapping) else value:
-                update(each)
-        else:
-            digest.update(np.asarray(value).tobytes())
-
-    update([log.episodes for log in logs])
-    return digest.hexdigest()
+    return screening.digest_of([[log.episodes for log in logs], words_in(logs)])

@@ -1,88 +1,99 @@
-"""Numbers, times and labels, from the columns `c0`, `c1`, ... of text in DuckDB's table `cells`."""
+"""Numbers, words and labels, from a table's cells."""
 
-from collections.abc import Callable
-from typing import Any
+import re
 
 import numpy as np
 
 from wm.errors import BadInput
+from wm.logs.cells import Cells
+from wm.logs.extremes import is_code
+from wm.logs.log import MOST_LEFT_OUT
+from wm.logs.names import plain
 
-Place = Callable[[int], str]
-"""Names a row by its id."""
-
-TIME_ADVICE = "Write times like 2025-01-31 13:45:00."
+MOST_WORDS = 32
+_MOST_ODD_FLAGS = 0.02
 
 # Points or commas separate thousands where the other mark follows, and spaces always do.
 _GROUPED = r"'[-+]?\d\d?\d?((\.\d\d\d)+,\d+|(,\d\d\d)+\.\d+|(\pZ\d\d\d)+([.,]\d+)?)'"
-_PLAIN = "replace({0}, chr(8722), '-')"
+_WIDE = "".join(map(chr, range(0xFF0B, 0xFF1A)))
+_ASCII = f"translate({{0}}, '\u2212{_WIDE}', '-+,-./0123456789')"
+# Accounts write (5) and 5- for -5.
+_PLAIN = rf"regexp_replace({_ASCII}, '^\((.*)\)$|^(.*\d)-$', '-\1\2')"
 _UNGROUPED = rf"regexp_replace(regexp_replace({_PLAIN}, '[.,](\d+)$', '_\1'), '[.,\pZ]', '', 'g')"
 _UNGROUPED = f"replace({_UNGROUPED}, '_', '.')"
 _TEXT = f"case when regexp_full_match({_PLAIN}, {_GROUPED}) then {_UNGROUPED} else {_PLAIN} end"
-_NUMBER = f"coalesce(try_cast({{0}} as double), try_cast(replace({_TEXT}, ',', '.') as double))"
-_CLOCKS = (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p", "")
-_SLASHED = r"regexp_matches({0}, '^\d\d?/\d\d?/\d\d')"
+_SPELLINGS = ("{0}", "replace({0}, ',', '.')", f"replace({_TEXT}, ',', '.')")
+"""The quickest first: each is tried only where those before it fail."""
+NUMBER = f"coalesce({', '.join(f'try_cast({text} as double)' for text in _SPELLINGS)})"
+
+_SIGN = "[-+\u2212(]?"
+_WITH_COMMA = _SIGN + r"(\d*|\d{1,3}([.\pZ]\d{3})+),\d+([eE][-+]?\d+)?[-)]?"
+_WITH_POINT = _SIGN + r"(\d*|\d{1,3}([,\pZ]\d{3})+)\.\d+([eE][-+]?\d+)?[-)]?"
+_THOUSANDS = _SIGN + r"[1-9]\d{0,2}[%s]\d{3}[-)]?"
+_MISSING = re.compile(r"n/?a|nan|null|inf|\W.*")
+"""Text that stands for no value, such as `#N/A` and `-`."""
 
 
-def _dated(*days: str) -> str:
-    return f"epoch(try_strptime({{0}}, {[day + clock for day in days for clock in _CLOCKS]}))"
+def check_separators(cells: Cells, columns: list[int]) -> None:
+    """Refuse `1,250` and `1.250`, unless other numbers show that the mark is a decimal one."""
+
+    def first(mark: str, pattern: str, unless: str = "") -> str | None:
+        match = "regexp_full_match({0}, $2) and not regexp_full_match({0}, $3)"
+        for column in columns:
+            row = cells.first(column, f"contains({{0}}, $1) and {match}", mark, pattern, unless)
+            if row is not None:
+                return f"{cells.place(row, column)}: {cells.text(row, column)}"
+        return None
+
+    doubtful = first(",", _WITH_COMMA)
+    if doubtful and first(",", _WITH_COMMA, unless=_THOUSANDS % ","):
+        doubtful = first(".", _THOUSANDS % ".")
+    elif not doubtful and cells.delimiter not in ("", ","):  # As where commas are decimal marks.
+        decimal = first(".", _WITH_POINT, unless=_THOUSANDS % ".")
+        doubtful = None if decimal else first(".", _THOUSANDS % ".")
+    if doubtful:
+        advice = "save numbers without thousands separators, or with more or fewer decimals"
+        raise BadInput(f"{doubtful} is ambiguous; {advice}")
 
 
-_TIMES = ["epoch(try_cast({0} as timestamp))", _dated("%d.%m.%Y", "%d %b %Y")]
-_TIME = f"coalesce({_NUMBER}, {', '.join(_TIMES)}, epoch(try_cast({{0}} as time)))"
+def labels_of(cells: Cells, column: int) -> np.ndarray:
+    return cells.numbers(column, "case when {0} is not null then hash({0}) >> 12 end")
 
 
-def _fetch(db: Any, column: int, sql: str) -> np.ndarray:
-    query = f"select coalesce(({sql.format(f'c{column}')})::double, 'nan') as x from cells"
-    return np.asarray(db.execute(query).fetchnumpy()["x"])
+def blanks_of(cells: Cells, column: int) -> np.ndarray:
+    """Where a cell does not even try to be a number."""
+    return cells.numbers(column, r"regexp_matches({0}, '\d')") != 1
 
 
-def _numbers(db: Any, column: int) -> np.ndarray:
+def numbers_of(cells: Cells, column: int) -> np.ndarray:
     """Words such as `no` and `F` are flags only in a column of flags. Elsewhere they are faults."""
-    values = _fetch(db, column, _NUMBER)
-    if (unread := np.isnan(values)).any() and np.isin(values[~unread], (0, 1)).all():
-        return np.where(unread, _fetch(db, column, "try_cast({0} as boolean)::int"), values)
+    values = cells.numbers(column, NUMBER)
+    unread = np.isnan(values)
+    if unread.any() and np.isin(values[~unread & ~is_code(values)], (0, 1)).all():
+        return np.where(unread, cells.numbers(column, "try_cast({0} as boolean)::int"), values)
     return values
 
 
-def _times(db: Any, column: int, name: str, place: Place) -> np.ndarray:
-    """A day above 12 tells whether dates with slashes begin with the day or with the month."""
-    query = f"select rowid, c{column} from cells where {_SLASHED.format(f'c{column}')} limit 1"
-    if not (slashed := db.execute(query).fetchone()):
-        return _fetch(db, column, _TIME)
-    day, month = (_fetch(db, column, _dated(f"{x}/%y", f"{x}/%Y")) for x in ("%d/%m", "%m/%d"))
-    lead = int(np.isnan(month).sum() - np.isnan(day).sum())
-    if not lead and len(np.unique((day - month)[~np.isnan(day - month)])) > 1:
-        seen = f"{place(slashed[0])}, column '{name}': {slashed[1]:.40}"
-        raise BadInput(f"{seen} may begin with the day or with the month. {TIME_ADVICE}")
-    return day if lead > 0 else month
-
-
-def _check_commas(db: Any, columns: list[tuple[str, str]], place: Place) -> None:
-    """A comma is a decimal one, unless it, or a point beside it, may separate thousands."""
-
-    def first(pattern: str, unless: str = "") -> str | None:
-        for n, (name, kind) in enumerate(columns):
-            match = f"regexp_full_match(c{n}, $1) and not regexp_full_match(c{n}, $2)"
-            query = f"select rowid, c{n} from cells where {match} limit 1"
-            if kind == "number" and (found := db.execute(query, [pattern, unless]).fetchone()):
-                return f"{place(found[0])}, column '{name}': {found[1]}"
+def words_of(cells: Cells, column: int) -> tuple[np.ndarray, tuple[str, ...]] | None:
+    """If the column holds categories: each row's place among the words, and those."""
+    facts = f"count(*), any_value({NUMBER}), try_cast({{0}} as boolean) is not null"
+    query = f"select {{0}}, {facts} from cells where {{0}} notnull group by 1 order by 2 desc, 1"
+    found = [
+        (text, count, number, flag)
+        for text, count, number, flag in cells.query(column, query).fetchmany(4 * MOST_WORDS)
+        if not (_MISSING.fullmatch(plain(text)) or is_code(number or 0))
+    ]
+    texts = [text for text, *_ in found]
+    spellings = {plain(text): text for text in reversed(texts)}
+    if len(spellings) > MOST_WORDS or any(number and number % 1 for _, _, number, _ in found):
         return None
-
-    comma = r"[-+−]?(\d*|\d{1,3}([.\pZ]\d{3})+),\d+([eE][-+]?\d+)?"  # noqa: RUF001
-    thousands = r"[-+−]?[1-9]\d{0,2}%s\d{3}"  # noqa: RUF001
-    if doubtful := first(comma):
-        decimal = first(comma, unless=thousands % ",")
-        if doubtful := first(thousands % r"\.") if decimal else doubtful:
-            raise BadInput(f"{doubtful} is ambiguous; save numbers without thousands separators")
-
-
-def values_of(db: Any, columns: list[tuple[str, str]], place: Place) -> np.ndarray:
-    """`[rows, columns]`, NaN where unreadable. A kind is `number`, `time` or `label`."""
-    _check_commas(db, columns, place)
-
-    def read(column: int, name: str, kind: str) -> np.ndarray:
-        if kind == "label":
-            return _fetch(db, column, "case when {0} is not null then hash({0}) >> 12 end")
-        return _times(db, column, name, place) if kind == "time" else _numbers(db, column)
-
-    return np.stack([read(n, *column) for n, column in enumerate(columns)], 1)
+    total = sum(count for _, count, *_ in found)
+    wordy = [(count, flag) for text, count, _, flag in found if text[0].isalpha()]
+    if sum(count for count, _ in wordy) <= MOST_LEFT_OUT * total:
+        return None
+    if sum(count for count, flag in wordy if not flag) <= _MOST_ODD_FLAGS * total:
+        return None
+    keys = sorted(spellings)
+    places = [keys.index(plain(text)) for text in texts]
+    values = cells.numbers(column, "$1[list_position($2, {0})]", places, texts)
+    return values, tuple(spellings[key] for key in keys)

@@ -1,90 +1,177 @@
 """Episodes from a table: each row is an observation, the action on it and the reward after it."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wm.config.schema import DataConfig
 from wm.errors import BadInput
-from wm.logs.cells import read_cells
-from wm.logs.log import Log, episodes_of_rows
-from wm.logs.spelling import TIME_ADVICE
+from wm.logs.cells import Cells, cells_of
+from wm.logs.extremes import is_code
+from wm.logs.log import MOST_LEFT_OUT, Log
+from wm.logs.names import places_of
+from wm.logs.records import csv_records, sheet_records
+from wm.logs.sequence import sequence
+from wm.logs.spelling import (
+    MOST_WORDS,
+    blanks_of,
+    check_separators,
+    labels_of,
+    numbers_of,
+    words_of,
+)
+from wm.logs.times import TIME_ADVICE, times_of
 
-_MOST_LEFT_OUT = 0.25
-_MOST_BACKWARDS = 0.4
-_GAP = 1.5
-"""In usual intervals between rows."""
+Columns = dict[str, list[str]]
+"""The names for each role, such as `observation` and `time`."""
+
+_ADVICE = dict.fromkeys(("observation", "action"), f" Categories may have {MOST_WORDS} words.")
+_ADVICE["time"] = f" {TIME_ADVICE}"
 
 
-def _columns(settings: DataConfig, rewarded: bool) -> dict[str, list[tuple[str, str]]]:
-    names = {"observation": settings.observation, "action": settings.action}
-    names |= {"reward": [settings.reward] if settings.reward else []}
-    for role in names:
-        if not (names[role] or (role == "reward" and rewarded)):
+def columns_of(settings: DataConfig, rewarded: bool) -> Columns:
+    """`rewarded`: a function will give the rewards."""
+    columns = {"observation": settings.observation, "action": settings.action}
+    for role in ("reward", "episode", "time", "termination"):
+        columns[role] = [name] if (name := getattr(settings, role)) else []
+    for role in ("observation", "action", *["reward"] * (not rewarded)):
+        if not columns[role]:
             raise BadInput(f"a table needs --{role}, to name its {role} column(s)", f"data.{role}")
     for name in (name for name in settings.action if name in settings.observation):
         raise BadInput(f"'{name}' cannot be both an observation and an action", "data.action")
-    columns = {role: [(name, "number") for name in own] for role, own in names.items()}
-    for role, kind in {"episode": "label", "time": "time", "termination": "number"}.items():
-        columns[role] = [(name, kind)] if (name := getattr(settings, role)) else []
     return columns
 
 
-def read_table(table: Any, source: str, settings: DataConfig, rewarded: bool) -> Log:
-    """`rewarded`: a function will give the rewards."""
-    columns = _columns(settings, rewarded)
-    named = [pair for own in columns.values() for pair in own]
-    cells = read_cells(table, named, settings.encoding)
-    if not len(cells.values):
-        return Log(source, [], left_out=[f"{source} has no rows, and is left out"])
-    unusable = ~(np.abs(cells.values) < np.finfo(np.float32).max)
-    bad, notes = unusable.any(1), []
-    if bad.any():
-        column = unusable.sum(0).argmax() if bad.mean() > _MOST_LEFT_OUT else None
-        row = int((bad if column is None else unusable[:, column]).argmax())
-        first = cells.describe(row, int(unusable[row].argmax() if column is None else column))
-        if column is not None:
-            advice = f" {TIME_ADVICE}" * (named[column][1] == "time")
-            raise BadInput(f"{first}; {bad.sum():,} of {len(bad):,} rows lack a number.{advice}")
-        notes = [f"{first}. {bad.sum():,} such row(s) are left out, and each splits its episode"]
-    if not bad[-1] and _ends_in_sums(cells.values[:, [kind == "number" for _, kind in named]]):
+def _names(columns: Columns) -> list[str]:
+    return [name for own in columns.values() for name in own]
+
+
+def read_csv(path: Path, columns: Columns, encoding: str) -> Log:
+    with csv_records(path, _names(columns), encoding) as records:
+        return read_table(records, str(path), columns)
+
+
+def read_workbook(path: Path, columns: Columns, alone: bool) -> Iterator[Log]:
+    """Each sheet is a table. A workbook that was named `alone` must have one with the columns."""
+    others, any_read = [], False
+    for records, has_columns in sheet_records(path, _names(columns)):
+        if has_columns:
+            any_read = True
+            yield read_table(records, records.source, columns)
+        else:
+            others.append((records.source, records.header))
+    if alone and others and not any_read:
+        places_of(_names(columns), others[0][1], others[0][0])
+    for source, _ in others:
+        yield Log(source, notices=[f"{source} lacks the columns, and is left out"])
+
+
+def read_table(table: Any, source: str, columns: Columns) -> Log:
+    """`table` is what `cells_of` takes."""
+    roles = np.array([role for role, own in columns.items() for _ in own])
+    with cells_of(table, source, _names(columns)) as cells:
+        log = Log(source, len(cells.rows))
+        if not log.rows:
+            log.notices.append(f"{source} has no rows, and is left out")
+            return log
+        values = _values(log, cells, roles)
+        slow = _slow_sensors(cells, values, roles)
+        bad = _bad_rows(log, cells, values, roles, slow)
+    log.columns = {f"{role}s": columns[role] for role in ("observation", "action", "reward")}
+    labels, times = values[:, roles == "episode"], values[:, roles == "time"]
+    order, broken = sequence(log, cells.rows, values, labels, times, bad)
+    values, rows = values[order], cells.rows[order]
+    ended = values[:, roles == "termination"].any(1)
+    if slow:
+        for column in slow:
+            _hold(log, cells.names[column], values[:, column], broken | ended)
+        known = ~np.isnan(values).any(1)
+        log.left_out["without a recent reading of a slow sensor"] += int((~known).sum())
+        broken[:-1] |= ~known[1:]
+        values, rows, ended, broken = (x[known] for x in (values, rows, ended, broken))
+    seen, acted, rewards = (values[:, roles == x] for x in ("observation", "action", "reward"))
+    log.add_rows(rows, seen, acted, rewards.sum(1), ended, broken)
+    return log
+
+
+def _values(log: Log, cells: Cells, roles: np.ndarray) -> np.ndarray:
+    """`[rows, columns]`. A missing or unreadable cell is NaN."""
+    check_separators(cells, np.flatnonzero(~np.isin(roles, ("episode", "time"))).tolist())
+    read = []
+    for column, role in enumerate(roles):
+        values = {"episode": labels_of, "time": times_of}.get(role, numbers_of)(cells, column)
+        may_be_words = role in ("observation", "action") and np.isnan(values).any()
+        if may_be_words and (found := words_of(cells, column)):
+            values, log.words[cells.names[column]] = found
+        if role == "termination":
+            values[is_code(values)] = np.nan
+        read.append(values)
+    return np.stack(read, 1)
+
+
+def _slow_sensors(cells: Cells, values: np.ndarray, roles: np.ndarray) -> dict[int, np.ndarray]:
+    """Observations that are blank in many rows, all through the table, and those rows."""
+    slow = {}
+    for column in np.flatnonzero(roles == "observation").tolist():
+        if (unread := np.isnan(values[:, column])).mean() > MOST_LEFT_OUT:
+            blank = unread & blanks_of(cells, column)
+            if blank.mean() > MOST_LEFT_OUT and _longest_wait(~unread) > 1:
+                slow[column] = blank
+    return slow
+
+
+def _longest_wait(read: np.ndarray) -> int:
+    """The rows from one reading to the next, outages aside."""
+    waits = np.diff(np.flatnonzero(read))
+    return int(np.quantile(waits, 0.9, method="lower")) if len(waits) else 0
+
+
+def _hold(log: Log, name: str, values: np.ndarray, last_rows: np.ndarray) -> None:
+    """Fill a sensor's blanks with its last value, within an episode and for twice its wait."""
+    read, rows = ~np.isnan(values), np.arange(len(values))
+    first_rows = np.append(True, last_rows[:-1])
+    latest = np.maximum.accumulate(np.where(read | first_rows, rows, 0))
+    values[:] = np.where(rows - latest <= 2 * _longest_wait(read), values[latest], np.nan)
+    how_often = f"has a value in {read.sum():,} of {len(read):,} rows"
+    log.notices.append(f"{log.source}: '{name}' {how_often}. In between, its last value holds")
+
+
+def _bad_rows(
+    log: Log, cells: Cells, values: np.ndarray, roles: np.ndarray, slow: dict[int, np.ndarray]
+) -> np.ndarray:
+    unusable = ~(np.abs(values) < np.finfo(np.float32).max)
+    for column, blank in slow.items():
+        unusable[blank, column] = False
+    bad = unusable.any(1)
+    misshapen = np.isin(cells.rows, list(cells.misshapen))
+    if bad.mean() > MOST_LEFT_OUT:
+        column = int(unusable.sum(0).argmax())
+        row = int(unusable[:, column].argmax())
+        text = cells.text(row, column) or " "
+        advice = _ADVICE.get(roles[column], "") * (roles[column] == "time" or text[0].isalpha())
+        lack = f"{bad.sum():,} of {len(bad):,} rows lack a number"
+        raise BadInput(f"{cells.describe(row, column)}; {lack}.{advice}")
+    kinds = {"with too few or too many cells": misshapen}
+    kinds["with a missing or unreadable cell"] = bad & ~misshapen
+    for reason, rows in kinds.items():
+        if count := int(rows.sum()):
+            row = int(rows.argmax())
+            first = cells.describe(row, int(unusable[row].argmax()))
+            log.left_out[reason] += count
+            fate = "are left out, and each splits its episode"
+            log.notices.append(f"{first}. {count:,} such row(s) {fate}")
+    amounts = ~np.isin(roles, ("episode", "time"))
+    if not bad[-1] and _ends_in_sums(values[:, amounts]):
         bad[-1] = True
-        notes.append(f"{cells.describe(len(bad) - 1, 0)}, the sum of those above, and is left out")
-    edges = np.cumsum([len(own) for own in columns.values()])[:-1]
-    part = dict(zip(columns, np.split(cells.values, edges, 1), strict=True))
-    order, broken = _sequence(part["episode"], part["time"], bad)
-    ended, rewards = part["termination"][order].any(1), part["reward"][order].sum(1)
-    rows = (part["observation"][order], part["action"][order], rewards, ended, broken)
-    return Log(source, list(episodes_of_rows(*rows)), left_out=notes)
+        log.left_out["of sums"] += 1
+        last = cells.describe(len(bad) - 1, 0)
+        log.notices.append(f"{last}, the sum of those above, and is left out")
+    return bad
 
 
 def _ends_in_sums(values: np.ndarray) -> bool:
     above, last = np.nan_to_num(values[:-1]), values[-1]
     apart = np.abs(above.sum(0) - last)
     return bool(len(above) > 2 and last.any() and (apart <= 1e-4 * np.abs(above).sum(0)).all())
-
-
-def _sequence(labels: np.ndarray, times: np.ndarray, bad: np.ndarray) -> tuple[Any, np.ndarray]:
-    """The usable rows in their order, and after which of them the next does not follow.
-
-    `labels` and `times` have one column or none.
-    """
-    order, turns = np.arange(len(bad)), (labels[1:] != labels[:-1]).any(1).sum() > len(bad) / 2
-    if labels.size and (turns or times.size):  # Times split the episodes that share a label.
-        _, firsts, groups = np.unique(labels[:, 0], return_index=True, return_inverse=True)
-        order = firsts[groups].argsort(kind="stable")
-    same = (labels[order][1:] == labels[order][:-1]).all(1) & ~bad[order][1:] & ~bad[order][:-1]
-    # A row without its label may belong to any episode.
-    same &= np.diff(np.isnan(labels).any(1).cumsum()[order]) == 0
-    if times.size and same.any():
-        steps = np.diff(times[order, 0])
-        advice = "If several episodes run side by side, name their column with --episode"
-        if min(np.mean(steps[same] < 0), np.mean(steps[same] > 0)) > _MOST_BACKWARDS:
-            raise BadInput(f"the rows are not in order of time; sort them. {advice}", "data.time")
-        if not (usual := np.median(steps[same])):
-            raise BadInput(f"most rows have the time of the row before. {advice}", "data.time")
-        same &= (steps / usual > 0) & (steps / usual <= _GAP)
-        if usual < 0:  # The newest row comes first.
-            order, same = order[::-1], same[::-1]
-    usable = ~bad[order]
-    return order[usable], ~np.append(same, False)[usable]

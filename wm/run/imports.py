@@ -13,7 +13,8 @@ from wm.config import Config
 from wm.data.episodes import INDEX, Entry, EpisodeStore
 from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
-from wm.logs.encoding import interface_of, stored_episodes
+from wm.logs.account import account_lines, account_of
+from wm.logs.encoding import interface_of, stored_episodes, with_angles
 from wm.logs.log import Log
 from wm.logs.sources import IN_MEMORY, Reward, digest_of, is_path, read_logs
 from wm.run.folder import CONFIG, Run
@@ -26,6 +27,17 @@ log = logging.getLogger(__name__)
 
 def _runs(config: Config) -> list[str]:
     return [source for source in config.data.sources if Run(source).exists()]
+
+
+def _read(request: Request, sources: Sequence[Any], reward: Reward | None) -> list[Log]:
+    with request.blaming(), importing_from(request.folders):
+        return read_logs(sources, request.config.data, reward)
+
+
+def named_logs(request: Request) -> list[Log]:
+    """Those that the config names, as they are now."""
+    runs = _runs(request.config)
+    return _read(request, [x for x in request.config.data.sources if x not in runs], None)
 
 
 def with_logs(
@@ -53,10 +65,12 @@ def with_logs(
                         return replace(request, config=kept)
         if lost:
             raise BadInput("the data were Python objects: pass them to wm.learn again")
-    with request.blaming(), importing_from(request.folders):
-        logs = read_logs(sources, config.data, reward)
-    for note in (note for each in logs for note in each.left_out):
-        log.warning("%s", note)
+    logs = _read(request, sources, reward)
+    account = account_of(logs)
+    for line in account_lines(account):
+        log.info("data: %s", line)
+    for notice in account["notices"]:
+        log.warning("%s", notice)
     return replace(request, config=config.changed(data={"sha256": digest_of(logs)}), logs=logs)
 
 
@@ -94,6 +108,7 @@ def steps_of_runs(config: Config) -> int:
 def _check_alike(own: Interface, theirs: Interface, source: object) -> None:
     differences = {
         "other actions": own.action != theirs.action,
+        "other categories": own.words != theirs.words,
         "another env.action_repeat": own.action_repeat != theirs.action_repeat,
         "another use of action masks": own.observation.mask != theirs.observation.mask,
         "other observations, or reads them otherwise": own.observation != theirs.observation,
@@ -122,7 +137,7 @@ def fitted_to_sources(request: Request, interface: Interface | None) -> Interfac
     if request.logs:
         for _ in stored_episodes(request.logs, interface, quiet=True):
             pass
-    return interface
+    return with_angles(interface, config.data) if config.data.angles else interface
 
 
 def imported(

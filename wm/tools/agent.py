@@ -12,7 +12,7 @@ from wm.envs import Observation
 from wm.envs.masks import MASK, made_legal
 from wm.envs.observations import at
 from wm.errors import BadInput, RunFailed
-from wm.logs.names import in_order
+from wm.logs.words import acted, observed
 from wm.method.policy import Snapshot
 from wm.models import Memory
 
@@ -40,10 +40,10 @@ class Agent:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
         if isinstance(action_mask, Mapping) and MASK in action_mask:
             action_mask = action_mask[MASK]
-        observation = in_order(self._interface.observation_columns, observation, "the observation")
+        observation = observed(self._interface, observation, "the observation")
         seen = self._encoded([observation], [action_mask])
         actions, self._state = self._step(seen, self._state, [False], self._policy)
-        return self._interface.action.to_env(actions[0])
+        return acted(self._interface, actions[0])
 
     def predict(
         self,
@@ -55,7 +55,7 @@ class Agent:
     ) -> tuple[Any, AgentState]:
         """As in Stable-Baselines3: for one observation or a batch. Pass the state back in."""
         first = self._interface.observation.parts[0]
-        observation = in_order(self._interface.observation_columns, observation, "the observation")
+        observation = observed(self._interface, observation, "the observation")
         leaf = np.asarray(at(observation, first.path))
         batched = leaf.ndim > len(first.shape) or leaf.size != first.numbers
         if first.kind == "categories" and len(first.shape) == 1:
@@ -67,7 +67,7 @@ class Agent:
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
         policy = self._steady if deterministic else self._policy
         actions, state = self._step(self._encoded(rows, masks), state, starts, policy)
-        own = [self._interface.action.to_env(action) for action in actions]
+        own = [acted(self._interface, action) for action in actions]
         nested = isinstance(own[0], dict | tuple)
         return (np.fromiter(own, object) if nested else np.array(own)) if batched else own[0], state
 

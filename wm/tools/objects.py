@@ -46,6 +46,8 @@ def named(env: Any, settings: EnvConfig) -> Iterator[Named]:
 def data_layer(data: Any, columns: dict[str, Any]) -> tuple[Layer, tuple[list[Any], Reward | None]]:
     """The config's section `data`, and the sources and the reward function that it cannot hold."""
     values = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in columns.items()}
+    if isinstance(values.get("angles"), list | tuple):  # Those of arrays are places.
+        values["angles"] = list(map(str, values["angles"]))
     reward = None
     for key in ("reward", "reward_function"):
         if callable(values.get(key)):

@@ -201,7 +201,13 @@ def write_onnx(path: Path, snapshot: Snapshot) -> None:
     whole = model.graph
     for each in (whole, *whole.node, *whole.input, *whole.output, *whole.value_info):
         del each.metadata_props[:]  # They came with version 10, and hold this machine's paths.
-    for name in ("observation_columns", "action_columns"):
-        if columns := getattr(snapshot.interface, name):
+    interface = snapshot.interface
+    named = {
+        "observation_columns": interface.observation_columns and interface.observation_names,
+        "action_columns": interface.action_columns,
+        "categories": dict(interface.words),
+    }
+    for name, columns in named.items():
+        if columns:
             model.metadata_props.add(key=name, value=json.dumps(columns))
     files.write_bytes(path, model.SerializeToString())

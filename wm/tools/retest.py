@@ -55,6 +55,10 @@ def _checked(real: Interface, logged: Interface) -> Interface:
     """A table's columns are the numbers of the environment's observation, in their order."""
     own, theirs = (whole_of(each.action) for each in (logged, real))
     seen = logged.observation
+    for name, words in logged.words:
+        numbered = ", ".join(f"{word}={place}" for place, word in enumerate(words))
+        how = "as a number" if name in logged.action_columns else "one-hot"
+        log.warning("'%s' must be %s in the environment, in the order %s", name, how, numbered)
     if own.size != theirs.size:
         raise BadInput(
             f"{real.env_id} takes {theirs.size} action number(s); the logs had {own.size}"

@@ -12,7 +12,7 @@ from wm.data.latents import encode
 from wm.envs import Observation
 from wm.errors import BadInput
 from wm.logs.encoding import encode_actions, encode_observations, with_columns
-from wm.logs.names import in_order
+from wm.logs.words import in_order, one_hot
 from wm.method.dream import RnnDynamics, dream
 from wm.method.interfaces import State, Step
 from wm.method.starts import DreamNoise
@@ -51,8 +51,11 @@ class WorldModel:
 
     def _rows(self, values: Any, columns: tuple[str, ...], name: str) -> Any:
         """Numbers as an array; nested values stay a list."""
-        if isinstance(values := in_order(columns, values, name), list):
-            values = [in_order(columns, row, name) for row in values]
+        words = dict(self._interface.words)
+        if isinstance(values, list):
+            values = [in_order(columns, row, name, words) for row in values]
+        else:
+            values = in_order(columns, values, name, words)
         try:
             rows = np.asarray(values, float)
         except (ValueError, TypeError):
@@ -86,7 +89,9 @@ class WorldModel:
         `actions` are those taken on the observations. They are one fewer, so that the first future
         action is taken on the last observation; or as many, and the future begins a step later.
         """
-        rows = self._rows(observations, self._interface.observation_columns, "observations")
+        names = self._interface.observation_columns
+        rows = self._rows(observations, names, "observations")
+        rows = one_hot(rows, names, dict(self._interface.words)) if len(rows) else rows
         past, future = (
             self._actions(actions, "actions"),
             self._actions(future_actions, "future_actions"),

@@ -1,0 +1,125 @@
+"""Tell sentinels and absurd readings from rare but true extremes, in one column.
+
+Only a value that stands apart is in doubt: nothing lies between it and the rest. A heavy tail never
+does. How far apart it must be depends on what else speaks for it. docs/logs.md has the table.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from wm.logs.log import runs_of
+
+_NINES = [10.0**digits - less for digits in range(3, 11) for less in (1, 0.1, 0.01)]
+_LIMITS = [2.0**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)]
+_CODES = np.array([*_NINES, *_LIMITS, 999.25, 3276.7, 3276.8, 6553.5, 327.67, 327.68, 655.35])
+"""What loggers write for "no reading", with either sign."""
+_IN_FLOAT32 = [x for x in _CODES.astype(np.float32).tolist() if np.log10(x) % 1]
+_UNUSABLE = 1e20
+"""Its square is beyond float32."""
+
+_FEWEST_VALUES = 20
+_APART = 20
+"""A value stands apart if it is this many times as far from the median as any nearer one."""
+_RARE = 0.1
+_BRIEF = 2
+_OCCASIONS = 10
+_STUCK, _LONE, _ANY, _UTMOST = 10, 100, 1e4, 1e7
+"""How many times the size of the rest makes a value absurd."""
+_SIZE_OF_ZEROS = 1e3
+
+
+class Verdict(NamedTuple):
+    absurd: np.ndarray
+    kept: np.ndarray
+    """Values that stand far apart, and may well be true."""
+
+
+def is_code(values: np.ndarray | float) -> np.ndarray:
+    """Whether a logger may have written this for a missing reading."""
+    return np.isin(np.abs(values), [*_CODES, *_IN_FLOAT32])
+
+
+def judge(values: np.ndarray, role: str, first: np.ndarray, last: np.ndarray) -> Verdict:
+    """`role` is `observations`, `actions` or `rewards`. `first` marks the beginnings of episodes,
+    and `last` their terminations."""
+    values = values.astype(float)
+    absurd = np.abs(values) >= _UNUSABLE
+    absurd |= _sentinels(values, absurd, first)
+    if role == "rewards" and absurd.any() and last[absurd].all():
+        absurd = np.abs(values) >= _UNUSABLE  # The price of failing may be -999.
+    kept = np.zeros_like(absurd)
+    if len(usable := values[~absurd]) < _FEWEST_VALUES:
+        return Verdict(absurd, kept)
+    distances = np.abs(values - np.quantile(usable, 0.5, method="lower"))
+    outer = np.sort(distances[~absurd])[len(usable) // 2 :]
+    edges = outer[1:][outer[1:] > _APART * outer[:-1]]
+    for near, far in pairwise([*edges, np.inf]):  # What stays joins the rest.
+        group = ~absurd & (distances >= near) & (distances < far)
+        rest = values[~absurd & (distances < near)]
+        size = max(np.ptp(rest), np.abs(rest).max())
+        if near > _limit(values, group, rest, size, role, first, last):
+            absurd |= group
+        elif near > _STUCK * max(size, 1) and np.ptp(rest) and group.mean() < _RARE:
+            kept |= group & ~last
+    return Verdict(absurd, kept)
+
+
+def _sentinels(values: np.ndarray, unusable: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """The usual codes, where they lie well outside the other values, or are reached by leaps."""
+    coded = is_code(values)
+    found = np.zeros_like(coded)
+    if not coded.any():
+        return found
+    plain = ~coded & ~unusable
+    if not len(rest := values[plain]):
+        return values < 0
+    low, high = np.quantile(rest, [0.001, 0.999], method="nearest")
+    moves, within = np.abs(np.diff(values)), ~first[1:]
+    usual = moves[plain[1:] & plain[:-1] & within]
+    longest = np.quantile(usual, 0.999) if len(usual) else np.inf
+    for code in np.unique(values[coded]):
+        own = values == code
+        if low == high == 0 and code > 0 and own.mean() > _RARE:
+            continue  # Off and full scale.
+        leaps = moves[(own[1:] != own[:-1]) & within]
+        leaping = len(leaps) and np.median(leaps) > 3 * longest > 0
+        nearest = np.abs(rest - code).min()
+        reach = (high - low) / 2 if low < high or not low else abs(low) / 2
+        if nearest > reach or (leaping and np.median(leaps) > (high - low) / 10):
+            found |= own
+    return found
+
+
+def _limit(
+    values: np.ndarray,
+    group: np.ndarray,
+    rest: np.ndarray,
+    size: float,
+    role: str,
+    first: np.ndarray,
+    last: np.ndarray,
+) -> float:
+    """The distance from the median beyond which this group is absurd."""
+    coarse = max(size, 1) if size else _SIZE_OF_ZEROS
+    own, visits = values[group], runs_of(group)
+    levels, counts = np.unique(rest, return_counts=True)
+    measured = len(levels) >= _FEWEST_VALUES and counts.max() < len(rest) / 2
+    # A true state moves while it lasts, or comes back often and never quite the same.
+    longest = slice(*visits[np.diff(visits).argmax()])
+    moving = len(np.unique(values[longest])) > _BRIEF
+    lively = moving or len(np.unique(own)) >= _OCCASIONS
+    if group.mean() > _RARE and (lively or not measured):
+        return np.inf
+    if role == "rewards":
+        is_round = all(float(f"{x:.2g}") == x for x in np.unique(own)[:_OCCASIONS])
+        meant = last[group].all() or lively or (is_round and (own.max() < 0 or len(visits) > 2))
+        return coarse * (_UTMOST if meant else _ANY)
+    if moving:
+        return coarse * _UTMOST
+    if lively or not size:
+        return coarse * _ANY
+    if role == "actions" or not measured or first[visits[:, 0]].all():
+        return coarse * _LONE
+    return 0 if longest.stop - longest.start <= _BRIEF else coarse * _STUCK
