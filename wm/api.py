@@ -62,7 +62,7 @@ def learn(
     a Minari dataset or a list of such. `columns` are keys of the config's section `data`, of which
     `reward` may be a function. In a script, call this under `if __name__ == "__main__":`.
     """
-    from wm.tools.learn import learning_request
+    from wm.run.learn.request import learning_request
     from wm.tools.objects import data_layer, named
 
     if not (callback is None or callable(callback)):

@@ -1,6 +1,7 @@
 """The agent's networks, and the round that improves them."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -97,13 +98,14 @@ class Agent:
         networks = (self.model, self.critic, self.ensemble)
         dreamer = Dreamer(recipe, *networks, starts, self.controller, self.parameters)
         search, score = new_search(dreamer, rng), scoring(dreamer)
-        means, scores = [], []
+        means: deque[np.ndarray] = deque(maxlen=recipe.averaged_generations)
+        scores = []
         for _ in range(recipe.first_generations if self.fresh else recipe.generations):
             fitness = np.concatenate(score(search.ask().split(recipe.dreams_per_task)))
             search.tell(fitness)
-            means = [*means, np.array(search.mean)][-recipe.averaged_generations :]
+            means.append(np.array(search.mean))
             scores.append(fitness)
-        self.parameters = np.mean(means, 0, np.float32)
+        self.parameters = np.stack(means).mean(0).astype(np.float32)
         dreamt = len(scores) * recipe.population * recipe.dreams_per_candidate * recipe.horizon
         return len(scores), scores[0], scores[-1], dreamt / (time.perf_counter() - began)
 
@@ -118,7 +120,7 @@ class Agent:
         """Of whole episodes, played steadily, and with the model's rewards alone."""
         start = starts.state(rng.integers(len(starts.mean), size=count), rng)
         player, temperature = (self.policy(), self.controller.decision), self.recipe.temperature
-        total, alive = 0 * start.z[..., 0], 1
+        total, alive = start.z.new_zeros(1, count), start.z.new_ones(1, count)
         for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
             dream = imagine(self.model, *player, start, 1, temperature, rng)
             total, alive = total + alive * dream.rewards[0], alive * dream.survivals[0]

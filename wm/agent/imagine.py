@@ -77,7 +77,9 @@ def unsteady(shape: ControllerShape, recipe: Recipe) -> Decide:
     def decide(outputs: Tensor, uniform: Tensor) -> Decision:
         parts = []
         if choices:
-            parts.append(sampler.decision(recipe.sharpness * outputs, uniform).actions[..., :choices])
+            parts.append(
+                sampler.decision(recipe.sharpness * outputs, uniform).actions[..., :choices]
+            )
         if shape.action.amounts:
             jitter = recipe.jitter * (2 * uniform[..., choices:] - 1)
             parts.append((outputs[..., -shape.action.amounts :].tanh() + jitter).clamp(-1, 1))

@@ -34,7 +34,7 @@ class Starts(NamedTuple):
 
 
 def _at(data: Sequences, rows: np.ndarray, memory: Memory, model: Model) -> Starts:
-    posterior = {name: data.columns[name][rows] for name in ("mean", "std") if name in data.columns}
+    posterior = {name: x[rows] for name, x in data.columns.items() if name in ("mean", "std")}
     own = tensors(posterior, model.device)
     return Starts(own["mean"], own.get("std"), memory)
 

@@ -55,7 +55,10 @@ def descend(
         done = update / descent.updates
         optimiser.step(descent.rate * (one_cycle(done) if descent.schedule == "one_cycle" else 1))
         seen.append(loss.detach())
-        if held_out and (update + 1) * checks // descent.updates > update * checks // descent.updates:
+        if (
+            held_out
+            and (update + 1) * checks // descent.updates > update * checks // descent.updates
+        ):
             with torch.no_grad(), precision:
                 error = held_out()
             if error < least:

@@ -39,7 +39,7 @@ def sweep(kind: str, vary: tuple[str, ...], trials: int | None, **given: Any) ->
     from wm.tools.space import read_space
 
     space = read_space(vary)
-    from wm.tools.learn import default_folder
+    from wm.run.learn.request import default_folder
     from wm.tools.sweep import Sweep
 
     if kind == "learn":

@@ -145,7 +145,11 @@ class EpisodeStore:
         longest = max(entry.length for entry in own)
         # A shard's last episode was cut by us, and so may be one that has outlasted our patience.
         inside = (a for a, b in pairwise(own) if a.file.split("-")[0] == b.file.split("-")[0])
-        cut = [e.length for e in inside if not (e.terminated or e.faults) and e.steps < (patience or math.inf)]
+        cut = [
+            e.length
+            for e in inside
+            if not (e.terminated or e.faults) and e.steps < (patience or math.inf)
+        ]
         return longest if cut.count(longest) > 1 else self.interface.decisions
 
     @staticmethod

@@ -59,7 +59,9 @@ class Sequences:
         final = rewards[last[self.terminated]]
         running = np.delete(rewards, np.concatenate([last + 1, last[self.terminated]]))
         kinds = (running if len(running) else final, final if len(final) else running)
-        return np.array([[x.mean(dtype=float), x.std(dtype=float), x.min(), x.max()] for x in kinds]).T
+        return np.array(
+            [[x.mean(dtype=float), x.std(dtype=float), x.min(), x.max()] for x in kinds]
+        ).T
 
     def calibrate(self, model: Model, rng: Generator, fresh: bool) -> None:
         """Give a model the units of these data."""
@@ -68,7 +70,8 @@ class Sequences:
         pairs = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"])
         rewards = torch.tensor(self.reward_moments()).float().to(model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
-        model.calibrate(*pairs.to(model.device).unbind(1), rewards, hazard, fresh)
+        z, next_z = pairs.to(model.device).unbind(1)
+        model.calibrate(z, next_z, rewards, hazard, fresh)
 
     def level_repeats(self) -> None:
         """Where most steps repeat an observation, draw each distinct one equally often from now on.

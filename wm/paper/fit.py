@@ -16,8 +16,8 @@ from wm.compute.graphs import Graphed, has_graphs
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import RunFailed
 from wm.files import Arrays
-from wm.paper.interfaces import Journal
 from wm.models import Batch, arrays_of, fill
+from wm.paper.interfaces import Journal
 
 _VALIDATIONS = 10
 _LOG_EVERY = 50

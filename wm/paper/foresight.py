@@ -18,10 +18,10 @@ from wm import files
 from wm.config import Config, ControllerConfig
 from wm.data.latents import Latents
 from wm.errors import BadInput
-from wm.paper.dream import Dreamer
-from wm.paper.starts import DreamNoise, Starts, recorded_starts
 from wm.models import ActionShape, ControllerShape, MdnRnn
 from wm.optimisers import MakeOptimiser
+from wm.paper.dream import Dreamer
+from wm.paper.starts import DreamNoise, Starts, recorded_starts
 from wm.pool import Pool, Shared
 from wm.seeds import Purpose, generator, seed, seeds
 

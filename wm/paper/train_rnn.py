@@ -7,8 +7,8 @@ import torch
 from wm.config import Config
 from wm.data.latents import Latents
 from wm.files import Arrays
-from wm.paper.fit import Batch, Training
 from wm.models import MdnRnn, RnnShape, fill
+from wm.paper.fit import Batch, Training
 from wm.seeds import Purpose, generator, private_global_random, seed
 
 _VALIDATION_STEPS = 20_000

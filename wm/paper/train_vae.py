@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from wm.config.schema import Config, VaeConfig
+from wm.config.schema import Config
 from wm.data.frames import Frames
 from wm.data.pictures import grid
-from wm.envs.observations import ObservationCodec
-from wm.errors import BadInput
 from wm.files import Arrays
+from wm.models import VaeShape, fill
 from wm.paper.fit import Batch, Training
-from wm.models import Vae, VaeShape, fill
 from wm.seeds import Purpose, generator, private_global_random, seed
 
 Show = Callable[[int, np.ndarray], None]

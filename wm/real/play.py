@@ -64,7 +64,9 @@ def _asking_the_environment() -> Iterator[None]:
     except Exception as error:
         if explained(error):
             raise
-        raise _Fault(f"the environment raised an error:\n{traceback.format_exc().rstrip()}") from error
+        raise _Fault(
+            f"the environment raised an error:\n{traceback.format_exc().rstrip()}"
+        ) from error
 
 
 class RealEpisode:

@@ -16,18 +16,20 @@ from typing import Any
 import psutil
 import torch
 
-from wm.paper import assembly
 from wm.compute.devices import resolve_device, spread
 from wm.config.schema import FIELDS, Config
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.run.learn import capacity as of_the_agent
 from wm.models import RnnShape, VaeShape
+from wm.paper import assembly
 from wm.pool.spawn import worker_count
+from wm.run.learn import capacity as of_the_agent
 from wm.run.objectives import candidates_per_task
 
 Need = Callable[[Config], int]
 """In bytes."""
+Demand = tuple[int, Callable[[], str]]
+"""Bytes, and what finds the key to blame for them."""
 
 _FLOAT = 4
 _COPIES_TO_TRAIN, _COPIES_TO_SAVE = 4, 10
@@ -144,24 +146,34 @@ def _size(count: int) -> str:
     return f"{count} bytes"
 
 
-def _require(config: Config, need: Need, room: int, where: str) -> None:
-    if (needed := need(config)) > room:
+def _require(needed: int, room: int, where: str, culprit: Callable[[], str]) -> None:
+    if needed > room:
         there = _size(room) if _size(room) != _size(needed) else f"{_size(needed - room)} less"
-        message = f"makes the run need at least {_size(needed)} {where} {there}"
-        raise BadInput(message, _culprit(config, need))
+        raise BadInput(f"makes the run need at least {_size(needed)} {where} {there}", culprit())
+
+
+def _needs(config: Config, interface: Interface, loop: bool, device: str) -> list[Demand]:
+    """In memory, on the GPU and on disk."""
+    if config.method == "agent":
+        memory, disk = of_the_agent.needs(config, interface)
+        parts = (memory, {"agent.model_size": memory["agent.model_size"]}, disk)
+        return [(_FLOAT * sum(x.values()), partial(max, x, key=x.__getitem__)) for x in parts]
+    working = partial(_working_bytes, interface=interface, device=device)
+    needs: list[Need] = [lambda each: working(each)[0], lambda each: working(each)[1]]
+    needs.append(partial(_stored_bytes, interface=interface, loop=loop))
+    return [(need(config), partial(_culprit, config, need)) for need in needs]
 
 
 def check_capacity(config: Config, interface: Interface, output: Path, loop: bool) -> None:
     """`output` is the run's folder, which may not exist yet. What it holds needs no new room."""
-    device = str(resolve_device(config.device))
-    working = partial(_working_bytes, interface=interface, device=device)
-    _require(config, lambda each: working(each)[0], _memory(), "of memory, and there are")
+    device, output = str(resolve_device(config.device)), output.absolute()
+    memory, gpu, disk = _needs(config, interface, loop, device)
+    _require(memory[0], _memory(), "of memory, and there are", memory[1])
     if device.startswith("cuda"):
-        room = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in spread(device))
-        _require(config, lambda each: working(each)[1], room, "on the GPU, which has")
-    stored, output = partial(_stored_bytes, interface=interface, loop=loop), output.absolute()
+        room = min(torch.cuda.get_device_properties(each).total_memory for each in spread(device))
+        _require(gpu[0], room, "on the GPU, which has", gpu[1])
     folder = next(path for path in (output, *output.parents) if os.path.isdir(path))  # noqa: PTH112
     room = shutil.disk_usage(folder).free
-    if stored(config) > room:
+    if disk[0] > room:
         room += sum(path.lstat().st_size for path in output.rglob("*"))
-    _require(config, stored, room, f"of disk, and {folder} has room for")
+    _require(disk[0], room, f"of disk, and {folder} has room for", disk[1])

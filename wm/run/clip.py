@@ -18,8 +18,8 @@ from wm.envs import Env, Interface, Policy
 from wm.envs.making import make_env
 from wm.envs.objects import for_workers
 from wm.errors import BadInput, missing_extra
-from wm.real.play import Rules, play
 from wm.pool import Shared, extended_timeout
+from wm.real.play import Rules, play
 from wm.run.job import Job
 
 _PILLOW = {".gif": "gif", ".webp": "webp", ".png": "png"}

@@ -3,11 +3,11 @@
 import logging
 from collections.abc import Iterator
 
-from wm.paper import assembly
 from wm.config import Config, LoopConfig
 from wm.config.loading import PRESETS
 from wm.envs import Interface
 from wm.envs.explore import explorer_kind
+from wm.paper import assembly
 from wm.run.lineage import WORLD_MODEL
 from wm.run.request import RECIPE, Request
 

@@ -12,19 +12,19 @@ import torch
 from tqdm import tqdm
 
 from wm import files
-from wm.gui.observer import GuiObserver
-from wm.paper import assembly
 from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.envs import Interface
 from wm.files import Arrays
+from wm.gui.observer import GuiObserver
 from wm.logs.log import Log
+from wm.models import RnnShape, Weights, frozen
+from wm.paper import assembly
+from wm.paper.starts import Starts, evolution_starts
+from wm.pool import Pool, Shared
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
-from wm.paper.starts import Starts, evolution_starts
-from wm.models import RnnShape, Weights, frozen
-from wm.pool import Pool, Shared
 from wm.run.folder import Run
 from wm.run.stage import StageFolder
 from wm.run.workers import environment

@@ -17,7 +17,7 @@ from wm.run.stage import Record, StageFolder
 
 log = logging.getLogger(__name__)
 
-STAGES = ("collect", "vae", "rnn", "controller", "selection", "evaluation")
+STAGES: tuple[str, ...] = ("collect", "vae", "rnn", "controller", "selection", "evaluation")
 LOOP_STAGES = (*STAGES[:4], "loop", *STAGES[4:])
 AGENT_STAGES = (STAGES[0], *LOOP_STAGES[4:])
 WORLD_MODEL = STAGES[:3]

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from wm.paper import assembly
 from wm.compute.devices import spread
 from wm.config import ControllerConfig
 from wm.envs import Interface
-from wm.paper.dream import DreamObjective
-from wm.real.evaluate import score_candidate
-from wm.paper.starts import episode_starts
 from wm.models import frozen
+from wm.paper import assembly
+from wm.paper.dream import DreamObjective
+from wm.paper.starts import episode_starts
 from wm.pool import Pool, Shared
+from wm.real.evaluate import score_candidate
+from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job
 
@@ -69,7 +70,7 @@ def most_real_steps(settings: ControllerConfig, generations: int, interface: Int
 class RealObjective:
     def __init__(self, job: Job, first: np.ndarray) -> None:
         self._job = job
-        self._policy = Shared("policy", assembly.policy, job.snapshot(first.astype(np.float32)))
+        self._policy = Shared("policy", ControllerPolicy, job.snapshot(first.astype(np.float32)))
         self.record: dict[str, Any] = {"real_steps": 0, "findings": {}}
         self.spent = 0
 

@@ -6,19 +6,13 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from wm import files
-from wm.paper import assembly
 from wm.compute.devices import resolve_device, rounding
 from wm.config import Config
 from wm.config.writing import to_yaml
 from wm.data.episodes import EpisodeStore
 from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
-from wm.run.loop import check_loop, learner, run_loop
-from wm.run.learn import final_test
-from wm.run.learn.checks import check_agent
-from wm.run.learn.learner import run_agent
-from wm.run.migrations.runs import migrate_run
-from wm.run.results import TALLY
+from wm.paper import assembly
 from wm.pool import Pool
 from wm.run import dashboards
 from wm.run.capacity import check_capacity
@@ -28,9 +22,15 @@ from wm.run.folder import CONFIG, Run
 from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.imports import fitted_to_sources, with_logs
 from wm.run.job import Job, Outcome
+from wm.run.learn import final_test
+from wm.run.learn.checks import check_agent
+from wm.run.learn.learner import run_agent
 from wm.run.lineage import LOADED_KEY, WORLD_MODEL, Plan, changes, settings_of
+from wm.run.loop import check_loop, learner, run_loop
+from wm.run.migrations.runs import migrate_run
 from wm.run.provenance import record_command
 from wm.run.request import Request
+from wm.run.results import TALLY
 from wm.run.snapshots import controller_digest
 from wm.run.stage import StageFolder
 from wm.run.stages.collect import collect, stored_interface

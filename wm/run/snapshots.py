@@ -92,7 +92,9 @@ def read_snapshot(source: str | Path) -> Snapshot:
     try:
         arrays, facts = migrated_snapshot(*files.read_arrays(path))
         names = (name for name in _NETWORKS if name in facts)
-        networks = {name: Weights(_shape(facts[name]), files.under(name, arrays)) for name in names}
+        networks: Any = {
+            name: Weights(_shape(facts[name]), files.under(name, arrays)) for name in names
+        }
         interface = _adapter(Interface).validate_python(facts["interface"])
         controller = {"controller": _shape(facts["controller"]), "parameters": arrays["controller"]}
         return Snapshot(interface, **networks, **controller)

@@ -19,7 +19,6 @@ from wm.run.snapshots import read_snapshot
 log = logging.getLogger(__name__)
 
 
-
 @dataclass(frozen=True)
 class Loaded:
     parameters: np.ndarray

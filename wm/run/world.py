@@ -1,17 +1,31 @@
 """The episodes and the world model that a stage builds on."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from wm.config import CollectConfig
+from wm.config import CollectConfig, Config
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.models import VaeShape, Weights, frozen
 from wm.run.folder import CACHE, Run
 from wm.run.history import best_so_far, collected_rounds, round_folder
+from wm.run.learn.keys import recipe_of
 from wm.run.snapshots import BEST, read_weights, round_snapshot
+
+
+class DreamSettings(NamedTuple):
+    temperature: float
+    horizon: int
+
+
+def dream_settings(config: Config) -> DreamSettings:
+    """Those of evolution's dreams, in either method."""
+    if config.method == "agent":
+        recipe = recipe_of(config)
+        return DreamSettings(recipe.temperature, recipe.horizon)
+    return DreamSettings(config.controller.temperature, config.controller.time_limit)
 
 
 class World:

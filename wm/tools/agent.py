@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import torch
 
-from wm.paper import assembly
 from wm.envs import Observation
 from wm.envs.masks import MASK, made_legal
 from wm.envs.observations import at
 from wm.errors import BadInput, RunFailed
-from wm.logs.names import in_order
-from wm.real.policy import Snapshot
+from wm.logs.words import acted, observed
 from wm.models import Memory
+from wm.real.policy import ControllerPolicy, Snapshot
 
 AgentState = tuple[np.ndarray, ...]
-"""For each row: the parts of M's memory, the last action, and the calls since the episode began."""
+"""For each row: the parts of the model's memory, the last action, and the calls since the episode began."""
 
 
 class Agent:
     """Takes a plain environment's observations, and crops, resizes and repeats actions itself."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._interface, self._policy = snapshot.interface, assembly.policy(snapshot)
+        self._interface, self._policy = snapshot.interface, ControllerPolicy(snapshot)
         steady = replace(snapshot, controller=replace(snapshot.controller, sample=False))
-        self._steady = assembly.policy(steady) if snapshot.controller.sample else self._policy
+        self._steady = ControllerPolicy(steady) if snapshot.controller.sample else self._policy
         self._episodes = 0
         self.reset()
 
@@ -40,10 +39,10 @@ class Agent:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
         if isinstance(action_mask, Mapping) and MASK in action_mask:
             action_mask = action_mask[MASK]
-        observation = in_order(self._interface.observation_columns, observation, "the observation")
+        observation = observed(self._interface, observation, "the observation")
         seen = self._encoded([observation], [action_mask])
         actions, self._state = self._step(seen, self._state, [False], self._policy)
-        return self._interface.action.to_env(actions[0])
+        return acted(self._interface, actions[0])
 
     def predict(
         self,
@@ -55,7 +54,7 @@ class Agent:
     ) -> tuple[Any, AgentState]:
         """As in Stable-Baselines3: for one observation or a batch. Pass the state back in."""
         first = self._interface.observation.parts[0]
-        observation = in_order(self._interface.observation_columns, observation, "the observation")
+        observation = observed(self._interface, observation, "the observation")
         leaf = np.asarray(at(observation, first.path))
         batched = leaf.ndim > len(first.shape) or leaf.size != first.numbers
         if first.kind == "categories" and len(first.shape) == 1:
@@ -67,7 +66,7 @@ class Agent:
         starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
         policy = self._steady if deterministic else self._policy
         actions, state = self._step(self._encoded(rows, masks), state, starts, policy)
-        own = [self._interface.action.to_env(action) for action in actions]
+        own = [acted(self._interface, action) for action in actions]
         nested = isinstance(own[0], dict | tuple)
         return (np.fromiter(own, object) if nested else np.array(own)) if batched else own[0], state
 
@@ -85,7 +84,7 @@ class Agent:
         self, seen: Observation, state: AgentState | None, starts: Any, policy: Any
     ) -> tuple[np.ndarray, AgentState]:
         codec, count = self._interface.action, len(starts)
-        blank = [x.numpy() for x in policy.rnn.blank(count)]
+        blank = [x.numpy() for x in policy.model.blank(count)]
         blank += [np.zeros((count, codec.size), np.float32), np.zeros((count, 1), int)]
         if state is not None and [np.shape(x) for x in state] != [x.shape for x in blank]:
             raise BadInput(f"state should be None, or what predict gave for {count} observation(s)")

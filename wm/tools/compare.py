@@ -58,6 +58,8 @@ def _row(name: str, run: Run) -> Row:
     config, results = run.config(), gather(run)
     own = {k: v for k, v in config.flat().items() if not k.startswith(_WITHOUT_EFFECT)}
     own["command"] = "loop" if run.stage("loop").path.exists() else "run"
+    if own.pop("method") == "agent":
+        own["command"] = "learn"
     row = {"run": name, "seed": own.pop("seed"), "settings": own, "curve": _curve(run, results)}
     return row | {key: results.get(key) for key in (*_SCORES, "real_steps", "seconds")}
 

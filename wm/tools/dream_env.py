@@ -11,16 +11,14 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from wm.data.sequences import encode
 from wm.data.pictures import bars, rgb
+from wm.data.sequences import encode
 from wm.envs.actions import ActionCodec
 from wm.envs.masks import MASK
 from wm.errors import BadInput
-from wm.paper.dream import RnnDynamics
-from wm.paper.interfaces import Noise, State
-from wm.models import frozen
+from wm.models import Noise, State, frozen
 from wm.run.folder import Run
-from wm.run.world import World
+from wm.run.world import World, dream_settings
 
 _STARTS = 64
 _MOST_ENVS = 65_536
@@ -44,20 +42,22 @@ class _Dreams:
     def __init__(self, run: str | Path, temperature: float | None, count: int) -> None:
         folder = Run.open(run)
         world = World.latest(folder)
-        self._rnn, self._vae, store = frozen(world.rnn), frozen(world.vae), world.store
+        self._model, self._encoder, store = frozen(world.rnn), frozen(world.vae), world.store
         self._interface, config = store.interface, folder.config()
         self._decisions = store.episode_decisions(config.collect.patience)
         episodes = (store.read(entry).observations for entry in store.entries[:_STARTS])
-        starts = [encode(self._vae, {k: x[:1] for k, x in e.items()}) for e in episodes]
+        starts = [encode(self._encoder, {k: x[:1] for k, x in e.items()}) for e in episodes]
         self._starts = torch.tensor(np.concatenate(starts, 1))
-        self.temperature = config.controller.temperature if temperature is None else temperature
+        self.temperature = (
+            dream_settings(config).temperature if temperature is None else temperature
+        )
         if not 0 < self.temperature < np.inf:
             raise BadInput(f"the temperature should be above 0; got {temperature}")
-        z = torch.zeros(1, count, self._rnn.shape.latents)
-        self._state, self._steps = State(z, *self._rnn.blank(1, count)), np.zeros(count, int)
+        z = torch.zeros(1, count, self._model.shape.latents)
+        self._state, self._steps = State(z, *self._model.blank(1, count)), np.zeros(count, int)
 
     def _seen_space(self) -> spaces.Space[Any]:
-        shape, parts = self._vae.shape, dict[str, spaces.Space[Any]]()
+        shape, parts = self._encoder.shape, dict[str, spaces.Space[Any]]()
         if shape.image:
             parts["image"] = spaces.Box(0, 255, shape.image, np.uint8)
         if shape.vector:
@@ -67,8 +67,8 @@ class _Dreams:
 
     def _observed(self, rows: Any = slice(None)) -> tuple[Any, dict[str, Any]]:
         """The observations, and as `info` what a controller sees."""
-        z, action = self._state.z[0], self._rnn.shape.action
-        seen = {name: x.numpy()[rows] for name, x in self._vae.decode(z).items()}
+        z, action = self._state.z[0], self._model.shape.action
+        seen = {name: x.numpy()[rows] for name, x in self._encoder.decode(z).items()}
         info = {"z": z, "h": self._state.h[0]}
         if action.masked:
             info[MASK] = torch.cat(action.legal(z), -1).to(torch.int8)
@@ -90,16 +90,16 @@ class _Dreams:
 
     def _advance(self, rng: Generators, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         """The rewards, terminations and truncations after our form of the actions."""
-        shape, count = self._rnn.shape, len(actions)
-        gumbel = _drawn(rng, lambda g, n: g.gumbel(size=(shape.gaussians, shape.draws, n)), count)
+        shape, count = self._model.shape, len(actions)
+        gumbel = _drawn(rng, lambda g, n: g.gumbel(size=(*shape.mixture, n)), count)
         normal = _drawn(rng, lambda g, n: g.normal(size=(shape.latents, n)), count)
-        noise = Noise(gumbel.float(), normal.float(), torch.empty(0))
-        dynamics = RnnDynamics(self._rnn, self.temperature)
-        self._state, predicted = dynamics.predict(self._state, torch.tensor(actions)[None], noise)
+        noise = Noise(gumbel.float().movedim(-1, 0), normal.float().T, torch.empty(0))
+        taken = torch.tensor(actions, dtype=torch.float32)[None]
+        step = self._model.imagine(self._state, taken, noise, self.temperature)
+        self._state = step.state
         self._steps += 1
-        chance = predicted.end_logit.sigmoid()[:, 0]
-        ended = (_drawn(rng, np.random.Generator.random, count) < chance).numpy()
-        rewards = predicted.rewards.numpy()[np.arange(count), 0, ended.astype(int)]
+        ended = (_drawn(rng, np.random.Generator.random, count) < 1 - step.survival[0]).numpy()
+        rewards = step.rewards.numpy()[0, np.arange(count), ended.astype(int)]
         return rewards.astype(float), ended, self._steps >= self._decisions
 
 
@@ -138,10 +138,10 @@ class DreamEnv(_Dreams, gymnasium.Env[Any, Any]):
         """The image, or a bar for each entry of the vector: in deviations, or an angle's pose."""
         if self.render_mode != "rgb_array":
             return None
-        seen = self._vae.decode(self._state.z[0])
+        seen = self._encoder.decode(self._state.z[0])
         if "image" in seen:
             return rgb(seen["image"][0].numpy())
-        return bars(self._vae.vector.scaled(seen["vector"])[0].numpy())
+        return bars(self._encoder.vector.scaled(seen["vector"])[0].numpy())
 
 
 class DreamVectorEnv(_Dreams, VectorEnv[Any, Any, Any]):

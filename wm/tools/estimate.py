@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 import torch
 
-from wm.paper import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device, resolve_device, using_threads
 from wm.config import Config
@@ -21,13 +20,16 @@ from wm.data.frames import MOST_BYTES, Frames, frame_bytes
 from wm.data.latents import Latents
 from wm.data.sequences import encode
 from wm.envs import Interface
-from wm.fast import WORTH_COMPILING
-from wm.real.collect import Shard, collect_shard
-from wm.paper.fit import Training, stepper
-from wm.real.play import Rules
-from wm.paper.starts import episode_starts
+from wm.gui.observer import GuiObserver
 from wm.models import Weights, arrays_of, frozen
+from wm.paper import assembly
+from wm.paper.fit import Training, stepper
+from wm.paper.starts import episode_starts
+from wm.paper.train_rnn import rnn_training
+from wm.paper.train_vae import vae_training
 from wm.pool import Pool
+from wm.real.collect import Shard, collect_shard
+from wm.real.play import Rules
 from wm.run.capacity import check_capacity, evolution_numbers
 from wm.run.dashboards import check_extras
 from wm.run.idle_keys import warn_of_idle_keys
@@ -39,6 +41,7 @@ from wm.run.stages.collect import store_episode
 from wm.run.workers import environment, probe, worker_pool
 
 _SAMPLE_STEPS = 300
+_TIMED_STEPS = 20
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -55,7 +58,6 @@ def _training_seconds(training: Training, device: torch.device) -> float:
     if not list(training.model.parameters()):
         return 0.0
     optimiser = Adam(training.model.to(device), 0)
-    training.before_step(0)  # Only once, as few steps need it.
     descend = stepper(training, optimiser, device)
     (batch,) = on_device([training.batch(1)], device)
     step = _seconds(lambda: descend(batch, 0.5)["loss"].item())
@@ -69,6 +71,7 @@ def estimate(request: Request) -> dict[str, str]:
         check_extras(config.logging)
         with worker_pool(config, request.folders, request.debug) as pool:
             interface = probe(config, pool)
+            assembly.check(config, interface)
             check_capacity(config, interface, request.output, loop=False)
             warn_of_idle_keys(replace(request, last="rnn"), interface)  # A loop may follow.
             with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -77,7 +80,7 @@ def estimate(request: Request) -> dict[str, str]:
 
 def _sample(config: Config, pool: Pool, interface: Interface, scratch: Path) -> float:
     """Store a few real episodes, and return the seconds that a step took."""
-    rules = Rules(interface, assembly.observer, patience=config.collect.patience, record=True)
+    rules = Rules(interface, GuiObserver, patience=config.collect.patience, record=True)
     task = (collect_shard, rules, environment(config.env), config.collect)
     pool.result(pool.submit(*task, Shard(config.seed, 0, 0, 1)))
     began, steps = time.perf_counter(), min(config.collect.steps, _SAMPLE_STEPS)
@@ -93,18 +96,18 @@ def _measure(config: Config, pool: Pool, interface: Interface, scratch: Path) ->
     per_step, store = _sample(config, pool, interface, scratch), EpisodeStore(scratch)
     frames = Frames(store, store.entries, scratch)
     shape = assembly.vae_shape(config.vae, interface)
-    of_vae = assembly.vae_training(shape, config, (frames, frames), None, lambda *_: None)
+    of_vae = vae_training(shape, config, (frames, frames), None, lambda *_: None)
     vae = frozen(Weights(shape, arrays_of(of_vae.model)))
     per_act = _seconds(partial(encode, vae, frames.spread(1))) * 2 / interface.action_repeat
     latents = Latents(store, store.entries, vae, scratch)
-    core, training = assembly.core_training(config, interface, shape, (latents, latents), None)
+    core = assembly.core_shape(config.rnn, interface, shape.latents)
+    training = rnn_training(core, config, (latents, latents), None)
     of_rnn, rnn = [training], Weights(core, arrays_of(training.model))
-    for _, head, whole in assembly.head_trainings(config, interface, rnn, (latents, latents), None):
+    for _, head, whole in assembly.head_trainings(config, rnn, (latents, latents), None):
         of_rnn, rnn = [*of_rnn, head], Weights(whole.shape, arrays_of(whole.to(device)))
 
     chunk = min(candidates_per_task(settings, str(device)), settings.population_size)
-    enough = max(20, math.ceil(WORTH_COMPILING / (chunk * settings.number_of_samples)))
-    short = settings.changed(time_limit=min(settings.time_limit, enough))
+    short = settings.changed(time_limit=min(settings.time_limit, _TIMED_STEPS))
     dreamer = assembly.dreamer(rnn, episode_starts(latents, frozen(rnn)), short, str(device))
     size, generations = dreamer.controller.size, settings.max_generations
     with using_threads(1):

@@ -14,14 +14,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from wm import files
-from wm.paper import assembly
 from wm.envs import Menu
 from wm.envs.menu import whole_of
 from wm.envs.observations import ObservationCodec, Part
 from wm.errors import BadInput, missing_extra
-from wm.paper.interfaces import State
+from wm.models import Controllers, State, frozen
 from wm.real.policy import Snapshot
-from wm.models import Controllers, Memory, frozen
 
 _PRODUCER = "wm"
 _IR_VERSION, _OPSET = 9, 20
@@ -72,33 +70,18 @@ class _Pixels(nn.Module):
         return (self.rows.T @ planes + 0.501).floor().permute(0, 2, 3, 1)
 
 
-class _OneStep(nn.Module):
-    """Stands in for an LSTM, whose loop over time does not export. Its weights keep their names."""
-
-    def __init__(self, lstm: nn.LSTM) -> None:
-        super().__init__()
-        for name, weights in lstm.named_parameters():
-            self.register_parameter(name, weights)
-
-    def forward(self, x: Tensor, memory: tuple[Tensor, Tensor]) -> Any:
-        h, cell = torch.lstm_cell(x[:, 0], (memory[0][0], memory[1][0]), *self.parameters())
-        return h[:, None], (h[None], cell[None])
-
-
 class _Graph(nn.Module):
-    """Its state is M's memory, the last action, and the calls since the last decision."""
+    """Its state is the model's memory, the last action, and the calls since the last decision."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.interface, codec = snapshot.interface, snapshot.interface.action
-        self.vae, self.rnn = frozen(snapshot.vae), frozen(snapshot.rnn)
-        if self.rnn.shape.hidden:
-            self.rnn.add_module("lstm", _OneStep(self.rnn.lstm))
-        self.features = assembly.features_for(self.rnn, snapshot.controller)
+        self.encoder, self.model = frozen(snapshot.encoder), frozen(snapshot.model)
+        self.features = snapshot.controller.features_of(self.model)
         seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self.pixels = nn.ModuleList(_Pixels(seen, x) for x in seen.parts if x.kind == "image")
-        self.sizes = [*(x.shape[1] for x in self.rnn.blank(1)), codec.size, 1]
+        self.sizes = [*self.model.shape.memory, codec.size, 1]
         whole = whole_of(codec)
         self.low, self.high, self.choice = _floats(whole.bounds)
         self.menu = _floats(codec.entries) if isinstance(codec, Menu) else None
@@ -140,11 +123,10 @@ class _Graph(nn.Module):
         state = torch.where(intact, state, 0)
         *memory, _, calls = (state[:, a:b] for a, b in pairwise(edges))
         numbers = torch.where(observation.abs() < torch.inf, observation, 0)
-        z, _ = self.vae.encode(self.encoded(numbers))
+        z, _ = self.encoder.encode(self.encoded(numbers))
         seen = self.features(State(z[None], *(x[None] for x in memory)))
-        action, outputs = (x[0] for x in self.controller(seen, torch.zeros(self.sizes[-2], 1)))
-        if self.rnn.shape.hidden:
-            memory = list(self.rnn.remember(z[:, None], action[:, None], Memory(*memory))[1])
+        action, outputs = (x[0] for x in self.controller(seen, torch.zeros(1, self.sizes[-2])))
+        memory = list(self.model.observe(State(z, *memory), action))
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
         sound = intact & _finite(outputs) & _finite(fresh)
         kept = torch.where((calls == 0) & readable & sound, fresh, state[:, :-1])
@@ -202,7 +184,13 @@ def write_onnx(path: Path, snapshot: Snapshot) -> None:
     whole = model.graph
     for each in (whole, *whole.node, *whole.input, *whole.output, *whole.value_info):
         del each.metadata_props[:]  # They came with version 10, and hold this machine's paths.
-    for name in ("observation_columns", "action_columns"):
-        if columns := getattr(snapshot.interface, name):
+    interface = snapshot.interface
+    named = {
+        "observation_columns": interface.observation_columns and interface.observation_names,
+        "action_columns": interface.action_columns,
+        "categories": dict(interface.words),
+    }
+    for name, columns in named.items():
+        if columns:
             model.metadata_props.add(key=name, value=json.dumps(columns))
     files.write_bytes(path, model.SerializeToString())

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wm.paper import assembly
 from wm.errors import BadInput
+from wm.real.policy import ControllerPolicy
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.tools.dream_env import DreamEnv
@@ -27,9 +27,12 @@ class Player:
     def __init__(self, path: str | Path, temperature: float | None, keys: Iterable[str]) -> None:
         run = Run.open(path)
         self.env = DreamEnv(path, temperature, "rgb_array")
-        self.codec, action = self.env._interface.action, self.env._rnn.shape.action
+        self.codec, action = self.env._interface.action, self.env._model.shape.action
         self.clicks = not (action.continuous or action.categories)
-        self.policy = assembly.policy(read_snapshot(path)) if run.summary("selection") else None
+        acts = run.summary("selection") or not run.summary(
+            "rnn"
+        )  # A snapshot's model is dreamt in.
+        self.policy = ControllerPolicy(read_snapshot(path)) if acts else None
         self.keys = self._key_map(keys)
         self.held: list[str] = []
         self.click: np.ndarray | None = None

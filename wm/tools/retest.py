@@ -1,4 +1,4 @@
-"""Test a finished run again, without changing it."""
+"""Test a run's agent again, without changing the run."""
 
 import logging
 from dataclasses import replace
@@ -9,22 +9,21 @@ import numpy as np
 import torch
 
 from wm import files
-from wm.paper import assembly
 from wm.config import layer_of_values, stack, validate
 from wm.config.schema import EvaluationConfig
 from wm.envs import Interface, Observation
 from wm.envs.menu import Actions, whole_of
 from wm.envs.observations import Part
 from wm.errors import BadInput
-from wm.real.policy import Snapshot
 from wm.pool import Shared
+from wm.real.policy import ControllerPolicy, Snapshot
 from wm.run.clip import check_clip_name, film
 from wm.run.folder import Run
 from wm.run.job import Job
 from wm.run.provenance import module_folders
 from wm.run.results import Results
 from wm.run.snapshots import read_snapshot
-from wm.run.stages.evaluation import final_test, tested
+from wm.run.stages.evaluation import final_test, longest_episode, rivals_of, tested
 from wm.run.workers import probe, worker_pool
 from wm.run.world import World
 from wm.seeds import Purpose, seed
@@ -42,7 +41,7 @@ class Translated:
         self._own, self._theirs, self._policy = (
             snapshot.interface.action,
             codec,
-            assembly.policy(snapshot),
+            ControllerPolicy(snapshot),
         )
         self.start, self.restart = self._policy.start, self._policy.restart
 
@@ -56,6 +55,10 @@ def _checked(real: Interface, logged: Interface) -> Interface:
     """A table's columns are the numbers of the environment's observation, in their order."""
     own, theirs = (whole_of(each.action) for each in (logged, real))
     seen = logged.observation
+    for name, words in logged.words:
+        numbered = ", ".join(f"{word}={place}" for place, word in enumerate(words))
+        how = "as a number" if name in logged.action_columns else "one-hot"
+        log.warning("'%s' must be %s in the environment, in the order %s", name, how, numbered)
     if own.size != theirs.size:
         raise BadInput(
             f"{real.env_id} takes {theirs.size} action number(s); the logs had {own.size}"
@@ -96,15 +99,20 @@ def retest(
     config = validate(layer)
     with worker_pool(config, [Path.cwd(), *module_folders(run)], debug) as pool:
         interface = probe(config, pool, None if stored.offline else snapshot.interface)
-        policy = Shared("policy", assembly.policy, snapshot)
+        policy = Shared("policy", ControllerPolicy, snapshot)
         if stored.offline:
             interface = _checked(interface, snapshot.interface)
             policy = Shared("policy", Translated, snapshot, interface.action)
         job = Job(run, config, pool, torch.device("cpu"), Trackers(), World(run), interface)
+        rivals, count = rivals_of(job), config.evaluation.count
+        most = count * (1 + len(rivals)) * longest_episode(job) + _CLIP_STEPS * bool(video)
+        text = "%d episodes of the controller, and as many of random play, take up to %s real steps"
+        log.info(text, count, f"{most:,}")
         if video:
             first = seed(config.seed, Purpose.TEST)
             if not (clip := film(job, policy, _CLIP_STEPS, first, video.suffix)):
                 raise BadInput(f"--video: {config.env.id} neither renders frames nor shows images")
             files.write_bytes(video, clip[0])
-        results: Results = files.finite(tested(final_test(job, policy, None, 0), job))
+        scores = final_test(job, policy, None, 0, rivals)
+        results: Results = files.finite(tested(scores, config.evaluation.time_limit))
     return results

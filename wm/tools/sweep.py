@@ -19,6 +19,7 @@ from wm.run.edits import unedited_code
 from wm.run.folder import Run
 from wm.run.imports import with_logs
 from wm.run.lineage import LOOP_STAGES, changes, settings_of
+from wm.run.migrations.runs import migrated_study
 from wm.run.request import Request
 from wm.run.results import Results, gather
 from wm.run.workers import worker_pool
@@ -106,7 +107,7 @@ class Sweep:
         settings |= {"command": "loop"} if base.loop else {}
         if "settings" not in study.user_attrs:
             study.set_user_attr("settings", settings)
-        if keys := changes(study.user_attrs["settings"], settings):
+        if keys := changes(migrated_study(study.user_attrs["settings"], settings), settings):
             raise BadInput(f"{self.folder} holds a sweep with another {keys[0]}; choose another -o")
 
     def run(self, trials: int | None) -> Results:

@@ -12,11 +12,9 @@ from wm.data.sequences import encode
 from wm.envs import Observation
 from wm.errors import BadInput
 from wm.logs.encoding import encode_actions, encode_observations, with_columns
-from wm.logs.names import in_order
-from wm.paper.dream import RnnDynamics, dream
-from wm.paper.interfaces import State, Step
+from wm.logs.words import in_order, one_hot
+from wm.models import Model, State, Transition, frozen
 from wm.paper.starts import DreamNoise
-from wm.models import Decision, MdnRnn, frozen
 from wm.run.folder import Run
 from wm.run.world import World
 
@@ -35,24 +33,33 @@ class Prediction(NamedTuple):
     """The chance that the episode has not ended."""
 
 
-def open_loop(rnn: MdnRnn, start: State, actions: Tensor, temperature: float) -> Iterator[Step]:
-    """Dream the actions `[R, T, A]` from the states `[1, R, ...]`."""
-    planned = (Decision(each[None], each[None]) for each in actions.unbind(1))
-    noise = DreamNoise(rnn.shape, range(len(actions)), actions.device)
-    noises = (each for _, each in zip(range(actions.shape[1]), noise, strict=False))
-    return dream(RnnDynamics(rnn, temperature), lambda *_: next(planned), start, noises)
+def open_loop(
+    model: Model, state: State, actions: Tensor, temperature: float
+) -> Iterator[Transition]:
+    """Dream the actions `[R, T, A]` from the states `[1, R, ...]`.
+
+    A caller who has seen what really followed may replace a step's `z`.
+    """
+    noises = DreamNoise(model.shape, range(len(actions)), actions.device)
+    for action, noise in zip(actions.unbind(1), noises, strict=False):
+        step = model.imagine(state, action[None], noise, temperature)
+        yield step
+        state = step.state
 
 
 class WorldModel:
     def __init__(self, run: str | Path) -> None:
         world = World.latest(folder := Run.open(run))
-        self._rnn, self._vae = frozen(world.rnn), frozen(world.vae)
+        self._model, self._encoder = frozen(world.rnn), frozen(world.vae)
         self._interface = with_columns(world.store.interface, folder.config().data)
 
     def _rows(self, values: Any, columns: tuple[str, ...], name: str) -> Any:
         """Numbers as an array; nested values stay a list."""
-        if isinstance(values := in_order(columns, values, name), list):
-            values = [in_order(columns, row, name) for row in values]
+        words = dict(self._interface.words)
+        if isinstance(values, list):
+            values = [in_order(columns, row, name, words) for row in values]
+        else:
+            values = in_order(columns, values, name, words)
         try:
             rows = np.asarray(values, float)
         except (ValueError, TypeError):
@@ -71,7 +78,7 @@ class WorldModel:
         return torch.tensor(ours)
 
     def _in_users_units(self, z: Tensor) -> Observation:
-        seen = {name: x.numpy().astype(float) for name, x in self._vae.decode(z).items()}
+        seen = {name: x.numpy().astype(float) for name, x in self._encoder.decode(z).items()}
         if "image" in seen:
             parts = [part for part in self._interface.observation.parts if part.kind == "image"]
             edges = np.cumsum([part.image_shape[2] for part in parts])[:-1]
@@ -86,7 +93,9 @@ class WorldModel:
         `actions` are those taken on the observations. They are one fewer, so that the first future
         action is taken on the last observation; or as many, and the future begins a step later.
         """
-        rows = self._rows(observations, self._interface.observation_columns, "observations")
+        names = self._interface.observation_columns
+        rows = self._rows(observations, names, "observations")
+        rows = one_hot(rows, names, dict(self._interface.words)) if len(rows) else rows
         past, future = (
             self._actions(actions, "actions"),
             self._actions(future_actions, "future_actions"),
@@ -97,17 +106,15 @@ class WorldModel:
             )
             raise BadInput(f"predict needs T + 1 observations, T actions and a future; {counts}")
         z = torch.tensor(
-            encode(self._vae, encode_observations(self._interface, rows, "observations"))[0]
+            encode(self._encoder, encode_observations(self._interface, rows, "observations"))[0]
         )
-        memory, known = self._rnn.blank(1), len(rows) - 1
-        if known:
-            _, memory = self._rnn.remember(z[None, :-1], past[None, :known], memory)
-        start = State(*(x.expand(1, _DREAMS, -1) for x in (z[-1:], *memory)))
+        known, states = len(rows) - 1, self._model.states_along(z[None], past[None])
+        start = State(*(x[:, -1:].expand(1, _DREAMS, -1) for x in (states.z, *states.memory)))
         plan, alive = torch.cat([past[known:], future]).expand(_DREAMS, -1, -1), torch.ones(_DREAMS)
         steps = []
-        for state, reward, survival in open_loop(self._rnn, start, plan, 1.0):
-            alive = alive * survival[0]
-            values = self._in_users_units(state.z[0]) | {"reward": reward[0].numpy()}
+        for dreamt in open_loop(self._model, start, plan, 1.0):
+            alive = alive * dreamt.survival[0]
+            values = self._in_users_units(dreamt.state.z[0]) | {"reward": dreamt.reward[0].numpy()}
             moments = {name: (x.mean(0), x.std(0)) for name, x in values.items()}
             steps.append(moments | {"alive": (alive.mean().numpy(),) * 2})
         mean, spread = (

@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from wm.paper.forecasts.model import ForecastRnn, ForecastRnnShape
-from wm.models.controller import count_choices
 from wm.models import ControllerShape, Decision, Features, Model, Network, RnnShape
+from wm.models.controller import count_choices
+from wm.paper.forecasts.model import ForecastRnn, ForecastRnnShape
 
 ADVICE = "The forecasts need data: raise collect.steps, or loop.max_steps in a loop."
 

@@ -16,12 +16,12 @@ from torch import Tensor
 from wm.compute.devices import full_precision
 from wm.config.schema import RnnConfig
 from wm.data.latents import Latents
-from wm.paper.forecasts.model import Branches, ForecastRnn
 from wm.files import Arrays
+from wm.models import Batch, Decision, Memory, Noise, RnnShape, State
 from wm.paper.dream import dream
 from wm.paper.fit import Training
+from wm.paper.forecasts.model import Branches, ForecastRnn
 from wm.paper.interfaces import Step
-from wm.models import Batch, Decision, Memory, Noise, RnnShape, State
 from wm.seeds import Purpose, generator
 
 WINDOWS = 64

@@ -158,7 +158,10 @@ class PointerRnn(MdnRnn):
     def imagine(
         self, state: State, actions: Tensor, noise: Noise, temperature: float
     ) -> Transition:
-        imagined, cells = super().imagine(state, actions, noise, temperature), self.pointer.cell(actions)
+        imagined, cells = (
+            super().imagine(state, actions, noise, temperature),
+            self.pointer.cell(actions),
+        )
         visits = (state.extra * self.pointer.places(state.z, cells)).sum(-1)
         events, _ = self.pointer.at(state.seen, visits, cells)
         return imagined._replace(rewards=imagined.rewards * events[..., :1].sigmoid())

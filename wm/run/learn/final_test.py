@@ -2,7 +2,6 @@
 
 import logging
 import math
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
@@ -13,7 +12,7 @@ from wm import files
 from wm.agent.derive import short_test_steps
 from wm.agent.starts import Starts
 from wm.config import Config
-from wm.data.episodes import Entry, Episode
+from wm.data.episodes import Entry
 from wm.data.sequences import encode
 from wm.envs import Interface
 from wm.pool import Shared
@@ -66,7 +65,10 @@ def announce(job: Job) -> None:
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     """An agent that has met this test before does not play again."""
     snapshot = read_snapshot(job.run.path)
-    terms = [files.file_digest(job.run.output("selection", AGENT)), settings_of(job.config, stage.name)]
+    terms = [
+        files.file_digest(job.run.output("selection", AGENT)),
+        settings_of(job.config, stage.name),
+    ]
     test = StageFolder(job.run / "loop" / _TESTS / files.digest(terms)[:12], stage.name)
     played = run_once(test, partial(_play, job, snapshot))
     real, horizon = played["scores"], played["cut_after"]
@@ -100,7 +102,9 @@ def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
         played = _within(job, policy, stage, steps, horizon)
         # One that the last steps did not suffice for cannot stand beside the others.
         scores = [x for x in played if _ended(x) or x["failed"] or x["steps"] == horizon]
-        scores = [x | {"unfinished": x["unfinished"] or not (_ended(x) or x["failed"])} for x in scores]
+        scores = [
+            x | {"unfinished": x["unfinished"] or not (_ended(x) or x["failed"])} for x in scores
+        ]
     steps = sum(each["steps"] for each in played)
     return [], {"scores": scores, "cut_after": horizon, "real_steps": steps}
 

@@ -70,7 +70,10 @@ ALIASES = SHARED | {
     "loop.half_life": "half_life",
 }
 
-PER_STEP = {"loop.updates_per_step": "model_updates", "loop.vae_updates_per_step": "encoder_updates"}
+PER_STEP = {
+    "loop.updates_per_step": "model_updates",
+    "loop.vae_updates_per_step": "encoder_updates",
+}
 """These keys give a setting for each step of a round."""
 
 _HOMES = {name: key for key, name in SHARED.items()}
@@ -87,5 +90,5 @@ def updates_in_a_round(per_step: float, round_steps: int) -> int:
 
 def recipe_of(config: Config) -> Recipe:
     values = config.flat()
-    shared: dict[str, Any] = {name: values[key] for key, name in SHARED.items()}
-    return Recipe(**config.agent | shared)
+    settings: dict[str, Any] = config.agent | {name: values[key] for key, name in SHARED.items()}
+    return Recipe(**settings)

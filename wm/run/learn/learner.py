@@ -71,7 +71,10 @@ class AgentLearner:
     @repeatable_gradients()
     def _round(self, round: Round, before: Snapshot | None, stage: StageFolder) -> Outcome:
         job, recipe, replay, began = self._job, self._recipe, self._replay, time.perf_counter()
-        interface, rng = job.store.interface, generator(job.config.seed, Purpose.AGENT, round.number)
+        interface, rng = (
+            job.store.interface,
+            generator(job.config.seed, Purpose.AGENT, round.number),
+        )
         self._fill_replay(round.number)
         replay.mirror = self._mirror(round.number)
         if before and before.encoder.shape == encoder_shape(interface, recipe):
@@ -116,7 +119,9 @@ class AgentLearner:
         if wanted[: len(self._rounds)] != self._rounds:
             self._store, self._rounds = self._job.store, []
         added = wanted[len(self._rounds) :]
-        self._store = store = self._store.joined((n, round_folder(run, n) / "collect") for n in added)
+        self._store = store = self._store.joined(
+            (n, round_folder(run, n) / "collect") for n in added
+        )
         self._rounds = wanted
         held_out = {entry.file for entry in store.split(self._recipe.held_out_share)[1]}
         new = [entry for entry in store.entries if entry.file not in self._played]

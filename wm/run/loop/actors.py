@@ -11,11 +11,11 @@ import numpy as np
 from wm.config import Config, EnvConfig
 from wm.envs import Observation, Policy, explorer, seeded_env
 from wm.envs.objects import for_workers
-from wm.run.loop.rounds import Round, Summary, run_once
+from wm.pool import Pool, Shared
 from wm.real.collect import Collected, Shard, play_shard
 from wm.real.play import Rules, play
 from wm.real.policy import ControllerPolicy
-from wm.pool import Pool, Shared
+from wm.run.loop.rounds import Round, Summary, run_once
 from wm.run.stages.collect import collect_with
 
 

@@ -4,8 +4,8 @@ from wm.config import Config
 from wm.envs import Interface, probe_env
 from wm.envs.objects import for_workers
 from wm.errors import BadInput
-from wm.run.loop.evaluator import CLIP_STEPS, filmed, validation_steps, variants_of
 from wm.pool import Pool
+from wm.run.loop.evaluator import CLIP_STEPS, filmed, validation_steps, variants_of
 from wm.run.objectives import most_real_steps
 
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from wm import files
 from wm.config import Config, EnvConfig, LoopConfig
-from wm.run.loop.rounds import Round, Summary, run_once
 from wm.envs import Interface
-from wm.real.faults import counted
 from wm.pool import Pool, Shared
+from wm.real.faults import counted
 from wm.run.clip import film
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome
+from wm.run.loop.rounds import Round, Summary, run_once
 from wm.run.stage import StageFolder
 from wm.run.stages.selection import validate
 from wm.run.workers import environment

@@ -8,14 +8,13 @@ import numpy as np
 import torch
 
 from wm import files
+from wm.models import ModelShape, Weights, frozen
 from wm.paper import assembly
-from wm.config import Config
-from wm.run.loop.rounds import Round, Summary, run_once, stored_rounds
 from wm.real.evaluate import describe
 from wm.real.select import ranks
-from wm.models import RnnShape, VaeShape, Weights, frozen
 from wm.run.folder import CACHE
 from wm.run.job import Job, Outcome
+from wm.run.loop.rounds import Round, Summary, run_once, stored_rounds
 from wm.run.snapshots import BEST, read_weights, write_snapshot
 from wm.run.stage import StageFolder
 from wm.run.stages.selection import dream_scores
@@ -81,7 +80,7 @@ def learn(round: Round, previous: Round, check: Callable[[], None], _: StageFold
     }
 
 
-def priorities(job: Job, rnn: Weights[RnnShape]) -> np.ndarray | None:
+def priorities(job: Job, rnn: Weights[ModelShape]) -> np.ndarray | None:
     """How often each training episode is drawn, by its age and by how badly `rnn` predicts it."""
     settings, latents = job.config.loop, job.latents()
     if not (settings.half_life or settings.surprise):
@@ -94,7 +93,7 @@ def priorities(job: Job, rnn: Weights[RnnShape]) -> np.ndarray | None:
 
 
 @torch.no_grad()
-def _episode_losses(job: Job, weights: Weights[RnnShape]) -> np.ndarray:
+def _episode_losses(job: Job, weights: Weights[ModelShape]) -> np.ndarray:
     """The training loss per step of each episode, or of its end if it is very long."""
     rnn, latents, settings = frozen(weights), job.latents(), job.config.rnn
     rng, losses = generator(job.config.seed, Purpose.RNN, 0, 0), []

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import psutil
 
-from wm.run.loop.rounds import Summary
 from wm.run.job import Job
+from wm.run.loop.rounds import Summary
 from wm.run.results import duration, number
 from wm.run.stage import StageFolder
 from wm.tracking.jsonl import read_metrics

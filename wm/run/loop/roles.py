@@ -5,9 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from wm.run.loop.rounds import Summary
 from wm.pool.base import Background, Pool
 from wm.pool.inline import InlinePool
+from wm.run.loop.rounds import Summary
 
 
 class Role:

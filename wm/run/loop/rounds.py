@@ -9,12 +9,12 @@ from typing import Any, Protocol
 
 from wm.config import Config
 from wm.errors import DamagedFile
-from wm.real.policy import ControllerPolicy, Snapshot
 from wm.pool import Shared
+from wm.real.policy import ControllerPolicy, Snapshot
+from wm.run.history import round_folder
 from wm.run.job import Job, Outcome
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import RECORD, StageFolder
-from wm.run.history import round_folder
 from wm.seeds import Purpose, seed
 from wm.tracking.base import Trackers
 

@@ -15,17 +15,25 @@ from functools import partial
 import torch
 
 from wm.compute.devices import using_threads
+from wm.real.faults import faults_of
+from wm.run.findings import save_findings
+from wm.run.history import chosen_round
+from wm.run.job import Job, Outcome
+from wm.run.lineage import STAGES
 from wm.run.loop.actors import Actors
 from wm.run.loop.budget import most_for_round, most_for_validation
 from wm.run.loop.evaluator import Evaluator, validation_steps
 from wm.run.loop.monitor import Monitor
 from wm.run.loop.roles import Role
-from wm.run.loop.rounds import Learner, Round, Summary, evict_episodes, intact, run_once, stored_rounds
-from wm.run.history import chosen_round
-from wm.real.faults import faults_of
-from wm.run.findings import save_findings
-from wm.run.job import Job, Outcome
-from wm.run.lineage import STAGES
+from wm.run.loop.rounds import (
+    Learner,
+    Round,
+    Summary,
+    evict_episodes,
+    intact,
+    run_once,
+    stored_rounds,
+)
 from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED
 

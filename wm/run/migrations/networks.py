@@ -46,7 +46,9 @@ def _controller(facts: Facts) -> Facts:
 
 def _renamed(arrays: Arrays, names: dict[str, str]) -> Arrays:
     parts = {name: name.partition(".") for name in arrays}
-    return {names.get(top, top) + dot + rest: arrays[name] for name, (top, dot, rest) in parts.items()}
+    return {
+        names.get(top, top) + dot + rest: arrays[name] for name, (top, dot, rest) in parts.items()
+    }
 
 
 def _inside(name: str, arrays: Arrays) -> Arrays:
@@ -54,7 +56,9 @@ def _inside(name: str, arrays: Arrays) -> Arrays:
 
 
 def _networks(arrays: Arrays, facts: Facts) -> dict[str, tuple[Arrays, Facts]]:
-    own = {k: x for k, x in arrays.items() if not k.startswith(("value.", "doubt.", "repeat_scale"))}
+    own = {
+        k: x for k, x in arrays.items() if not k.startswith(("value.", "doubt.", "repeat_scale"))
+    }
     marks = {"feed_forward": facts.get("width"), "forecast_rnn": facts.get("forecasts")}
     marks["pointer_rnn"] = facts["action"].get("grid")
     kind = next(filter(marks.get, marks), "mdn_rnn")

@@ -45,7 +45,9 @@ def migrate_run(run: Run, wanted: dict[str, Settings]) -> None:
         for name in obsolete:
             with files.writing(target):
                 files.rename(run / name, target / name)
-        log.info("%s is converted to format %d, and goes on from its episodes", run.path, files.FORMAT)
+        log.info(
+            "%s is converted to format %d, and goes on from its episodes", run.path, files.FORMAT
+        )
 
 
 def _carry_mirror_over(run: Run) -> None:

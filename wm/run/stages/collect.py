@@ -9,13 +9,13 @@ from itertools import accumulate
 from typing import Any
 
 from wm import files
-from wm.gui.observer import GuiObserver
-from wm.real.faults import brief, check_faults
 from wm.data.episodes import FEWEST_EPISODES, INDEX, Entry, Episode, EpisodeStore
 from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
 from wm.errors import DamagedFile, RunFailed
+from wm.gui.observer import GuiObserver
 from wm.real.collect import Collected, Shard, collect_shard
+from wm.real.faults import brief, check_faults
 from wm.run import imports
 from wm.run.findings import keep_first
 from wm.run.folder import Run
@@ -113,7 +113,9 @@ def collect_with(
 
     def save() -> None:
         rows = [[astuple(entry) for entry in shard] for shard in shards]
-        stage.save(total - sum(left), tally, {"shares": rows, "findings": findings, "faults": faults})
+        stage.save(
+            total - sum(left), tally, {"shares": rows, "findings": findings, "faults": faults}
+        )
 
     judged = False
     with job.progress("collect", total, "steps", total - sum(left)) as bar:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from wm import files
-from wm.real.faults import counted
-from wm.real.policy import ControllerPolicy
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
-from wm.real.evaluate import Score, describe, same_horizon, score_beside
 from wm.pool import Shared
+from wm.real.evaluate import Score, describe, same_horizon, score_beside
+from wm.real.faults import counted
+from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.objectives import compared_decisions, dream_objective

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from wm import files
-from wm.real.faults import counted
+from wm.pool import Shared
 from wm.real.evaluate import Score, describe, score_candidate
+from wm.real.faults import counted
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.real.select import choose, shortlist
-from wm.pool import Shared
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.objectives import compared_decisions, compared_steps, dream_objective

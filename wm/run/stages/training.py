@@ -7,22 +7,22 @@ from functools import partial
 import numpy as np
 
 from wm import files
-from wm.paper import assembly
 from wm.agent.recipe import Recipe
 from wm.agent.symmetry import found_mirror
-from wm.paper.train_rnn import rnn_training
-from wm.paper.train_vae import vae_training
-from wm.seeds import Purpose, generator
 from wm.data.frames import Frames
 from wm.files import Arrays
+from wm.models import Weights, arrays_of
+from wm.paper import assembly
 from wm.paper.evolve import Evolution
 from wm.paper.fit import fit
-from wm.models import Weights, arrays_of
+from wm.paper.train_rnn import rnn_training
+from wm.paper.train_vae import vae_training
 from wm.run.job import Job, Outcome, StageJournal
 from wm.run.objectives import RealObjective, dream_objective, dream_pool
 from wm.run.snapshots import BEST, write_weights
 from wm.run.stage import StageFolder
 from wm.run.warm_start import LOADED, Loaded
+from wm.seeds import Purpose, generator
 
 log = logging.getLogger(__name__)
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from statistics import pstdev
 
+from wm.config import Config
 from wm.paper import assembly
 from wm.real.select import best_round
+from wm.run.history import comparable
 from wm.run.results import Results, measured, number, verdict
 from wm.tools.report.evidence import Evidence
 
@@ -16,11 +18,24 @@ _OF_A_CONSTANT = 0.95
 _FEWEST_ENDINGS = 5
 _OF_THE_PROMISE = 0.5
 _FEWEST_ROUNDS = 6
+_FOR_THE_AGENT = {
+    "collapsed_latents": "Lower agent.kl_weight, or raise agent.encoder_first_updates.",
+    "moving_objects_lost": "Raise agent.rare_colour_power or agent.latent_size, or set env.crop.",
+    "static_dynamics": "Give it more steps. If something is hidden, set agent.model to lstm.",
+    "actions_ignored": "Raise env.action_repeat to make them show. If they act late, set "
+    "agent.model to lstm.",
+    "constant_reward": "Give it more steps, or raise agent.reward_weight.",
+    "constant_termination": "Give it more steps, or raise agent.termination_weight.",
+    "no_signal": "Give it more steps, or raise agent.prefill_share or env.action_repeat.",
+    "dream_exploited": "Give it more steps, or lower agent.horizon.",
+}
+_PARTS_OF_THE_AGENT = {"vae": "encoder", "rnn": "model"}
 _WITHOUT_AN_ENVIRONMENT = {
     "actions_ignored": "The logs may vary them too little, or a row may not hold the action that "
-    "was taken on its observation. Otherwise raise rnn.batches.",
-    "constant_reward": "Observe the columns that it depends on, or raise rnn.batches.",
-    "constant_termination": "Observe the columns that it depends on, or raise rnn.batches.",
+    "was taken on its observation.",
+    "constant_reward": "Observe the columns that it depends on.",
+    "constant_termination": "Observe the columns that it depends on.",
+    "static_dynamics": "Observe the columns that explain their changes.",
     "no_signal": "Check data.reward and data.termination.",
 }
 
@@ -35,21 +50,30 @@ class Problem:
 
 def diagnose(evidence: Evidence, results: Results) -> list[Problem]:
     """Problems in the order of the stages: the first is the one to mend first."""
-    problems = list(_of_the_vae(evidence)) if evidence.has("vae") else []
+    problems = list(_of_the_vae(evidence)) if evidence.has("vae") and evidence.compresses else []
     collapsed = any(problem.name == "collapsed_latents" for problem in problems)
     if evidence.has("rnn") and not collapsed:
         problems += [*_of_the_dynamics(evidence), *_of_the_heads(evidence)]
-    # With a value, evolution never relies on a long dream, and the value is what it can exploit.
-    promised = evidence.value_against_truth() if evidence.has("rnn") else None
-    if evidence.config.offline:  # The logs are another policy's play, and nothing is validated.
-        advice = _WITHOUT_AN_ENVIRONMENT
-        return [replace(each, advice=advice.get(each.name, each.advice)) for each in problems]
-    problems += _of_the_value(*promised) if promised else _of_the_controller(evidence, results)
-    return [*problems, *_of_the_loop(evidence, results)]
+    if not evidence.config.offline:  # Logs are another policy's play, and nothing is validated.
+        # With a critic, evolution never relies on a long dream, and can only exploit the critic.
+        promised = evidence.critic_against_truth()
+        problems += _of_the_critic(*promised) if promised else _of_the_controller(evidence, results)
+        problems += _of_the_loop(evidence, results)
+    return [_in_the_runs_words(problem, evidence.config) for problem in problems]
+
+
+def _in_the_runs_words(problem: Problem, config: Config) -> Problem:
+    if config.method == "agent":
+        stage = _PARTS_OF_THE_AGENT.get(problem.stage, problem.stage)
+        advice = _FOR_THE_AGENT.get(problem.name, problem.advice)
+        problem = replace(problem, stage=stage, advice=advice)
+    if config.offline:
+        return replace(problem, advice=_WITHOUT_AN_ENVIRONMENT.get(problem.name, problem.advice))
+    return problem
 
 
 def _of_the_vae(evidence: Evidence) -> Iterator[Problem]:
-    if evidence.run.summary("vae")["distinct_frames"] > 1 and not evidence.active_latents():
+    if evidence.observations_differ() and not evidence.active_latents():
         seen = "The latents have collapsed: none of them varies with the observation."
         advice = "Lower vae.kl_weight, or raise vae.free_bits or vae.batches."
         yield Problem("collapsed_latents", "vae", seen, advice)
@@ -64,17 +88,16 @@ def _of_the_dynamics(evidence: Evidence) -> Iterator[Problem]:
     if active and evidence.dynamics_gain() < _NATS_FOR_EACH_LATENT * active:
         seen = "The dynamics are no better than repeating the last latent."
         advice = "Raise rnn.batches or rnn.hidden_size, or check rnn.learning_rate."
-        advice += "" if evidence.rnn.shape.hidden else " Try rnn.form lstm, which has a memory."
         yield Problem("static_dynamics", "rnn", seen, advice)
     if evidence.action_effect() < _ACTION_EFFECT:
-        seen = "Actions are ignored: the RNN predicts as well from the wrong ones."
+        seen = "Actions are ignored: the model predicts as well from the wrong ones."
         advice = "Raise env.action_repeat or collect.hold to make them show, or raise rnn.batches."
         yield Problem("actions_ignored", "rnn", seen, advice)
 
 
 def _of_the_heads(evidence: Evidence) -> Iterator[Problem]:
     losses = evidence.world.losses
-    running, final = evidence.rnn.reward_scale.tolist()
+    running, final = evidence.model.reward_scale.tolist()
     # Final rewards may differ by a trifle, such as the tic within a step on which a game ended.
     varies = running > 0 or final > 0.1 * pstdev(e.reward for e in evidence.world.store.entries)
     if varies and losses["reward"] > _OF_A_CONSTANT * losses["reward_baseline"] > 0.001:
@@ -111,11 +134,11 @@ def _of_the_controller(evidence: Evidence, results: Results) -> Iterator[Problem
         yield Problem("dream_exploited", "controller", seen, advice)
 
 
-def _of_the_value(promise: float, truth: float, spread: float) -> Iterator[Problem]:
+def _of_the_critic(promise: float, truth: float, spread: float) -> Iterator[Problem]:
     if promise - truth > max(abs(truth) / 2, spread):
-        seen = f"The value promises {number(promise)} where the same play gets {number(truth)}."
-        advice = "Lower controller.time_limit, or raise loop.updates_per_step or the real steps."
-        yield Problem("value_overestimates", "rnn", seen, advice)
+        seen = f"The critic promises {number(promise)} where the same play gets {number(truth)}."
+        advice = "Give it more steps, lower agent.horizon, or raise agent.model_updates."
+        yield Problem("value_overestimates", "critic", seen, advice)
 
 
 def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
@@ -124,7 +147,7 @@ def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
         return
     best, last = summary["rounds"][summary["chosen"]], summary["rounds"][-1]
     if best is last and last["returns"]:  # It may have stayed although it led in nothing.
-        best = summary["rounds"][best_round(summary["rounds"])]
+        best = summary["rounds"][best_round(comparable(summary["rounds"]))]
     early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
     remedy = "another seed, more loop.exploration, or a higher env.action_repeat."
     if measured(results.get("real"), results.get("random")) and verdict(results)[0] == "bad":

@@ -1,23 +1,20 @@
 """Try a run's models on its validation episodes. Works on whatever stages have finished."""
 
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wm.paper import assembly
+from wm.agent.critic import promise_and_truth
 from wm.data.episodes import Entry, Episode
 from wm.data.sequences import encode
 from wm.envs import Interface, Observation
 from wm.logs.encoding import with_columns
-from wm.paper.dream import RnnDynamics, dream
-from wm.paper.interfaces import State
-from wm.paper.starts import DreamNoise
-from wm.models import Decision, MdnRnn, Vae, frozen
+from wm.models import Model, State, Vae, frozen
 from wm.run.folder import Run
-from wm.run.world import World
+from wm.run.world import World, dream_settings
+from wm.tools.world_model import open_loop
 
 _MOST_STEPS = 6000
 _MOST_EPISODES = 100
@@ -30,21 +27,28 @@ class Evidence:
     def __init__(self, run: Run) -> None:
         self.run, self.config = run, run.config()
         self.world = World.latest(run)
+        self.dream = dream_settings(self.config)
         self.rng = np.random.default_rng(0)
 
     def has(self, stage: str) -> bool:
-        return bool(self.run.stage(stage).finished())
+        """A loop's snapshot has what the stages `vae`, `rnn` and `controller` make."""
+        in_snapshot = self.world.round is not None and stage in ("vae", "rnn", "controller")
+        return in_snapshot or bool(self.run.stage(stage).finished())
+
+    @property
+    def compresses(self) -> bool:
+        return self.encoder.shape.kind == "vae"
 
     @cached_property
     def interface(self) -> Interface:
         return with_columns(self.world.store.interface, self.config.data)
 
     @cached_property
-    def vae(self) -> Vae:
+    def encoder(self) -> Vae:
         return frozen(self.world.vae)
 
     @cached_property
-    def rnn(self) -> MdnRnn:
+    def model(self) -> Model:
         return frozen(self.world.rnn)
 
     @cached_property
@@ -61,27 +65,30 @@ class Evidence:
         return Episode(seen, whole.actions[:length], whole.rewards[:length], ended)
 
     def decode(self, z: np.ndarray | Tensor) -> Observation:
-        return {name: x.numpy() for name, x in self.vae.decode(torch.as_tensor(z)).items()}
+        return {name: x.numpy() for name, x in self.encoder.decode(torch.as_tensor(z)).items()}
 
     @cached_property
     def batch(self) -> dict[str, Tensor]:
         return self._batch(self.entries)
 
-    def value_against_truth(self) -> tuple[float, float, float] | None:
-        """On the episodes of the controller that the value was trained for, if it has one."""
-        chosen, store = self.run.summary("loop").get("chosen"), self.world.store
-        played = [entry for entry in store.entries if store.rounds[entry.file] == chosen]
+    def critic_against_truth(self) -> tuple[float, float, float] | None:
+        """On the episodes of the controller that the critic was trained for: what it promises,
+        what they gave, and its own spread."""
+        if not self.world.critic:
+            return None
+        store, critic = self.world.store, frozen(self.world.critic)
+        played = [entry for entry in store.entries if store.rounds[entry.file] == self.world.round]
         batch = self._batch(played[:_MOST_EPISODES]) if played else self.batch
-        return assembly.value_against_truth(self.rnn, batch)
+        return *promise_and_truth(critic, self.model, batch), float(critic.scale)
 
     def _batch(self, entries: list[Entry]) -> dict[str, Tensor]:
-        """The episodes, padded to one batch for `MdnRnn.losses`, with `mean` and `std` as well."""
+        """The episodes, padded to one batch for a model's losses, with `mean` and `std` as well."""
         length = min(max(entry.length for entry in entries), _LONGEST)
         rows = []
         for entry in entries:
             episode = self.episode(entry)
             steps, pad = np.arange(length), (0, length - len(episode.actions))
-            posterior = encode(self.vae, episode.observations)
+            posterior = encode(self.encoder, episode.observations)
             mean, std = (np.pad(x, (pad, (0, 0)), "edge") for x in posterior)
             row = {
                 "mean": mean,
@@ -97,6 +104,10 @@ class Evidence:
             rows.append(row)
         return {k: torch.tensor(np.stack([row[k] for row in rows])).float() for k in rows[0]}
 
+    def observations_differ(self) -> bool:
+        firsts = (self.episode(entry).observations.values() for entry in self.entries)
+        return any((array != array[0]).any() for arrays in firsts for array in arrays)
+
     def active_latents(self) -> int:
         """Dimensions whose mean varies by a noticeable share of their posterior's noise."""
         seen = self.batch["valid"] > 0
@@ -106,7 +117,7 @@ class Evidence:
     def motion_kept(self) -> float | None:
         """On pixels that just changed and stand out from the usual picture: the share of that
         contrast which the reconstruction has. None when there are too few such pixels."""
-        if not self.vae.shape.image:
+        if not self.encoder.shape.image:
             return None
         clips = []
         for entry in self.entries[:8]:
@@ -116,7 +127,7 @@ class Evidence:
         error = contrast = count = 0.0
         for clip in clips:
             real = clip["image"].astype(np.float32)
-            redrawn = self.decode(encode(self.vae, clip)[0])["image"]
+            redrawn = self.decode(encode(self.encoder, clip)[0])["image"]
             moved = np.abs(np.diff(real, axis=0)).max(-1) > _STANDS_OUT
             where = moved & (np.abs(real[1:] - usual).max(-1) > _STANDS_OUT)
             error += float(np.square(redrawn - real)[1:][where].sum())
@@ -125,16 +136,18 @@ class Evidence:
         return 1 - error / contrast if count >= 50 else None
 
     def _losses(self, **replaced: Tensor) -> dict[str, float]:
-        losses = self.rnn.losses(self.batch | replaced, 0, 0)
+        losses = self.model.held_out_losses(self.batch | replaced) | self.model.baselines(
+            self.batch
+        )
         return {name: float(loss) for name, loss in losses.items()}
 
     def dynamics_gain(self) -> float:
-        """Nats per step by which the RNN beats repeating the last latent, shrunk as fits best."""
+        """Nats per step by which the model beats repeating the last latent, shrunk as fits best."""
         losses = self._losses()
         return losses["latent_baseline"] - losses["latent"]
 
     def action_effect(self) -> float:
-        """How much the losses rise when the RNN is given the actions of other steps."""
+        """How much the losses rise when the model is given the actions of other steps."""
         actions = self.batch["action"]
         order = torch.tensor(self.rng.permutation(actions.shape[0] * actions.shape[1]))
         true, wrong = (
@@ -149,17 +162,15 @@ class Evidence:
         Gives the latents `[B, steps + 1, Z]` and the expected rewards `[B, steps]`.
         """
         real, count = self.batch["z"], len(self.entries)
-        recorded = (Decision(each[None], each[None]) for each in self.batch["action"].unbind(1))
-        start = State(real[None, :, 0], *self.rnn.blank(1, count))
-        noise = islice(DreamNoise(self.rnn.shape, range(count), real.device), steps)
-        dreamt = dream(RnnDynamics(self.rnn, temperature), lambda *_: next(recorded), start, noise)
+        start = State(real[None, :, 0], *self.model.blank(1, count))
+        dreamt = open_loop(self.model, start, self.batch["action"][:, :steps], temperature)
         latents, rewards, alive = [real[:, 0]], [], torch.ones(count)
-        for step, (state, reward, survival) in enumerate(dreamt):
-            if step < warmup:
-                state.z = real[None, :, step + 1]
-            latents.append(state.z[0])
-            rewards.append(alive * reward[0])
-            alive = alive * survival[0]
+        for number, step in enumerate(dreamt):
+            if number < warmup:
+                step.state.z = real[None, :, number + 1]
+            latents.append(step.state.z[0])
+            rewards.append(alive * step.reward[0])
+            alive = alive * step.survival[0]
         return torch.stack(latents, 1), torch.stack(rewards, 1)
 
     def real_beside_dream(self, most: int = 32) -> tuple[Observation, Observation]:
@@ -167,6 +178,6 @@ class Evidence:
         index = max(range(len(self.entries)), key=lambda i: self.entries[i].usable)
         steps = min(most, self.entries[index].usable - 1)
         real = self.episode(self.entries[index]).observations
-        latents, _ = self.open_loop(max(steps, 1), self.config.controller.temperature, WARMUP)
+        latents, _ = self.open_loop(max(steps, 1), self.dream.temperature, WARMUP)
         shown = slice(steps + 1)
         return {k: x[shown] for k, x in real.items()}, self.decode(latents[index, shown])

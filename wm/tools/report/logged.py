@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from wm.paper import assembly
 from wm.envs.menu import whole_of
-from wm.paper.interfaces import State
+from wm.models import State
+from wm.real.policy import ControllerPolicy
 from wm.run.results import number
 from wm.run.snapshots import read_snapshot
 from wm.tools.report.evidence import Evidence
@@ -27,13 +26,10 @@ class Table(NamedTuple):
 
 def tables(evidence: Evidence) -> list[Table]:
     """The states are those of the held-out episodes, `[1, N, ...]`, each with its true past."""
-    batch, rnn = evidence.batch, evidence.rnn
-    memories = [rnn.blank(len(batch["mean"]))]
-    for z, action in zip(batch["mean"].unbind(1), batch["action"].unbind(1), strict=False):
-        memories.append(rnn.remember(z[:, None], action[:, None], memories[-1])[1])
+    batch = evidence.batch
+    along = evidence.model.states_along(batch["mean"], batch["action"])
     places = evidence.rng.permutation(np.argwhere(batch["valid"].numpy()))[:_MOST_STARTS].T
-    parts = (batch["mean"], *(torch.stack(part, 1) for part in zip(*memories, strict=True)))
-    states = State(*(part[places[0], places[1]][None] for part in parts))
+    states = State(*(part[places[0], places[1]][None] for part in (along.z, *along.memory)))
     found = [_errors(evidence, states, *places)]
     return [*found, _straying(evidence, states, *places)] if evidence.has("selection") else found
 
@@ -43,7 +39,7 @@ def _errors(evidence: Evidence, states: State, episodes: np.ndarray, steps: np.n
     real = [evidence.episode(entry) for entry in evidence.entries]
     lengths = np.array([len(each.actions) - each.terminated for each in real])[episodes]
     ahead = (steps[:, None] + np.arange(max(_HORIZONS))).clip(max=batch["action"].shape[1] - 1)
-    dreamt = open_loop(evidence.rnn, states, batch["action"][episodes[:, None], ahead], _STEADY)
+    dreamt = open_loop(evidence.model, states, batch["action"][episodes[:, None], ahead], _STEADY)
 
     def truth(rows: np.ndarray, later: int) -> np.ndarray:
         pairs = [(real[e], t + later) for e, t in zip(episodes[rows], steps[rows], strict=True)]
@@ -51,10 +47,10 @@ def _errors(evidence: Evidence, states: State, episodes: np.ndarray, steps: np.n
         return np.c_[np.array(seen), [each.rewards[max(t - 1, 0)] for each, t in pairs]]
 
     header, columns = ["Column"], []
-    for horizon, (state, reward, _) in enumerate(dreamt, 1):
+    for horizon, step in enumerate(dreamt, 1):
         if horizon in _HORIZONS and (known := steps + horizon <= lengths).any():
-            vector = evidence.decode(state.z[0]).get("vector", np.zeros((len(steps), 0)))
-            guesses = (np.c_[vector, reward[0]][known], truth(known, 0))
+            vector = evidence.decode(step.state.z[0]).get("vector", np.zeros((len(steps), 0)))
+            guesses = (np.c_[vector, step.reward[0]][known], truth(known, 0))
             model, trivial = (
                 np.sqrt(np.square(x - truth(known, horizon)).mean(0)) for x in guesses
             )
@@ -79,7 +75,7 @@ def _straying(evidence: Evidence, states: State, episodes: np.ndarray, steps: np
     uniform = evidence.rng.random((len(steps), codec.size), np.float32)
     both = (
         evidence.batch["action"][episodes, steps].numpy(),
-        assembly.policy(snapshot).decide(states, uniform),
+        ControllerPolicy(snapshot).decide(states, uniform),
     )
     logged, own = (np.stack([whole.flat(codec.to_env(row)) for row in rows]) for rows in both)
     names = evidence.interface.action_columns or [f"action[{n}]" for n in range(whole.size)]

@@ -1,15 +1,18 @@
 """Write `report.html`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from wm import files
+from wm.agent.recipe import Recipe
 from wm.config import Config
 from wm.gui import report as gui
 from wm.run.folder import FINDINGS, REPORT, Run
-from wm.run.lineage import STAGES
+from wm.run.learn.keys import key_of
+from wm.run.lineage import AGENT_STAGES, STAGES
 from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
 from wm.run.stages.evaluation import EPISODES
 from wm.tools.report import logged, panels
@@ -24,23 +27,34 @@ class Section(NamedTuple):
     panels: list[Panel]
 
 
-def _sections(evidence: Evidence, results: Results) -> list[Section]:
+def _curves(evidence: Evidence) -> list[Section]:
     run = evidence.run
+    if evidence.config.method == "agent":
+        if evidence.world.round is None:
+            return []
+        text = "On held-out episodes. Each error should fall well below its dashed, trivial one."
+        losses = Section("The model", text, panels.agent_losses(evidence))
+        return [Section("Learning curve", "", panels.agent_returns(run)), losses]
     text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
-    sections = [Section("Learning curves", text, panels.learning_curves(run))]
-    if not evidence.config.offline and (curves := panels.loop_curves(run)):
-        losses = Section("The models before the loop", text, sections[0].panels)
-        text = "Each snapshot on the validation episodes. All real steps up to it are counted."
-        sections = [Section("The loop", text, curves), losses]
-    if evidence.has("vae"):
+    curves = panels.learning_curves(run)
+    if evidence.config.offline or not (rounds := panels.loop_curves(run)):
+        return [Section("Learning curves", text, curves)]
+    lead = "Each snapshot on the validation episodes. All real steps up to it are counted."
+    return [Section("The loop", lead, rounds), Section("The models before the loop", text, curves)]
+
+
+def _sections(evidence: Evidence, results: Results) -> list[Section]:
+    run, sections = evidence.run, _curves(evidence)
+    if evidence.has("vae") and evidence.compresses:
         text = "A validation episode (top, or solid) and what the VAE keeps of it."
         sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))
     if evidence.has("rnn"):
         text = "A validation episode (top, or solid) and the dream of the same actions. "
         text += f"The dream sees no observation after decision {WARMUP}."
         sections.append(Section("Real beside dream", text, panels.open_loop(evidence)))
-        text = "Saved candidates, from episode starts. Real validation episodes chose among them."
-        sections.append(Section("Candidates", text, panels.candidates(run)))
+        if evidence.config.method == "paper":
+            text = "Saved candidates, from episode starts. Real validation episodes chose one."
+            sections.append(Section("Candidates", text, panels.candidates(run)))
         text = "Validation episodes, dreamed from their first observation on their real actions."
         rewards = panels.rewards_by_temperature(evidence)
         sections.append(Section("Predicted against real reward", text, rewards))
@@ -68,7 +82,10 @@ def write_report(run: Run) -> list[Problem]:
     pages = FileSystemLoader([Path(__file__).parent, Path(gui.__file__).parent])
     templates = Environment(loader=pages, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": number, "duration": duration}
-    defaults = Config().flat()
+    defaults, stages = Config().flat(), STAGES
+    if evidence.config.method == "agent":
+        defaults |= {key_of(name): value for name, value in asdict(Recipe()).items()}
+        stages = AGENT_STAGES
     tables = logged.tables(evidence) if evidence.config.data.sources and evidence.has("rnn") else []
     scores = files.read_json(run.stage("evaluation") / EPISODES) if "real" in results else {}
     page = templates.get_template("page.html").render(
@@ -77,7 +94,7 @@ def write_report(run: Run) -> list[Problem]:
         changed={k: v for k, v in evidence.config.flat().items() if v != defaults.get(k)},
         results=results,
         verdict=verdict(results),
-        missing=[stage for stage in STAGES if not evidence.has(stage)],
+        missing=[stage for stage in stages if not evidence.has(stage)],
         remarks=remarks(results),
         tables=tables,
         bars=_bars(results),

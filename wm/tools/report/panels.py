@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import EngFormatter
 
-from wm.data.sequences import encode
 from wm.data.pictures import grid
+from wm.data.sequences import encode
 from wm.envs import Observation
-from wm.run.loop.evaluator import variants_of
 from wm.run.folder import Run
+from wm.run.loop.evaluator import variants_of
 from wm.run.results import Results, duration
 from wm.tools.report.evidence import WARMUP, Evidence
 from wm.tracking.charts import COLOURS, Panel, chart, picture
 from wm.tracking.jsonl import read_metrics
 
 REAL, DREAM, GREY = COLOURS["real"], COLOURS["dream"], COLOURS["random"]
+
+Line = tuple[str, str, str]
+"""Its label, style and colour."""
 
 _STRIP = 8
 _COORDINATES = 6
@@ -73,15 +76,58 @@ def loop_curves(run: Run) -> list[Panel]:
             label = "actors, with noise" if name == "collected" else name
             axes.plot(*_series(rows, f"{name}_return"), style, color=colour, label=label)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels += _variants(run, rows)
+    with chart(panels, "Time spent waiting", "real steps", "seconds in a round") as axes:
+        for role, colour in {"actor": GREY, "learner": DREAM}.items():
+            axes.plot(*_series(rows, f"{role}_wait_seconds"), ".-", color=colour, label=role)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return panels
+
+
+def _variants(run: Run, rows: list[dict[str, Any]]) -> list[Panel]:
+    panels: list[Panel] = []
     if variants := variants_of(run.config()):
         with chart(panels, "Variants", "real steps", "validation return") as axes:
             for number, name in enumerate(variants, 1):
                 axes.plot(*_series(rows, f"variant_{number}_return"), ".-", label=name[:50])
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    with chart(panels, "Time spent waiting", "real steps", "seconds in a round") as axes:
-        for role, colour in {"actor": GREY, "learner": DREAM}.items():
-            axes.plot(*_series(rows, f"{role}_wait_seconds"), ".-", color=colour, label=role)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return panels
+
+
+def _over_rounds(run: Run, title: str, unit: str, lines: dict[str, Line]) -> list[Panel]:
+    """A chart of those of the loop's scalars that it has. Without any that varies, there is none."""
+    rows, panels = read_metrics(run / "loop"), list[Panel]()
+    series = {name: _series(rows, name) for name in lines}
+    if len({value for _, values in series.values() for value in values}) > 1:
+        with chart(panels, title, "round" if run.config().offline else "real steps", unit) as axes:
+            for name, (label, style, colour) in lines.items():
+                if series[name][0]:
+                    axes.plot(*series[name], style, color=colour, label=label)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return panels
+
+
+def agent_returns(run: Run) -> list[Panel]:
+    real = {"collected_return": ("training episodes, with noise", "-", GREY)}
+    real["validation_return"] = ("validation episodes", "o", REAL)
+    panels = _over_rounds(run, "Real return", "return", real)
+    dreamt = {"rescored_fitness": ("before a round's evolution", "-", GREY)}
+    dreamt["fitness"] = ("after it", "-", DREAM)
+    panels += _over_rounds(run, "Fitness in short dreams", "discounted return", dreamt)
+    return panels + _variants(run, read_metrics(run / "loop"))
+
+
+def agent_losses(evidence: Evidence) -> list[Panel]:
+    run, panels = evidence.run, list[Panel]()
+    losses = {"latent": ("Next observation", "nats", "repeat the last")}
+    if evidence.model.reward_scale.any():
+        losses["reward"] = ("Reward", "squared error, in variances", "a constant")
+    if any(entry.terminated for entry in evidence.world.store.entries):
+        losses["termination"] = ("End of the episode", "cross-entropy", "a constant hazard")
+    for name, (title, unit, trivial) in losses.items():
+        lines = {f"validation_{name}": ("the model", "-", DREAM)}
+        lines[f"validation_{name}_baseline"] = (trivial, "--", GREY)
+        panels += _over_rounds(run, title, unit, lines)
     return panels
 
 
@@ -97,7 +143,7 @@ def _coordinates(real: np.ndarray, other: np.ndarray, label: str, names: list[st
 def reconstructions(evidence: Evidence) -> list[Panel]:
     entry = max(evidence.entries, key=lambda entry: entry.usable)
     real = {k: x[: entry.usable] for k, x in evidence.episode(entry).observations.items()}
-    redrawn = evidence.decode(encode(evidence.vae, real)[0])
+    redrawn = evidence.decode(encode(evidence.encoder, real)[0])
     shown = np.linspace(0, entry.usable - 1, _STRIP).astype(int)
     return _beside(evidence, real, redrawn, shown, "reconstructed")
 
@@ -153,12 +199,13 @@ def candidates(run: Run) -> list[Panel]:
 
 def rewards_by_temperature(evidence: Evidence) -> list[Panel]:
     valid, ended = evidence.batch["valid"], evidence.batch["ended"]
-    steps = min(evidence.config.controller.time_limit, valid.shape[1])
+    steps = min(evidence.dream.horizon, valid.shape[1])
     # An episode that was cut before these steps has no known return over them.
     known = (valid[:, steps - 1] > 0) | (ended.sum(1) > 0)
     real = evidence.batch["reward"][known, :steps].cumsum(1).numpy()
     panels: list[Panel] = []
-    temperatures = sorted({*_TEMPERATURES, evidence.config.controller.temperature})
+    others = _TEMPERATURES if evidence.config.method == "paper" else ()
+    temperatures = sorted({*others, evidence.dream.temperature})
     dreamt = {t: evidence.open_loop(steps, t, 0)[1][known].cumsum(1).numpy() for t in temperatures}
     shades = dict(zip(temperatures, ["#e8b04a", DREAM, "#7b2d6e", "#2f8f6b"], strict=False))
     title = f"Reward so far, mean of {len(real)} episodes"
