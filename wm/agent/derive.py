@@ -40,6 +40,7 @@ _COMPRESSED = {
     "search_rate": 0.01,
     "first_generations": 200,
     "generations": 400,
+    "regression_starts": 16_384,
     "dreams_per_task": 384,
 }
 _COMPRESSED_CHOICES = {"exploration": [0.03, 0.17], "largest_lead": 30}

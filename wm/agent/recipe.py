@@ -308,6 +308,8 @@ class Recipe:
     such as those near an ending, would else decide alone."""
     ridge: Positive = 0.03
     """Damps the regression that moves the mean, in mean variances of the features."""
+    regression_starts: Count = 4096
+    """The starts from which it takes the features' second moments."""
     fewest_starts: Count = 4096
     """Replayed states that a round's dreams begin from."""
     starts_per_feature: Count = 16

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
+from torch.nn import functional
 
 from wm import optimisers
 from wm.agent.fitness import Candidates, Dreamer, Vectors
@@ -101,9 +102,10 @@ class PairedSearch:
         self.mean = dreamer.parameters.copy()
         self._layer = dreamer.controller.layers(self.mean)[-1]  # A view.
         self._inputs = _last_inputs(dreamer)
-        moments = torch.from_numpy(self._inputs.T @ self._inputs) / len(self._inputs)
+        sample = _with_ones(self._inputs[: self._recipe.regression_starts]).T.contiguous()
+        moments = linear(sample, sample) / sample.shape[1]
         moments.diagonal().add_(self._recipe.ridge * moments.diagonal().mean())
-        self._regression = torch.cholesky_inverse(torch.linalg.cholesky_ex(moments).L).numpy()
+        self._regression = torch.cholesky_inverse(torch.linalg.cholesky_ex(moments).L).T
 
     def ask(self) -> Pairs:
         recipe, pairs = self._recipe, self._recipe.population // 2
@@ -121,21 +123,26 @@ class PairedSearch:
         leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
         leads = leads / (np.abs(leads).mean() or 1)
         weights = leads.clip(-recipe.largest_lead, recipe.largest_lead) / len(leads)
-        shifts = weights.astype(np.float32)[:, None] * self._u
-        step = self._regression @ (self._inputs[self._starts].T @ shifts)
+        shifts = torch.from_numpy(weights.astype(np.float32) * self._u.T)
+        inputs = self._inputs.index_select(0, torch.from_numpy(self._starts)).float()
+        wanted = torch.cat([shifts @ inputs, shifts.sum(1, keepdim=True)], 1)
+        step = linear(wanted, self._regression).T.numpy()
         self._layer += recipe.search_rate * (step - recipe.search_decay * self._layer)
 
 
-def _last_inputs(dreamer: Dreamer) -> np.ndarray:
-    """`[S, F + 1]`: those of the controller's last layer at each start, and a 1 for the bias."""
-    count = len(dreamer.starts.mean)
-    inputs = torch.ones(count, dreamer.controller.widths[-2] + 1)
-    for first in range(0, count, _STARTS_AT_ONCE):
-        rows = np.arange(first, min(first + _STARTS_AT_ONCE, count))
+def _with_ones(inputs: Tensor) -> Tensor:
+    """The bias is the weight of one more input."""
+    return functional.pad(inputs.float(), (0, 1), value=1)
+
+
+def _last_inputs(dreamer: Dreamer) -> Tensor:
+    """`[S, F]`: those of the controller's last layer at each start, on the CPU."""
+    rows, parts = np.arange(len(dreamer.starts.mean)), []
+    for first in range(0, len(rows), _STARTS_AT_ONCE):
+        state = dreamer.starts.state(rows[first : first + _STARTS_AT_ONCE])
         with mixed_precision(dreamer.model.device):
-            x = dreamer.first.hidden(dreamer.features(dreamer.starts.state(rows)))
-        inputs[first : first + len(rows), :-1] = x[0].cpu()
-    return inputs.numpy()
+            parts.append(dreamer.first.hidden(dreamer.features(state))[0].cpu())
+    return torch.cat(parts)
 
 
 class OtherSearch:
