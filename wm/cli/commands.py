@@ -10,8 +10,8 @@ import click
 from wm import api
 from wm.cli import experiments, gui, options, output
 from wm.cli.json_output import json_option, print_json
-from wm.config.layers import Layer, layer_of_values
-from wm.config.loading import preset_names, read_config
+from wm.config.layers import Layer, layer_of_values, stack
+from wm.config.loading import load, preset_names, read_config
 from wm.config.writing import to_yaml
 from wm.errors import BadInput
 from wm.run.folder import REPORT, Run
@@ -91,16 +91,22 @@ def evaluate(run: str, as_json: bool, **given: Any) -> None:
 @group.command()
 @options.data("Say what is read from these logs. May be repeated.")
 @options.config(required=False)
+@options.steps
 @json_option
 def check(as_json: bool, **given: Any) -> None:
     """Validate a config and estimate its run, or say what is read from logs. Nothing is trained."""
     if not (given["config"] or given["data"]):
         raise BadInput("give a config with -c, or logs with --data")
-    no_env = {} if given["config"] else layer_of_values({"env.id": "none"}, "--data")
-    request = options.staged_request(given | {"config": given["config"] or {}}, None, no_env, None)
-    from wm.tools.check import check as checked
+    from wm.tools import check as checks
 
-    facts, lines = checked(request)
+    layer = stack([load(given["config"] or {}).layer, options.overrides(given)])
+    if checks.is_for_the_agent(layer, given["steps"]):
+        request_of = partial(options.learning_request, given | {"env_id": None}, {}, None)
+        facts, lines = checks.check_agent(layer, given["steps"], request_of)
+    else:
+        no_env = {} if given["config"] else layer_of_values({"env.id": "none"}, "--data")
+        own = given | {"config": given["config"] or {}}
+        facts, lines = checks.check(options.staged_request(own, None, no_env, None))
     if as_json:
         print_json(facts)
     else:
@@ -111,9 +117,17 @@ def check(as_json: bool, **given: Any) -> None:
 @group.command()
 @click.argument("name", required=False)
 def config(name: str | None) -> None:
-    """Print a preset or file, or the defaults, with every key explained."""
+    """Print a preset or file, or the defaults, with every key explained.
+
+    `wm config learn` prints the recipe of `wm learn`.
+    """
+    if name == "learn":
+        from wm.run.learn.keys import recipe_as_yaml
+
+        return click.echo(recipe_as_yaml(), nl=False)
     text = to_yaml(read_config(name or {}), comments=True)
-    click.echo(f"# Presets: {', '.join(preset_names())}\n\n{text}", nl=False)
+    presets = f"# Presets: {', '.join(preset_names())}"
+    click.echo(f"{presets}\n# `wm config learn` lists the keys of `wm learn`.\n\n{text}", nl=False)
 
 
 @group.command()

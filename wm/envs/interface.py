@@ -15,10 +15,11 @@ from wm.envs.masks import MASK, encode_mask, offered_mask
 from wm.envs.menu import Actions, menu_of
 from wm.envs.observations import Observation, ObservationCodec
 from wm.envs.reading import observation_codec, wants_samples
-from wm.errors import BadInput
+from wm.errors import BadInput, explained
 from wm.pool import extended_timeout
 from wm.seeds import private_global_random
 
+_TRIES = 8
 _RESETS = 8
 
 
@@ -82,15 +83,33 @@ class Interface:
 
 
 def _shown(env: Env, settings: EnvConfig, seed: int) -> tuple[Any, Any]:
-    """A first observation, and its action mask."""
+    """A first observation, and its action mask. A reset that fails gets other seeds."""
+    for attempt in range(_TRIES - 1):
+        try:
+            sample, mask = _reset(env, settings, seed + attempt * _RESETS)
+            if _is_finite(sample):
+                return sample, mask
+        except Exception as error:
+            if explained(error):
+                raise
+    return _reset(env, settings, seed)
+
+
+def _is_finite(sample: Any) -> bool:
+    if isinstance(sample, dict | tuple):
+        return all(map(_is_finite, sample.values() if isinstance(sample, dict) else sample))
+    numbers = np.asarray(sample)
+    return numbers.dtype.kind != "f" or bool(np.isfinite(numbers).all())
+
+
+def _reset(env: Env, settings: EnvConfig, seed: int) -> tuple[Any, Any]:
     sample, info = env.reset(seed=seed)
     if settings.render:
         sample = env.render() if env.render_mode == "rgb_array" else None
         if not isinstance(sample, np.ndarray):
             raise BadInput(f"{settings.id} renders no rgb_array frames", "env.render")
-    return deepcopy(sample), None if settings.read.get(MASK) == "ignore" else offered_mask(
-        env, info
-    )
+    mask = None if settings.read.get(MASK) == "ignore" else offered_mask(env, info)
+    return deepcopy(sample), mask
 
 
 @extended_timeout()

@@ -54,10 +54,20 @@ def score_beside(
     return [own, *(score(env, rules, policy, seed, horizon) for policy in policies)]
 
 
+def uncut_by_faults(scores: Iterable[Score]) -> list[Score]:
+    return [each for each in scores if not each.get("failed")]
+
+
+def returns_of(scores: list[Score]) -> list[float]:
+    """One player's. An episode that a fault has cut counts as an average one of the others."""
+    usual = describe(each["return"] for each in uncut_by_faults(scores))["mean"]
+    return [usual if each.get("failed") else each["return"] for each in scores]
+
+
 def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
     """The decisions that no clock cut short, up to where the environment truncated the longest
     episode. Each score's `early` becomes their return."""
-    scores = [each for each in scores if not each.get("failed")]
+    scores = uncut_by_faults(scores)
     longest = max((s["steps"] for s in scores), default=0)
     if any(s.get("truncated") and s["steps"] == longest for s in scores):
         decisions = min(decisions, math.ceil(longest / repeat))

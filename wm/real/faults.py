@@ -5,13 +5,18 @@ from typing import Any
 
 from wm.errors import RunFailed
 
-_FEWEST = 10
-_STEPS_FOR_ONE = 50
+_TOO_MANY = 10
+_STEPS_THAT_MAKE_UP = 500
 
 
 def counted(faults: Sequence[str]) -> dict[str, Any]:
     """What a stage's summary says of them."""
     return {"faults": len(faults), "first_fault": brief(faults[0])} if faults else {}
+
+
+def faults_in(scores: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The same for scored episodes."""
+    return counted([fault for score in scores for fault in score.get("faults", ())])
 
 
 def faults_of(summaries: Iterable[dict[str, Any]]) -> dict[str, Any]:
@@ -27,8 +32,30 @@ def brief(fault: str) -> str:
     return " ".join([first, *others[-1:]])
 
 
-def check_faults(faults: int, steps: int, sound_episodes: int, example: str) -> None:
-    """`sound_episodes` are those that ended without a fault, and without our cutting them."""
-    if faults >= _FEWEST and (faults > steps / _STEPS_FOR_ONE or not sound_episodes):
-        often = f"the environment fails too often to go on: {faults:,} times in {steps:,} steps"
-        raise RunFailed(f"{often}. For example, {example}")
+class FaultWatch:
+    """Ends work whose faults outnumber its whole episodes, and come every few hundred steps.
+
+    A fault counts one. Each whole episode and each 500 steps take one off, down to 0, so a sound
+    past hides nothing. Only what is played now counts: once an outage is over, a run goes on.
+    """
+
+    def __init__(self) -> None:
+        self._level = 0.0
+        self._faults = 0
+        self._steps = 0
+
+    def see(self, faults: Sequence[str], steps: int, whole: bool) -> None:
+        """One episode. It is `whole` if neither a fault nor the end of a round has cut it."""
+        if not self._level:
+            self._faults = self._steps = 0
+        self._faults += len(faults)
+        self._steps += steps
+        self._level = max(0, self._level + len(faults) - whole - steps / _STEPS_THAT_MAKE_UP)
+        if faults and self._level >= _TOO_MANY:
+            often = f"{self._faults:,} times in {self._steps:,} steps"
+            raise RunFailed(
+                f"the environment fails too often to go on: {often}. For example, {faults[-1]}"
+            )
+
+    def see_score(self, score: dict[str, Any]) -> None:
+        self.see(score["faults"], score["steps"], not score["failed"])

@@ -23,7 +23,7 @@ from wm.seeds import private_global_random
 
 _STARTED: WeakSet[Env] = WeakSet()
 _LARGEST_REWARD = float(np.finfo(np.float32).max)
-_RESETS = 3
+_RESETS = 8
 """Tries to begin an episode, each with a seed of its own."""
 
 
@@ -64,9 +64,8 @@ def _asking_the_environment() -> Iterator[None]:
     except Exception as error:
         if explained(error):
             raise
-        raise _Fault(
-            f"the environment raised an error:\n{traceback.format_exc().rstrip()}"
-        ) from error
+        cause = traceback.format_exc().rstrip()
+        raise _Fault(f"the environment raised an error:\n{cause}") from error
 
 
 class RealEpisode:

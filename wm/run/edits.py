@@ -54,8 +54,6 @@ def _refusal(request: Request, folder: Path, subject: str, edits: list[str]) -> 
     keep = f"add --data {shlex.quote(str(folder))} to keep the old episodes, with their old rewards"
     if subject.startswith("reward"):
         keep = keep.replace("add", "replace the logs with", 1)
-    if not (Run(folder) / "collect" / INDEX).exists():
-        keep = "the old episodes cannot be kept, as their collection did not finish"
     listed = "; ".join(edits[:3]) + (f"; and {len(edits) - 3} more" if edits[3:] else "")
     return BadInput(
         f"your {subject} has changed since {folder} got its episodes: {listed}. Nothing was "

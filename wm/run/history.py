@@ -24,6 +24,8 @@ def round_folder(run: Run, number: int) -> Path:
 def chosen_round(run: Run, settings: LoopConfig, rows: list[Row]) -> int:
     """Where few snapshots are validated, the last has learned from far more, so it stays unless
     another is clearly better. A loaded controller stays in the same way."""
+    if not settings.validation_share:  # The last may have failed, or not have ended yet.
+        rows = [row for row in rows if row["returns"]] or rows
     if not rows[-1]["returns"]:
         return int(rows[-1]["round"])
     scored = comparable(rows)
@@ -35,12 +37,16 @@ def chosen_round(run: Run, settings: LoopConfig, rows: list[Row]) -> int:
 
 
 def comparable(rows: list[Row]) -> list[Row]:
-    """Those that were validated as the last one was. A higher budget may have changed that."""
+    """Those that were validated as the last one was. A higher budget may have changed that.
+
+    Snapshots from before an agent began afresh read observations in a way that no longer holds.
+    """
+    began = max((place for place, row in enumerate(rows) if row.get("fresh")), default=0)
 
     def terms(row: Row) -> tuple[int, int | None]:
         return len(row["returns"]), row.get("cut_after")
 
-    return [row for row in rows if terms(row) == terms(rows[-1])]
+    return [row for row in rows[began:] if terms(row) == terms(rows[-1])]
 
 
 def best_so_far(run: Run) -> Row | None:
@@ -54,12 +60,7 @@ def best_so_far(run: Run) -> Row | None:
             scored = StageFolder(folder / "validation").finished()
             own = scored.summary if scored else {"returns": []}
             rows.append(learned.summary | own | {"round": number})
-    if not rows:
-        return None
-    settings = run.config().loop
-    if not settings.validation_share and not rows[-1]["returns"] and len(rows) > 1:
-        rows.pop()  # Every other has met its validation.
-    return rows[chosen_round(run, settings, rows)]
+    return rows[chosen_round(run, run.config().loop, rows)] if rows else None
 
 
 def collected_rounds(run: Run) -> list[int]:

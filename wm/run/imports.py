@@ -20,9 +20,14 @@ from wm.logs.sources import IN_MEMORY, Reward, digest_of, is_path, read_logs
 from wm.run.folder import CONFIG, Run
 from wm.run.lineage import changes, settings_of
 from wm.run.request import Request
+from wm.run.stage import StageFolder
 from wm.run.workers import importing_from
 
 log = logging.getLogger(__name__)
+
+BEGUN = "begun"
+"""In `collect`: a folder with the index of the imported episodes. It also fixes how observations
+are read."""
 
 
 def _runs(config: Config) -> list[str]:
@@ -80,10 +85,25 @@ def _stores(path: str) -> list[EpisodeStore]:
     env = run.config().env.changed(single_instance=False)
     folders = [run.path, *(x for x in run.earlier() if (x / CONFIG).is_file())]
     alike = (x for x in folders if Run(x).config().env.changed(single_instance=False) == env)
-    found = (sorted(x.glob(f"{at}collect/{INDEX}")) for x in alike for at in ("", "loop/round-*/"))
-    if not (stores := [EpisodeStore(index.parent) for indices in found for index in indices]):
-        raise BadInput(f"{path} has not finished collecting any episodes", "data.sources")
+    stores = [store for folder in alike for store in _collections(folder)]
+    if not any(store.entries for store in stores):
+        raise BadInput(f"{path} has not collected any episodes", "data.sources")
     return stores
+
+
+def _collections(folder: Path) -> Iterator[EpisodeStore]:
+    """One that has not finished gives the episodes of its checkpoint."""
+    prefill = folder / "collect"
+    for path in (prefill, *sorted(folder.glob("loop/round-*/collect"))):
+        if (path / INDEX).exists():
+            yield EpisodeStore(path)
+        elif (prefill / BEGUN / INDEX).exists() and (saved := StageFolder(path).restore()):
+            store = EpisodeStore(prefill / BEGUN)
+            own = [Entry(*row) for shard in saved[1]["shares"] for row in shard]
+            imported = store.entries if path == prefill else []
+            store.folder = path
+            store.entries = imported + [entry for entry in own if entry.length]
+            yield store
 
 
 def _episodes_of_runs(

@@ -1,6 +1,7 @@
 """What every stage works with."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,6 +24,7 @@ from wm.models import RnnShape, Weights, frozen
 from wm.paper import assembly
 from wm.paper.starts import Starts, evolution_starts
 from wm.pool import Pool, Shared
+from wm.real.faults import FaultWatch
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
 from wm.run.folder import Run
@@ -53,6 +55,8 @@ class Job:
     logs: list[Log] = field(default_factory=list)
     tally: Path | None = None
     """The file that counts calls of `step`, in a run whose real steps are dear."""
+    watches: dict[str, FaultWatch] = field(default_factory=lambda: defaultdict(FaultWatch))
+    """By the name of the stage that plays. The rounds of a loop share them."""
     _starts: tuple[Weights[RnnShape], Starts] | None = field(default=None, init=False)
 
     @cached_property
@@ -103,7 +107,7 @@ class Job:
     def map_resumably(
         self, stage: StageFolder | None, function: Any, tasks: list[Any], done: Iterable[Any] = ()
     ) -> list[Any]:
-        """Play one episode for each task, saving the results so far in the stage's checkpoint."""
+        """Each task gives a score, or a list of them. Those so far are the stage's checkpoint."""
         saved = stage.restore() if stage else None
         results: list[Any] = saved[1] if saved else list(done)
         name = stage.name if stage else "evaluation"
@@ -113,6 +117,8 @@ class Job:
                 bar.update()
                 if stage and (self.due(stage) or len(results) == len(tasks)):
                     stage.save(len(results), {}, results)
+                for score in result if isinstance(result, list) else [result]:
+                    self.watches[name].see_score(score)
         return results
 
 

@@ -13,7 +13,8 @@ from wm.paper import assembly
 from wm.paper.dream import DreamObjective
 from wm.paper.starts import episode_starts
 from wm.pool import Pool, Shared
-from wm.real.evaluate import score_candidate
+from wm.real.evaluate import returns_of, score_candidate
+from wm.real.faults import faults_in, faults_of
 from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job
@@ -78,7 +79,11 @@ class RealObjective:
         common = (self._job.env, self._job.rules(), self._policy)
         tasks = ((*common, row, seed, 0) for row in np.asarray(parameters) for seed in seeds)
         scores = list(self._job.pool.map(score_candidate, tasks))
+        for score in scores:
+            self._job.watches["controller"].see_score(score)
+        self.record |= faults_of([self.record, faults_in(scores)])
         self.spent += (steps := sum(score["steps"] for score in scores))
         self.record["real_steps"] += steps
         keep_first(self.record["findings"], scores)
-        return np.array([score["return"] for score in scores]).reshape(len(parameters), -1)
+        rows = (scores[n : n + len(seeds)] for n in range(0, len(scores), len(seeds)))
+        return np.array([returns_of(row) for row in rows])

@@ -78,8 +78,16 @@ def interface_for(request: Request, pool: Pool) -> Interface:
     return interface
 
 
-def _check(config: Config, interface: Interface) -> None:
-    (check_agent if config.method == "agent" else assembly.check)(config, interface)
+def check_request(request: Request, pool: Pool, known: Interface, probed: Interface | None) -> None:
+    """Refuse what cannot work. Where stored episodes suffice, no environment was `probed`."""
+    config = request.config
+    agent = config.method == "agent"
+    (check_agent if agent else assembly.check)(config, known)
+    check_capacity(config, known, request.output, request.loop)
+    warn_of_idle_keys(request, known)
+    if request.loop and probed:
+        test = final_test.reserved_steps(config, probed) if agent else 0
+        check_loop(config, pool, probed, test)
 
 
 def _tell(interface: Interface, config: Config) -> None:
@@ -99,20 +107,13 @@ def performed(request: Request) -> Iterator[Run]:
         if not request.numbered:
             Run(request.output).check_writable()
         pool = stack.enter_context(worker_pool(config, request.folders, request.debug))
-        interface = None
-        if stored := _enough_episodes(request):
-            _check(config, stored.interface)
-        else:
-            interface = interface_for(request, pool)
-            _check(config, interface)
-            _tell(interface, config)
+        stored = _enough_episodes(request)
+        interface = None if stored else interface_for(request, pool)
         if known := stored.interface if stored else interface:
-            check_capacity(config, known, request.output, request.loop)
-            warn_of_idle_keys(request, known)
+            check_request(request, pool, known, interface)
+        if interface:
+            _tell(interface, config)
         agent = config.method == "agent"
-        if request.loop and interface:
-            test = final_test.reserved_steps(config, interface) if agent else 0
-            check_loop(config, pool, interface, test)
         code = unedited_code(request, pool)
         run, work = request.run(), _AGENT if agent else _LOOP if request.loop else _RUN
         stack.enter_context(run.locked())
@@ -122,7 +123,7 @@ def performed(request: Request) -> Iterator[Run]:
         if loaded is not None:
             settings["controller"][LOADED_KEY] = controller_digest(loaded.parameters)
         if agent:
-            migrate_run(run, settings)
+            migrate_run(run, settings, interface)
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())

@@ -13,6 +13,7 @@ TALLY = "calls"
 """In a stage of `wm learn`: a file with a byte for each call of `step`."""
 _ENOUGH_TO_TELL = 20
 """With fewer episodes, overlapping intervals say more of the test than of the controller."""
+_INTERNAL = ("findings", "first_digest")
 _ENDING = ("generations", "stop_reason")
 
 
@@ -20,7 +21,7 @@ def gather(run: Run) -> Results:
     """All that the finished stages know."""
     records = {name: record for name in LOOP_STAGES if (record := run.stage(name).finished())}
     summaries = {name: run.summary(name) for name in LOOP_STAGES}
-    results = {key: value for key, value in summaries["evaluation"].items() if key != "findings"}
+    results = {key: value for key, value in summaries["evaluation"].items() if key not in _INTERNAL}
     if selection := summaries["selection"]:
         chosen = selection["candidates"][selection["chosen"]]
         results["validation"], results["fitness"] = chosen["real"], chosen["fitness"]
@@ -82,8 +83,8 @@ def remarks(results: Results) -> list[str]:
         )
     if results.get("faults"):
         lines.append(
-            f"The environment failed {results['faults']:,} time(s), first {results['first_fault']}. "
-            "Each such episode was cut there. Its steps were kept, but it counts in no score."
+            f"The environment failed {results['faults']:,} time(s), first {results['first_fault']}"
+            ". Each such episode was cut there, and counts in no score."
         )
     if repeated := results.get("repeated_steps"):
         lines.append(f"After interruptions, {repeated:,} more real steps had to be made again.")
@@ -100,9 +101,10 @@ def table(results: Results) -> str:
         mean, interval = number(score["mean"]), " to ".join(map(number, score["ci95"]))
         lines.append(f"{name:{width}} {mean:>10} {interval:>24} {score['episodes']:>9}")
     lines += remarks(results)
+    if "real_steps" in results:
+        lines.append(f"real steps: {results['real_steps']:,}")
     if "stage_seconds" in results:
         stages = ", ".join(f"{k} {duration(v)}" for k, v in results["stage_seconds"].items())
-        lines.append(f"real steps: {results['real_steps']:,}")
         lines.append(f"time: {duration(results['seconds'])} ({stages})")
     if "stop_reason" in results:
         length = f"generations: {results['generations']}"
@@ -128,6 +130,8 @@ def verdict(results: Results) -> tuple[str, str]:
             "The dream's return is only an estimate, by a model of the logs, and may be too high. "
             "The controller has never met the real system; `wm evaluate RUN --env ID` tests it."
         )
+    if not real["episodes"] and results.get("faults"):
+        return "open", "No episode of the test came to its end. `wm evaluate RUN` makes another."
     if not real["episodes"]:
         return "open", "The controller was not tested on the real environment."
     if measured(real, random):

@@ -68,8 +68,8 @@ def _shared(rows: list[Row]) -> dict[str, Any] | None:
     """The settings, if the runs differ in their seed alone. A copy is no further evidence."""
     own = [dict(row["settings"]) for row in rows]
     for key in _STAGE_SEEDS:
-        if all(row["settings"][key] in (None, row["seed"]) for row in rows):
-            own = [settings | {key: None} for settings in own]
+        if all(row["settings"].get(key) in (None, row["seed"]) for row in rows):
+            own = [settings | {key: None} if key in settings else settings for settings in own]
     distinct = len({row["seed"] for row in rows}) == len(rows)
     return own[0] if distinct and all(settings == own[0] for settings in own) else None
 
@@ -84,6 +84,12 @@ def _merged(parts: Iterable[list[Row]]) -> list[list[Row]]:
     return groups
 
 
+def _differs(key: str, groups: list[Group]) -> bool:
+    """A key that a run's method lacks is no difference. A missing option of its environment is."""
+    having = [x for x in groups if key in x["settings"] or key.startswith("env.")]
+    return len({json.dumps(group["settings"].get(key)) for group in having}) > 1
+
+
 def groups_of(paths: Sequence[str], across_folders: bool = True) -> list[Group]:
     """The runs of a folder of seeds stay together."""
     folders: dict[Path, list[list[Row]]] = {}
@@ -96,7 +102,7 @@ def groups_of(paths: Sequence[str], across_folders: bool = True) -> list[Group]:
         runs = [{key: x for key, x in row.items() if key != "settings"} for row in rows]
         groups.append({"settings": _shared(rows), "seeds": [x["seed"] for x in rows], "runs": runs})
     keys = dict.fromkeys(key for group in groups for key in group["settings"])
-    differing = [k for k in keys if len({json.dumps(g["settings"].get(k)) for g in groups}) > 1]
+    differing = [key for key in keys if _differs(key, groups)]
     for group in groups:
         runs, parents = group["runs"], {str(Path(row["run"]).parent) for row in group["runs"]}
         shared = len(parents) == 1 and Path(runs[0]["run"]).name.startswith("seed-")

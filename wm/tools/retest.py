@@ -38,11 +38,9 @@ class Translated:
     """An agent that learned from logs, whose actions had other bounds than the environment's."""
 
     def __init__(self, snapshot: Snapshot, codec: Actions) -> None:
-        self._own, self._theirs, self._policy = (
-            snapshot.interface.action,
-            codec,
-            ControllerPolicy(snapshot),
-        )
+        self._own = snapshot.interface.action
+        self._theirs = codec
+        self._policy = ControllerPolicy(snapshot)
         self.start, self.restart = self._policy.start, self._policy.restart
 
     def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
@@ -108,11 +106,19 @@ def retest(
         most = count * (1 + len(rivals)) * longest_episode(job) + _CLIP_STEPS * bool(video)
         text = "%d episodes of the controller, and as many of random play, take up to %s real steps"
         log.info(text, count, f"{most:,}")
-        if video:
-            first = seed(config.seed, Purpose.TEST)
-            if not (clip := film(job, policy, _CLIP_STEPS, first, video.suffix)):
-                raise BadInput(f"--video: {config.env.id} neither renders frames nor shows images")
-            files.write_bytes(video, clip[0])
+        steps = _film(job, policy, video) if video else 0
         scores = final_test(job, policy, None, 0, rivals)
         results: Results = files.finite(tested(scores, config.evaluation.time_limit))
-    return results
+    steps += sum(score["steps"] for rows in scores.values() for score in rows)
+    return results | {"real_steps": steps}
+
+
+def _film(job: Job, policy: Shared, video: Path) -> int:
+    """Returns the steps that it took."""
+    clip = film(job, policy, _CLIP_STEPS, seed(job.config.seed, Purpose.TEST), video.suffix)
+    if not clip:
+        raise BadInput(f"--video: {job.config.env.id} neither renders frames nor shows images")
+    if clip.failure:
+        raise BadInput(f"--video: {clip.failure}")
+    files.write_bytes(video, clip.data)
+    return clip.steps

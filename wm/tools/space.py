@@ -40,9 +40,11 @@ def read_space(assignments: Iterable[str]) -> Space:
 
 def _takes_whole_numbers(key: Key, *ends: float) -> bool:
     """By the key's type, or by how the range is written where a key has none."""
-    if key not in FIELDS:
+    from wm.run.learn.keys import RECIPE_FIELDS
+
+    if not (field := FIELDS.get(key) or RECIPE_FIELDS.get(key)):
         return all(isinstance(end, int) for end in ends)
-    kind: Any = FIELDS[key].annotation
+    kind: Any = field.annotation
     return '"number"' not in json.dumps(TypeAdapter(kind).json_schema())
 
 

@@ -19,7 +19,7 @@ from wm.run.edits import unedited_code
 from wm.run.folder import Run
 from wm.run.imports import with_logs
 from wm.run.lineage import LOOP_STAGES, changes, settings_of
-from wm.run.migrations.runs import migrated_study
+from wm.run.migrations.runs import first_digest, migrated_study
 from wm.run.request import Request
 from wm.run.results import Results, gather
 from wm.run.workers import worker_pool
@@ -167,7 +167,7 @@ class Sweep:
         """A stage counts once, however many trials share it, and also after they are deleted."""
         runs = [*self.folder.glob("trial-*"), *self.folder.glob("trial-*/seed-*")]
         records = (Run(path).stage(name).finished() for path in runs for name in LOOP_STAGES)
-        steps = {r.digest: r.summary.get("real_steps", 0) for r in records if r}
+        steps = {first_digest(r): r.summary.get("real_steps", 0) for r in records if r}
         study.set_user_attr("steps", steps := study.user_attrs.get("steps", {}) | steps)
         return sum(steps.values())
 

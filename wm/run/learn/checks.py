@@ -16,9 +16,8 @@ from wm.run.learn.keys import recipe_of
 def check_agent(config: Config, interface: Interface) -> None:
     recipe = recipe_of(config)
     if recipe.look_ahead:
-        if not (
-            recipe.model == "lstm" or (recipe.model == "auto" and compresses(interface, recipe))
-        ):
+        chosen = recipe.model == "auto" and compresses(interface, recipe)
+        if not (recipe.model == "lstm" or chosen):
             raise BadInput("needs a memory: set agent.model to lstm", "agent.look_ahead")
         count_choices(action_shape(interface), "agent.look_ahead")
     if recipe.mirror != "auto":

@@ -16,7 +16,7 @@ from wm.data.episodes import Entry
 from wm.data.sequences import encode
 from wm.envs import Interface
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, same_horizon, score
+from wm.real.evaluate import Score, describe, same_horizon, score_beside
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.run.findings import keep_first
 from wm.run.folder import Run
@@ -25,7 +25,7 @@ from wm.run.learn.keys import recipe_of
 from wm.run.learn.snapshots import agent_of
 from wm.run.lineage import settings_of
 from wm.run.loop.rounds import run_once
-from wm.run.objectives import compared_decisions
+from wm.run.objectives import compared_decisions, compared_steps
 from wm.run.snapshots import AGENT, read_snapshot
 from wm.run.stage import StageFolder
 from wm.run.stages import evaluation
@@ -47,9 +47,17 @@ def reserved_steps(config: Config, interface: Interface) -> int:
     return min(most, short_test_steps(interface, recipe, budget))
 
 
-def steps_of_tests(run: Run) -> int:
-    records = (StageFolder(path).finished() for path in (run / "loop" / _TESTS).glob("*"))
-    return sum(record.summary["real_steps"] for record in records if record)
+def steps_of_tests(run: Run, but: StageFolder | None = None) -> int:
+    """Of one that was interrupted, those in its checkpoint."""
+    steps = 0
+    for test in map(StageFolder, (run / "loop" / _TESTS).glob("*")):
+        if but and test.path == but.path:
+            continue
+        if record := test.finished():
+            steps += record.summary["real_steps"]
+        elif saved := test.restore():
+            steps += sum(match[0]["steps"] for match in saved[1])
+    return steps
 
 
 def announce(job: Job) -> None:
@@ -65,16 +73,15 @@ def announce(job: Job) -> None:
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     """An agent that has met this test before does not play again."""
     snapshot = read_snapshot(job.run.path)
-    terms = [
-        files.file_digest(job.run.output("selection", AGENT)),
-        settings_of(job.config, stage.name),
-    ]
+    agent = files.file_digest(job.run.output("selection", AGENT))
+    terms = [agent, settings_of(job.config, stage.name)]
     test = StageFolder(job.run / "loop" / _TESTS / files.digest(terms)[:12], stage.name)
     played = run_once(test, partial(_play, job, snapshot))
     real, horizon = played["scores"], played["cut_after"]
     scores = {"real": real, "random": _random_play(job, horizon, real)}
-    repeat, every = snapshot.interface.action_repeat, [*real, *scores["random"]]
-    decisions = same_horizon(every, min(compared_decisions(job), -(-horizon // repeat)), repeat)
+    repeat = snapshot.interface.action_repeat
+    decisions = min(compared_decisions(job), math.ceil(horizon / repeat))
+    decisions = same_horizon([*real, *scores["random"]], decisions, repeat)
     files.write_json(stage / evaluation.EPISODES, scores)
     summary = evaluation.tested(scores, horizon) | {"method": "agent"}
     summary["short_test"] = not recipe_of(job.config).long_test
@@ -88,33 +95,36 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
 
 
 def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
-    policy, early = Shared("policy", ControllerPolicy, snapshot), _early_steps(job)
+    policy = Shared("policy", ControllerPolicy, snapshot)
     if recipe_of(job.config).long_test or job.config.offline:
-        played = scores = evaluation.final_test(job, policy, stage, early, {})["real"]
         horizon = evaluation.longest_episode(job)
+        played = scores = evaluation.final_test(job, policy, stage, compared_steps(job), {})["real"]
     else:
-        spent = sum(job.run.summary(name)["real_steps"] for name in ("collect", "loop"))
-        left = (job.config.loop.max_steps or 0) - spent - steps_of_tests(job.run)
-        steps = max(0, min(reserved_steps(job.config, snapshot.interface), left))
-        horizon, repeat = snapshot.interface.time_limit, snapshot.interface.action_repeat
-        if steps < horizon:
-            horizon = max(1, steps - steps % repeat or steps)
+        steps = _steps_for_a_short_test(job, stage)
+        horizon = _horizon(snapshot.interface, steps)
         played = _within(job, policy, stage, steps, horizon)
         # One that the last steps did not suffice for cannot stand beside the others.
-        scores = [x for x in played if _ended(x) or x["failed"] or x["steps"] == horizon]
-        scores = [
-            x | {"unfinished": x["unfinished"] or not (_ended(x) or x["failed"])} for x in scores
-        ]
+        scores = [x for x in played if _ended(x) or x["steps"] == horizon]
+        scores = [x | {"unfinished": x["unfinished"] or not _ended(x)} for x in scores]
     steps = sum(each["steps"] for each in played)
     return [], {"scores": scores, "cut_after": horizon, "real_steps": steps}
 
 
-def _early_steps(job: Job) -> int:
-    return compared_decisions(job) * job.store.interface.action_repeat
+def _steps_for_a_short_test(job: Job, stage: StageFolder) -> int:
+    spent = sum(job.run.summary(name)["real_steps"] for name in ("collect", "loop"))
+    left = (job.config.loop.max_steps or 0) - spent - steps_of_tests(job.run, but=stage)
+    return max(0, min(reserved_steps(job.config, job.store.interface), left))
+
+
+def _horizon(interface: Interface, steps: int) -> int:
+    """The time limit, or as many whole decisions as `steps` allow."""
+    if steps >= interface.time_limit:
+        return interface.time_limit
+    return steps - steps % interface.action_repeat or max(1, steps)
 
 
 def _ended(score: Score) -> bool:
-    return bool(score["terminated"] or score["truncated"])
+    return bool(score["terminated"] or score["truncated"] or score["failed"])
 
 
 def _within(job: Job, policy: Shared, stage: StageFolder, steps: int, horizon: int) -> list[Score]:
@@ -123,18 +133,22 @@ def _within(job: Job, policy: Shared, stage: StageFolder, steps: int, horizon: i
     All that surely fit are played side by side, so the workers change nothing.
     """
     held_out = seeds(job.config.seed, Purpose.TEST, count=job.config.evaluation.count)
+    early = compared_steps(job)
     saved = stage.restore()
-    scores: list[Score] = saved[1] if saved else []
-    while len(scores) < len(held_out):
-        left = steps - sum(each["steps"] for each in scores)
-        if left < max((each["steps"] for each in scores), default=1):
+    matches: list[list[Score]] = saved[1] if saved else []
+    while upcoming := held_out[len(matches) :]:
+        lengths = [own["steps"] for (own,) in matches]
+        left = steps - sum(lengths)
+        if left < max(lengths, default=1):
             break
-        rules, upcoming = job.rules(steps=min(left, horizon)), held_out[len(scores) :]
-        tasks = [(job.env, rules, policy, seed, _early_steps(job)) for seed in upcoming]
-        for played in job.pool.map(score, tasks[: max(1, left // horizon)]):
-            scores.append(played)
-            stage.save(len(scores), {}, scores)
-    return scores
+        rules = job.rules(steps=min(left, horizon))
+        fitting = upcoming[: max(1, left // horizon)]
+        tasks = [(job.env, rules, policy, [], seed, early) for seed in fitting]
+        for match in job.pool.map(score_beside, tasks):
+            matches.append(match)
+            stage.save(len(matches), {}, matches)
+            job.watches[stage.name].see_score(match[0])
+    return [own for (own,) in matches]
 
 
 def _random_play(job: Job, horizon: int, real: list[Score]) -> list[Score]:
@@ -159,7 +173,9 @@ def _scored(job: Job, entry: Entry, horizon: int) -> Score:
     decisions = math.ceil(horizon / interface.action_repeat)
     rewards = job.store.read(entry).rewards[:decisions]
     early = float(rewards[: compared_decisions(job)].sum())
-    facts = {"steps": min(entry.steps, horizon), "unfinished": entry.steps > horizon}
+    ends_at_the_horizon = entry.terminated or horizon == interface.time_limit
+    unfinished = entry.steps > horizon or (entry.steps == horizon and not ends_at_the_horizon)
+    facts = {"steps": min(entry.steps, horizon), "unfinished": unfinished}
     return {"return": float(rewards.sum()), "early": early} | facts
 
 

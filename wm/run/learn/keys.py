@@ -3,10 +3,15 @@
 Each setting is `agent.NAME`. One that the paper's pipeline has too also answers to that key.
 """
 
+import json
+import textwrap
 from typing import Any
+
+from pydantic.fields import FieldInfo
 
 from wm.agent.recipe import Recipe
 from wm.config import Config
+from wm.config.document import Key
 
 SHARED = {
     "collect.correlation": "prefill_correlation",
@@ -76,12 +81,29 @@ PER_STEP = {
 }
 """These keys give a setting for each step of a round."""
 
+RECIPE_FIELDS: dict[Key, FieldInfo] = {
+    ("agent", name): field for name, field in vars(Recipe)["__pydantic_fields__"].items()
+}
+
 _HOMES = {name: key for key, name in SHARED.items()}
 
 
 def key_of(name: str) -> str:
     """Where a run stores a setting."""
     return _HOMES.get(name, f"agent.{name}")
+
+
+def recipe_as_yaml() -> str:
+    """Each key is in a comment, since one that is set no longer follows the task."""
+    lines = ["# The recipe of `wm learn`. These defaults change with the task and the budget."]
+    lines += ["# A run's config.yaml has the values that it used.", "agent:"]
+    older = {name: key for key, name in ALIASES.items()}
+    for (_, name), field in RECIPE_FIELDS.items():
+        meaning = " ".join((field.description or "").replace("`", "").split())
+        meaning += f" Also {older[name]}." if name in older else ""
+        lines += ["", *(f"  ## {line}" for line in textwrap.wrap(meaning, 95))]
+        lines.append(f"  # {name}: {json.dumps(field.default)}")
+    return "\n".join(lines) + "\n"
 
 
 def updates_in_a_round(per_step: float, round_steps: int) -> int:

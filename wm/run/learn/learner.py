@@ -53,8 +53,11 @@ class AgentLearner:
     """Each round starts from the stored snapshot before it, so a resumed run cannot differ."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._recipe, self._replay = job, recipe_of(job.config), Replay()
-        self._store, self._rounds = job.store, list[int]()
+        self._job = job
+        self._recipe = recipe_of(job.config)
+        self._replay = Replay()
+        self._store = job.store
+        self._rounds: list[int] = []
         self._played: dict[str, Played] = {}
 
     def first(self, round: Round, stage: StageFolder) -> Outcome:
@@ -70,11 +73,10 @@ class AgentLearner:
     @threadpool_limits.wrap(limits=1, user_api="blas")
     @repeatable_gradients()
     def _round(self, round: Round, before: Snapshot | None, stage: StageFolder) -> Outcome:
-        job, recipe, replay, began = self._job, self._recipe, self._replay, time.perf_counter()
-        interface, rng = (
-            job.store.interface,
-            generator(job.config.seed, Purpose.AGENT, round.number),
-        )
+        began = time.perf_counter()
+        job, recipe, replay = self._job, self._recipe, self._replay
+        interface = job.store.interface
+        rng = generator(job.config.seed, Purpose.AGENT, round.number)
         self._fill_replay(round.number)
         replay.mirror = self._mirror(round.number)
         if before and before.encoder.shape == encoder_shape(interface, recipe):
@@ -82,7 +84,8 @@ class AgentLearner:
         else:
             agent = new_agent(interface, recipe, replay, rng, job.device)
             _tell_of(agent)
-        updates = recipe.model_first_updates if agent.fresh else recipe.model_updates
+        fresh = agent.fresh
+        updates = recipe.model_first_updates if fresh else recipe.model_updates
         figures = agent.improve(replay, rng, self._scoring)
         write_snapshot(stage / round.snapshot_name, snapshot_of(agent))
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
@@ -92,6 +95,7 @@ class AgentLearner:
             dreamt = agent.dreamt_returns(starts, _WHOLE_DREAMS, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
+            "fresh": fresh,
             "mirror": list(replay.mirror),
             "generations": figures.generations,
             "fitness": describe(figures.last_fitness),
@@ -118,16 +122,14 @@ class AgentLearner:
         run, wanted = self._job.run, stored_rounds(self._job.config, newest)
         if wanted[: len(self._rounds)] != self._rounds:
             self._store, self._rounds = self._job.store, []
-        added = wanted[len(self._rounds) :]
-        self._store = store = self._store.joined(
-            (n, round_folder(run, n) / "collect") for n in added
-        )
+        added = [(n, round_folder(run, n) / "collect") for n in wanted[len(self._rounds) :]]
+        self._store = store = self._store.joined(added)
         self._rounds = wanted
         held_out = {entry.file for entry in store.split(self._recipe.held_out_share)[1]}
         new = [entry for entry in store.entries if entry.file not in self._played]
         for entry, episode in zip(new, self._episodes(store, new), strict=True):
-            place = (store.rounds[entry.file], entry.file in held_out)
-            self._played[entry.file] = Played(episode, *place)
+            born = store.rounds[entry.file]
+            self._played[entry.file] = Played(episode, born, entry.file in held_out)
         self._played = {entry.file: self._played[entry.file] for entry in store.entries}
         self._replay.played = list(self._played.values())
 
@@ -148,7 +150,7 @@ class AgentLearner:
         return [replace(x, observations=own) for x, own in zip(episodes, seen, strict=True)]
 
     def _scoring(self, dreamer: Dreamer) -> Score:
-        """On the workers, where there are several of them and of the tasks. The sums are the same."""
+        """On the workers, where they and the tasks are several. The sums are the same."""
         pool, here = self._job.pool, score_here(dreamer)
         if pool.size == 1 or dreamer.model.device.type != "cpu":
             return here

@@ -4,7 +4,8 @@ import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,11 @@ from wm.errors import BadInput, DamagedFile
 from wm.logs.sources import IN_MEMORY, Reward
 from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.imports import steps_of_runs, with_logs
-from wm.run.learn.keys import ALIASES, PER_STEP, key_of, updates_in_a_round
+from wm.run.learn.keys import ALIASES, PER_STEP, RECIPE_FIELDS, key_of, updates_in_a_round
 from wm.run.lineage import changes, settings_of
+from wm.run.migrations.runs import only_names_angles
 from wm.run.pipeline import interface_for
+from wm.run.provenance import module_folders
 from wm.run.request import RECIPE, Request, make_request
 from wm.run.workers import probe, worker_pool
 
@@ -65,58 +68,99 @@ def learning_request(
     `objects` are data and a reward function that a config cannot name.
     """
     written = load(config or {})
-    own = stack([written.layer, own, layer_of_values({"env.id": env_id or "none"}, "ENV_ID")])
-    sources = validate(own).data.sources
-    if env_id and steps.value is None:
-        raise BadInput(f"{steps.origin}: should be a number of real steps")
-    if not env_id and (steps.value is not None or not sources):
-        raise BadInput("name an environment and its steps, or data to learn from without either")
-    own = stack([own, {("loop", "max_steps"): steps}])
-    output = output or default_folder(env_id, sources)
-    given = f"this environment and {steps.origin} {steps.value}" if env_id else "these data"
-    origin = f"{RECIPE}, for {given}"
-    chosen, per_step, others = _sorted(own)
+    base = written.layer
+    if stored := _run_of(config):
+        output = output or stored.path
+        reads = stored.config().reads
+        base = {key: node for key, node in stored.layer().items() if reads(".".join(key))}
+    own = _with_task(stack(map(_with_long_test, (base, own))), env_id, steps)
+    asked = validate(own)
+    output = output or default_folder(None if asked.offline else asked.env.id, asked.data.sources)
+    budget = own["loop", "max_steps"]
+    task = "these data" if asked.offline else f"this environment and {budget.origin} {budget.value}"
+    chosen, per_step, others = sorted_keys(own)
 
     def request(derived: Settings) -> Request:
-        if ("loop", "prefill_steps") in others:
+        if asked.loop.prefill_steps:
             derived = {key: value for key, value in derived.items() if key != "collect.steps"}
-        layer = layer_of_values(_RUN | derived, origin)
+        layer = layer_of_values(_RUN | derived, f"{RECIPE}, for {task}")
         layer |= {tuple(key_of(name).split(".")): node for name, node in chosen.items()}
         made = make_request({}, stack([layer, others]), output, "learn", debug=debug)
-        return replace(made, folders=[*written.folders, *made.folders])
+        folders = [*written.folders, *made.folders, *(module_folders(stored) if stored else [])]
+        return replace(made, folders=folders)
 
     first = with_logs(request({}), *objects)
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
-        interface = probe(first.config, pool) if env_id else interface_for(first, pool)
+        interface = interface_for(first, pool) if asked.offline else probe(first.config, pool)
     settings = {name: node.plain() for name, node in chosen.items()}
-    settings.setdefault("long_test", any(key in others for key in _LENGTHS_OF_THE_TEST))
-    budget = (first.config.loop.max_steps or 0) if env_id else _logged_steps(first)
-    task = (interface, budget, not env_id, per_step)
+    count = _logged_steps(first) if asked.offline else asked.loop.max_steps or 0
+    derived = partial(_derived, interface, count, asked.offline, per_step)
     with first.blaming():
-        final = request(_derived(*task, settings))
-        if env_id and (begun := _begun(Run(first.output))):
+        final = request(derived(settings))
+        if not asked.offline and (begun := _begun(Run(first.output))):
             # Whatever the budget is now, a run keeps its prefill. Its rounds follow the budget.
-            values, same = begun.flat(), begun.loop.max_steps == budget
-            kept = {name: values[key_of(name)] for name in _SCHEDULE if same}
-            going_on = request(_derived(*task, kept | settings) | {k: values[k] for k in _PREFILL})
-            stale = changes(settings_of(begun, "collect"), settings_of(going_on.config, "collect"))
-            if set(stale) <= {"data.sha256"}:
+            values = begun.flat()
+            prefill = {key: values[key] for key in _PREFILL}
+            rounds = {x: values[key_of(x)] for x in _SCHEDULE if begun.loop.max_steps == count}
+            going_on = request(derived(rounds | settings) | prefill)
+            if _same_prefill(begun, going_on.config):
                 final = going_on
     if not first.logs:
         return final
     return replace(final, config=final.config.changed(data=first.config.data), logs=first.logs)
 
 
-def _sorted(own: Layer) -> tuple[dict[str, Node], Settings, Layer]:
+def _run_of(config: ConfigSource | None) -> Run | None:
+    """The run of `wm learn` whose own config this is."""
+    if isinstance(config, str | Path) and Path(config).name == CONFIG:
+        run = Run(Path(config).parent)
+        if run.exists() and run.config().method == "agent":
+            return run
+    return None
+
+
+def _with_long_test(layer: Layer) -> Layer:
+    """A length of the test that a user has set switches it on."""
+    if not any(key in layer for key in _LENGTHS_OF_THE_TEST):
+        return layer
+    return layer_of_values({"agent.long_test": True}, "evaluation.episodes") | layer
+
+
+def _with_task(own: Layer, env_id: str | None, steps: Node) -> Layer:
+    """What the command leaves out, a config may give. With data, only that of a run does."""
+    config = validate(own)
+    from_config = ("env", "id") in own and (config.method == "agent" or not config.data.sources)
+    if env_id or not from_config:
+        own = stack([own, layer_of_values({"env.id": env_id or "none"}, "ENV_ID")])
+    offline = own["env", "id"].value == "none"
+    if offline and (steps.value is not None or not config.data.sources):
+        raise BadInput("name an environment and its steps, or data to learn from without either")
+    if offline or steps.value is not None:
+        return stack([own, {("loop", "max_steps"): steps}])
+    if not config.loop.max_steps:
+        raise BadInput(f"{steps.origin}: should be a number of real steps")
+    return own
+
+
+def _same_prefill(begun: Config, now: Config) -> bool:
+    had = settings_of(begun, "collect")
+    wanted = settings_of(now, "collect") | {"data.sha256": had["data.sha256"]}
+    return not changes(had, wanted) or only_names_angles(had, wanted)
+
+
+def sorted_keys(own: Layer) -> tuple[dict[str, Node], Settings, Layer]:
     """The user's keys: the recipe's settings by name, those given for each step, and the others."""
-    names = [field.name for field in fields(Recipe)]
+    config = validate(own)
+    agents = config.changed(method="agent")
+    defaults = Config().flat()
     keys: dict[str, Key] = {}
-    per_step, others, config = {}, {}, validate(own)
-    agents, defaults = config.changed(method="agent"), Config().flat()
+    per_step: Settings = {}
+    others: Layer = {}
     for key, node in own.items():
         dotted = ".".join(key)
-        if key[0] == "agent" and (len(key) != 2 or key[1] not in names):
-            raise problem(node.origin, key, unknown_key(key, [("agent", x) for x in names]))
+        if key[0] == "agent" and key not in RECIPE_FIELDS:
+            message = unknown_key(key, RECIPE_FIELDS).replace("`wm config`", "`wm config learn`")
+            raise problem(node.origin, key, message)
         if key[0] == "agent" or dotted in ALIASES:
             keys[ALIASES.get(dotted, key[-1])] = key  # Of a setting's two keys, the later counts.
         elif dotted in PER_STEP:
@@ -143,8 +187,9 @@ def _derived(
     values = {key_of(name): value for name, value in (asdict(recipe) | updates).items()}
     if offline:
         return values | {"loop.max_rounds": _ROUNDS_FROM_LOGS}
-    prefill = (prefill_steps(interface, recipe, steps), recipe.round_steps)
-    return values | dict(zip(_PREFILL, prefill, strict=True))
+    values["collect.steps"] = prefill_steps(interface, recipe, steps)
+    values["collect.task_steps"] = recipe.round_steps
+    return values
 
 
 def _logged_steps(request: Request) -> int:

@@ -28,10 +28,11 @@ def check_loop(config: Config, pool: Pool, interface: Interface, test: int) -> N
     first += config.collect.steps + test
     first += 0 if loop.validation_share else most_for_validation(config, interface, 0)
     if (needed := first + most_for_round(config, interface, 1)) > loop.limits.steps:
+        beside = "their validation and the test" if test else "their validation"
         raise BadInput(
             f"is {loop.max_steps:,}, but the prefill of {config.collect.steps:,} steps and one "
-            f"round, with their validation{' and the test' * bool(test)}, can take {needed:,}. Raise it, or lower "
-            "loop.prefill_steps, loop.round_steps, loop.validation_episodes or env.time_limit",
+            f"round, with {beside}, can take {needed:,}. Raise it, or lower loop.prefill_steps, "
+            "loop.round_steps, loop.validation_episodes or env.time_limit",
             "loop.max_steps",
         )
     if loop.store_steps and loop.store_steps < (least := config.collect.steps + loop.round_steps):

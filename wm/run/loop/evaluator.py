@@ -8,15 +8,15 @@ from wm import files
 from wm.config import Config, EnvConfig, LoopConfig
 from wm.envs import Interface
 from wm.pool import Pool, Shared
-from wm.real.faults import counted
-from wm.run.clip import film
+from wm.real.faults import faults_in
+from wm.run.clip import Clip, film
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome
 from wm.run.loop.rounds import Round, Summary, run_once
 from wm.run.stage import StageFolder
 from wm.run.stages.selection import validate
 from wm.run.workers import environment
-from wm.seeds import Purpose, seeds
+from wm.seeds import Purpose, seed, seeds
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,10 @@ def filmed(settings: LoopConfig, number: int) -> bool:
 
 
 class Evaluator:
-    """Every snapshot meets the same seeds, so that their scores compare."""
+    """Every snapshot meets the same seeds, so that their scores compare.
+
+    A seed that has met a fault is replaced, as it would likely meet it in every round.
+    """
 
     def __init__(self, job: Job, pool: Pool) -> None:
         config, variants = job.config, variants_of(job.config)
@@ -49,31 +52,39 @@ class Evaluator:
         self._seeds = seeds(config.seed, Purpose.SELECT, count=config.loop.validation_episodes + 1)
 
     def score(self, round: Round, policy: Shared) -> Summary:
-        return run_once(round.piece("validation"), partial(self._score, round, policy))
+        summary = run_once(round.piece("validation"), partial(self._score, round, policy))
+        root = round.loop_job.config.seed
+        for place in summary.get("failed_places", ()):
+            self._seeds[place] = seed(root, Purpose.SELECT, round.number, place)
+        return summary
 
     def _score(self, round: Round, policy: Shared, stage: StageFolder) -> Outcome:
-        job, (*held_out, for_clip) = round.job(pool=self._pool), self._seeds
-        parameters, held_out = round.snapshot().parameters, held_out if round.validated else []
+        job = round.job(pool=self._pool)
+        held_out = self._seeds[:-1] if round.validated else []
+        parameters = round.snapshot().parameters
         entrants = [(env, parameters) for env in (self._env, *self._variants)]
         most_steps = validation_steps(job.config.loop, job.rules().interface)
         (own, *others), scores = validate(job, stage, policy, entrants, held_out, most_steps)
-        outputs, steps = [], sum(score["steps"] for score in scores)
-        if filmed(job.config.loop, round.number):
-            try:
-                clip = film(job, policy, CLIP_STEPS, for_clip, ".gif")
-            except Exception as error:
-                clip = None
-                cause = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
-                log.warning("No clip of round %d: %s", round.number, cause)
-            else:
-                every = job.config.loop.clip_every
-                if not clip and round.number == every != LoopConfig().clip_every:
-                    log.warning("loop.clip_every: no effect without frames or images")
-            if clip:
-                files.write_bytes(stage / CLIP, clip[0])
-                outputs, steps = [CLIP], steps + clip[1]
+        if not own["real"]["episodes"]:  # Faults have cut them all, which says nothing of it.
+            own["returns"] = []
+        if failed := {n % len(held_out) for n, score in enumerate(scores) if score.get("failed")}:
+            own["failed_places"] = sorted(failed)
+        steps = sum(score["steps"] for score in scores)
+        outputs = []
+        if filmed(job.config.loop, round.number) and (clip := self._film(job, round, policy)):
+            steps += clip.steps
+            if clip.data:
+                files.write_bytes(stage / CLIP, clip.data)
+                outputs.append(CLIP)
         variants = {name: row["real"] for name, row in zip(self._names, others, strict=True)}
         findings = keep_first({}, scores[: len(held_out)])
-        own |= counted([fault for score in scores for fault in score.get("faults", ())])
-        own["cut_after"] = most_steps
+        own |= faults_in(scores) | {"cut_after": most_steps}
         return outputs, own | {"variants": variants, "real_steps": steps, "findings": findings}
+
+    def _film(self, job: Job, round: Round, policy: Shared) -> Clip | None:
+        clip = film(job, policy, CLIP_STEPS, self._seeds[-1], ".gif")
+        if clip and clip.failure:
+            log.warning("No clip of round %d: %s", round.number, clip.failure)
+        if not clip and round.number == job.config.loop.clip_every != LoopConfig().clip_every:
+            log.warning("loop.clip_every: no effect without frames or images")
+        return clip

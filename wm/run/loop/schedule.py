@@ -104,7 +104,7 @@ class _Loop:
         room = left >= most_for_round(config, interface, number + 1)
         if number + 1 == len(self.rounds) and not (room and number < self.limits.rounds):
             return True
-        length = collected["real_steps"] / collected["episodes"]
+        length = collected["real_steps"] / max(1, collected["episodes"])
         unknown = collected["episodes"] == 1 and length < interface.time_limit  # The round cut it.
         most = validation_steps(self.settings, interface)
         usual = (most if unknown else min(length, most)) * self.settings.validation_episodes
@@ -129,9 +129,10 @@ class _Loop:
     def start_collecting(self, until: int) -> None:
         while (number := len(self.rounds)) <= min(until, self.limits.rounds):
             fits = most_for_round(self.job.config, self.interface, number) <= self.steps_left()
-            if not (fits or Round(self.job, number).folder.finished()):
+            round = Round(self.job, number)
+            if not (fits or round.folder.finished() or round.piece("collect").finished()):
                 return
-            self.rounds.append(Round(self.job, number))
+            self.rounds.append(round)
             player = self.player(number)
             policy = self.rounds[player].policy
             self.acting.start(number, self.actors.collect, self.rounds[number], policy)
@@ -170,6 +171,7 @@ class _Loop:
             row |= {key: learned[key] for key in ("snapshot", "losses", "fitness", "dream")}
             row |= {k: scored[k] for k in ("returns", "real", "real_same_horizon", "variants")}
             row["cut_after"] = scored.get("cut_after")
+            row |= {"fresh": True} if learned.get("fresh") else {}
             self.rows.append(row)
             self.faults += [piece for piece in pieces if "faults" in piece]
             self.monitor.report(row, learned, collected, scored)

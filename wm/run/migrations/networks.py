@@ -1,4 +1,4 @@
-"""Format 1 told a network's kind by its fields, and kept the critic and the ensemble in the model."""
+"""Format 1 told a network's kind by its fields. The critic and the ensemble lay in the model."""
 
 from typing import Any
 

@@ -7,20 +7,23 @@ from typing import Any
 
 from wm import files
 from wm.config import frozen_defaults, load, stack, validate
+from wm.data.episodes import INDEX, EpisodeStore
+from wm.envs import Interface
 from wm.errors import DamagedFile
 from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.history import round_folder
-from wm.run.lineage import AGENT_STAGES, Settings, settings_of
+from wm.run.lineage import AGENT_STAGES, Settings, changes, settings_of
 from wm.run.migrations.configs import agent_settings
 from wm.run.results import TALLY
-from wm.run.stage import StageFolder
+from wm.run.stage import Record, StageFolder
 
 log = logging.getLogger(__name__)
 
 _OBSOLETE = ("vae", "rnn", "controller")
+_FIRST_DIGEST = "first_digest"
 
 
-def migrate_run(run: Run, wanted: dict[str, Settings]) -> None:
+def migrate_run(run: Run, wanted: dict[str, Settings], interface: Interface | None) -> None:
     """Give its stages the records that they would have today. The rounds stay as they are.
 
     A setting that format 1 lacked counts as having its `wanted` value. Each step may be repeated,
@@ -30,14 +33,21 @@ def migrate_run(run: Run, wanted: dict[str, Settings]) -> None:
         return
     if not agent_settings(validate(stack([frozen_defaults(), load(run / CONFIG).layer]))):
         return
-    config, upstream = run.config(), ""
+    config = run.config()
+    upstream = ""
     with suppress(DamagedFile):  # What is damaged is set aside later, like anything out of date.
         _carry_mirror_over(run)
         for name in AGENT_STAGES:
             if not (record := run.stage(name).read()):
                 break
-            record = replace(record, settings=wanted[name] | settings_of(config, name))
-            run.stage(name).write(record := replace(record, upstream=upstream))
+            had = settings_of(config, name)
+            summary = record.summary | {_FIRST_DIGEST: first_digest(record)}
+            record = replace(record, settings=had, upstream=upstream, summary=summary)
+            if name != "collect":
+                record = replace(record, settings=wanted[name] | had)
+            elif interface and record.done and only_names_angles(had, wanted[name]):
+                record = _with_angles(run, replace(record, settings=wanted[name]), interface)
+            run.stage(name).write(record)
             upstream = record.digest
     _count_calls(run)
     if obsolete := [name for name in _OBSOLETE if (run / name).exists()]:
@@ -45,9 +55,26 @@ def migrate_run(run: Run, wanted: dict[str, Settings]) -> None:
         for name in obsolete:
             with files.writing(target):
                 files.rename(run / name, target / name)
-        log.info(
-            "%s is converted to format %d, and goes on from its episodes", run.path, files.FORMAT
-        )
+        log.info("%s is converted to format %d, and keeps its episodes", run.path, files.FORMAT)
+
+
+def first_digest(record: Record) -> str:
+    """The one that it had before it was converted."""
+    return str(record.summary.get(_FIRST_DIGEST, record.digest))
+
+
+def only_names_angles(had: Settings, wanted: Settings) -> bool:
+    """Format 1 guessed them, so naming them must not cost a run its episodes."""
+    keys = changes(had, wanted)
+    return bool(keys) and all(wanted.get(key) == "angle" and key not in had for key in keys)
+
+
+def _with_angles(run: Run, record: Record, named: Interface) -> Record:
+    store = EpisodeStore(run / "collect")
+    seen = replace(store.interface.observation, angles=named.observation.angles)
+    store.write_index(store.folder, replace(store.interface, observation=seen), store.entries)
+    digest = files.file_digest(store.folder / INDEX)
+    return replace(record, outputs=record.outputs | {INDEX: digest or ""})
 
 
 def _carry_mirror_over(run: Run) -> None:

@@ -1,8 +1,8 @@
 """Collect real episodes with an exploring policy, beside those that `data.sources` brings."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
 from functools import partial
 from itertools import accumulate
@@ -12,13 +12,14 @@ from wm import files
 from wm.data.episodes import FEWEST_EPISODES, INDEX, Entry, Episode, EpisodeStore
 from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
-from wm.errors import DamagedFile, RunFailed
+from wm.errors import CannotWrite, DamagedFile, RunFailed
 from wm.gui.observer import GuiObserver
 from wm.real.collect import Collected, Shard, collect_shard
-from wm.real.faults import brief, check_faults
+from wm.real.faults import brief
 from wm.run import imports
 from wm.run.findings import keep_first
 from wm.run.folder import Run
+from wm.run.imports import BEGUN
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.lineage import collections, settings_of
 from wm.run.request import Request
@@ -26,8 +27,6 @@ from wm.run.stage import StageFolder
 
 log = logging.getLogger(__name__)
 
-_BEGUN = "begun"
-"""A folder with the index of the imported episodes. It also fixes how observations are read."""
 _ENOUGH_TO_JUDGE = 2000
 
 
@@ -35,7 +34,7 @@ def stored_interface(request: Request) -> Interface | None:
     """That of the episodes which the command will build on."""
     run, settings = Run(request.output), settings_of(request.config, "collect")
     found = list(collections([run.path, *request.donors, *run.earlier()], settings))
-    for folder in [s.path for s, _ in found] + [s / _BEGUN for s, _ in found]:
+    for folder in [s.path for s, _ in found] + [s / BEGUN for s, _ in found]:
         with suppress(DamagedFile):
             return EpisodeStore(folder).interface
     return None
@@ -53,7 +52,7 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
 
 def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]:
     with suppress(DamagedFile):
-        entries = EpisodeStore(stage / _BEGUN).entries
+        entries = EpisodeStore(stage / BEGUN).entries
         if _intact(stage, entries) == entries:
             return entries
     if _read_otherwise(stage, interface):
@@ -63,14 +62,14 @@ def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]
     for entry, data in imports.imported(job.config, job.logs, interface):
         entries.append(replace(entry, file=f"episodes/data{len(entries):07d}-0000.npz"))
         files.write_bytes(stage / entries[-1].file, data, sync=False)
-    EpisodeStore.write_index(stage / _BEGUN, interface, entries)
+    EpisodeStore.write_index(stage / BEGUN, interface, entries)
     return entries
 
 
 def _read_otherwise(stage: StageFolder, interface: Interface) -> bool:
     """Whether the first release began this collection, by rules that it did not write down."""
     first, codec = stage / "episodes/00000-0000.npz", interface.observation
-    if (stage / INDEX).exists() or (stage / _BEGUN).exists() or not first.exists():
+    if (stage / INDEX).exists() or (stage / BEGUN).exists() or not first.exists():
         return False
     seen = Episode.from_bytes(first.read_bytes()).observations
     image = seen["image"].shape[1:] if "image" in seen else None
@@ -94,10 +93,14 @@ def collect_with(
     settings, interface, root = job.config.collect, job.probed, job.config.seed_of("collect")
     assert interface
     rules = replace(job.rules(patience=settings.patience, record=True), observer=observer)
-    size, reused = max(settings.task_steps, max(1, batch) * interface.time_limit), _steps(imported)
+    reused = _steps(imported)
     total = max(0, settings.steps - reused)
-    if job.config.method == "agent" and task is collect_shard and not imported:
-        size = min(size, -(-total // FEWEST_EPISODES))  # However long episodes are.
+    size = max(settings.task_steps, max(1, batch) * interface.time_limit)
+    prefill = task is collect_shard
+    if job.config.method == "agent" and prefill and not imported and total <= size:
+        # Training needs two episodes. Where one can be whole, it is a baseline for the test.
+        half = -(-total // FEWEST_EPISODES)
+        size = max(half, interface.time_limit) if total > interface.time_limit else half
     # The seeds depend on what was imported, or they might be those that made it.
     first = int(files.digest([entry.sha256 for entry in imported])[:8], 16) if imported else 0
     quotas = [min(size, total - start) for start in range(0, total, size)]
@@ -113,40 +116,41 @@ def collect_with(
 
     def save() -> None:
         rows = [[astuple(entry) for entry in shard] for shard in shards]
-        stage.save(
-            total - sum(left), tally, {"shares": rows, "findings": findings, "faults": faults}
-        )
+        facts = {"shares": rows, "findings": findings, "faults": faults}
+        stage.save(total - sum(left), tally, facts)
+
+    def keep(shard: int, episode: Collected) -> None:
+        shards[shard].append(store_episode(stage, shard, len(shards[shard]), episode))
+        keep_first(findings, [episode.notes], shards[shard][-1].file)
+        add(tally, episode.notes.get("fidelity", {}))
+        left[shard] -= episode.steps
+        faults.extend(episode.faults[: 1 - len(faults)])
+        bar.update(episode.steps)
 
     judged = False
-    with job.progress("collect", total, "steps", total - sum(left)) as bar:
+    bar = job.progress("collect", total, "steps", total - sum(left))
+    with bar, _saving_at_the_end(save):
         while open_shards := [shard for shard, steps in enumerate(left) if steps]:
             places = [Shard(root, first + n, len(shards[n]), left[n]) for n in open_shards]
             tasks = [(rules, *players, place) for place in places]
             for shard, found in zip(open_shards, job.pool.map(task, tasks), strict=True):
                 for episode in found:
-                    shards[shard].append(store_episode(stage, shard, len(shards[shard]), episode))
-                    keep_first(findings, [episode.notes], shards[shard][-1].file)
-                    add(tally, episode.notes.get("fidelity", {}))
-                    left[shard] -= episode.steps
-                    faults += episode.faults[: 1 - len(faults)]
-                    bar.update(episode.steps)
-                if any(episode.faults for episode in found):
-                    save()
-                    _check_faults(shards, faults[0])
+                    keep(shard, episode)
+                for episode in found:
+                    job.watches["collect"].see(episode.faults, episode.steps, episode.whole)
                 if not judged and (judged := total - sum(left) >= _ENOUGH_TO_JUDGE):
                     check_fidelity(interface.observation, tally, job.config.env, warn=False)
                 if job.due(stage):
                     save()
-    save()
     check_fidelity(interface.observation, tally, job.config.env, warn=True)
     own = [entry for shard in shards for entry in shard]
     entries = [*imported, *(entry for entry in own if entry.length)]
-    if not entries:
+    if prefill and not entries:
         raise RunFailed(f"the environment failed in every episode. For example, {faults[0]}")
     EpisodeStore.write_index(stage.path, interface, entries)
-    if max(entry.steps for entry in entries) == settings.patience:
+    if max((entry.steps for entry in entries), default=0) == settings.patience:
         log.warning("No episode lasted beyond collect.patience: none had a positive reward in time")
-    mean = sum(entry.reward for entry in entries) / len(entries)
+    mean = sum(entry.reward for entry in entries) / max(1, len(entries))
     rewind_metrics(stage, 0)
     job.tracker.scalars("collect", settings.steps, {"episodes": len(entries), "return": mean})
     summary = {"episodes": len(entries), "real_steps": total, "findings": findings, "return": mean}
@@ -156,11 +160,16 @@ def collect_with(
     return [INDEX, *(entry.file for entry in entries)], summary
 
 
-def _check_faults(shards: list[list[Entry]], example: str) -> None:
-    """A shard's last episode may have been cut by us, and so says nothing."""
-    own = [entry for shard in shards for entry in shard]
-    sound = sum(not entry.faults for shard in shards for entry in shard[:-1])
-    check_faults(sum(entry.faults for entry in own), _steps(own), sound, example)
+@contextmanager
+def _saving_at_the_end(save: Callable[[], None]) -> Iterator[None]:
+    """After a failure too, so that no real step that has come in is lost."""
+    try:
+        yield
+    except Exception:
+        with suppress(CannotWrite):
+            save()
+        raise
+    save()
 
 
 def _steps(entries: Sequence[Entry]) -> int:

@@ -6,8 +6,8 @@ from wm import files
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, same_horizon, score_beside
-from wm.real.faults import counted
+from wm.real.evaluate import Score, describe, same_horizon, score_beside, uncut_by_faults
+from wm.real.faults import faults_in
 from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
@@ -64,7 +64,7 @@ def final_test(
 
 def described(scores: Scores, key: str = "return") -> dict[str, Any]:
     """An episode that a fault has cut has no return, and is left out."""
-    whole = {name: [x for x in rows if not x.get("failed")] for name, rows in scores.items()}
+    whole = {name: uncut_by_faults(rows) for name, rows in scores.items()}
     return {name: describe(score[key] for score in rows) for name, rows in whole.items()}
 
 
@@ -73,8 +73,8 @@ def tested(scores: Scores, cut_after: int) -> dict[str, Any]:
     summary = described(scores)
     for name, rows in scores.items():
         summary[name]["cut"] = sum(bool(score.get("unfinished")) for score in rows)
-    faults = [fault for rows in scores.values() for x in rows for fault in x.get("faults", ())]
-    return summary | {"cut_after": cut_after} | counted(faults)
+    faults = faults_in(score for rows in scores.values() for score in rows)
+    return summary | {"cut_after": cut_after} | faults
 
 
 def log_test(job: Job, stage: StageFolder, summary: dict[str, Any]) -> None:

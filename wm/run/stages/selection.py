@@ -8,8 +8,8 @@ import numpy as np
 
 from wm import files
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, score_candidate
-from wm.real.faults import counted
+from wm.real.evaluate import Score, describe, returns_of, score_candidate, uncut_by_faults
+from wm.real.faults import faults_in
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.real.select import choose, shortlist
 from wm.run.findings import keep_first
@@ -51,11 +51,9 @@ def validate(
     scores, figures = job.map_resumably(stage, score_candidate, tasks) if tasks else [], []
     for number in range(len(entrants)):
         own = scores[number * count : (number + 1) * count]
-        whole = [score for score in own if not score.get("failed")]
+        whole = uncut_by_faults(own)
         real, early = (describe(score[key] for score in whole) for key in ("return", "early"))
-        # An episode that a fault has cut counts as an average one of the others.
-        returns = [real["mean"] if score.get("failed") else score["return"] for score in own]
-        figures.append({"returns": returns, "real": real, "real_same_horizon": early})
+        figures.append({"returns": returns_of(own), "real": real, "real_same_horizon": early})
     return figures, scores
 
 
@@ -76,7 +74,7 @@ def _of_the_evolution(job: Job, stage: StageFolder) -> tuple[Snapshot, dict[str,
     if generations[chosen] == 0:
         log.info("selection: no new controller is clearly better, so the loaded one stays")
     met = {"real_steps": sum(s["steps"] for s in scores), "findings": keep_first({}, scores)}
-    met |= counted([fault for score in scores for fault in score.get("faults", ())])
+    met |= faults_in(scores)
     return job.snapshot(parameters[chosen]), {"candidates": rows, "chosen": chosen} | met
 
 
