@@ -1,8 +1,12 @@
 """`wm learn` on many tasks with one setting, beside Stable-Baselines3 on the same steps and core.
 
 Each result is added to FOLDER/results.jsonl as it comes, and the same command goes on where it
-stopped. Every run is one process with one thread, so its time is core time. The peer is SAC for
-Box actions and DQN for others, with their defaults; it needs `pip install stable-baselines3`.
+stopped. Every run is one process with one thread. Its time is the processor's until the last round,
+and its score that of `wm evaluate`. The peer is SAC for Box actions and DQN for others, with their
+defaults; it needs `pip install stable-baselines3`.
+
+With --before, another checkout runs each row at the same time, as the method `before`, and the
+ratio of their times is printed. Make one with `git worktree add ../before COMMIT`.
 """
 
 import json
@@ -13,12 +17,13 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import click
 import yaml
-from options import QUIET, training_seconds
+from options import QUIET
 
 from wm.config.loading import read_config
 
@@ -47,15 +52,17 @@ UNTUNED = {
 """No setting is chosen on these: they show whether a gain is general."""
 ABLATIONS: dict[str, dict[str, Any]] = {
     "wm": {},
-    "no-value": {"rnn.discount": None},
+    "no-critic": {"agent.discount": None},
     "cma-es": {
-        "controller.optimiser": "cma",
-        "controller.population_size": 32,
-        "controller.number_of_samples": 24,
-        "controller.sigma": 0.03,
+        "agent.optimiser": "cma",
+        "agent.population": 32,
+        "agent.dreams_per_candidate": 24,
+        "agent.sigma": 0.03,
     },
-    "no-evolution": {"controller.learning_rate": 1e-30},
+    "no-evolution": {"agent.search_rate": 1e-30},
+    "before": {},
 }
+TEST_EPISODES = 50
 PEER = "peer"
 
 
@@ -65,13 +72,24 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
 
     env_id, steps, _, keys = (TASKS | UNTUNED)[task]
     overrides = QUIET | {"device": "cpu"} | keys | ABLATIONS[method] | own
-    results = wm.learn(env_id, steps, output=folder, seed=seed, overrides=overrides, debug=True)
+    began, clock = time.process_time(), []
+    results = wm.learn(
+        env_id,
+        steps,
+        output=folder,
+        seed=seed,
+        overrides=overrides,
+        debug=True,
+        callback=lambda _: clock.append(time.process_time()),
+    )
+    # The run's own test is short, as it has to fit into the budget.
+    tested = results if results["real"]["episodes"] == TEST_EPISODES else None
+    tested = tested or wm.evaluate(folder, episodes=TEST_EPISODES, debug=True)
     rows = read_metrics(folder / "loop")
     return {
-        "real": results["real"],
+        "real": tested["real"],
         "real_steps": results["real_steps"],
-        "seconds": training_seconds(results),
-        "test_seconds": results["stage_seconds"]["evaluation"],
+        "seconds": clock[-1] - began,
         "curve": [(row["step"], row["collected_return"]) for row in rows if row["round"]],
         "diagnosis": [problem["name"] for problem in results.get("diagnosis", [])],
     }
@@ -89,7 +107,7 @@ def peer(task: str, seed: int) -> dict[str, Any]:
     from wm.seeds import Purpose, seeds
 
     env_id, steps, _, keys = (TASKS | UNTUNED)[task]
-    config = read_config({"extends": "auto", "env.id": env_id} | keys)
+    config = read_config({"env.id": env_id} | keys)
     codec, repeat = probe_env(config.env, CollectConfig()).observation, config.env.action_repeat
     pixels = codec.image_shape and min(codec.image_shape[:2]) >= 36  # Its CNN needs that many.
 
@@ -119,11 +137,11 @@ def peer(task: str, seed: int) -> dict[str, Any]:
     bounds = (0, 255) if pixels else (-np.inf, np.inf)
     env.observation_space = gymnasium.spaces.Box(*bounds, sample.shape, sample.dtype.type)
     kind = SAC if isinstance(env.action_space, gymnasium.spaces.Box) else DQN
-    monitor, began = Monitor(env), time.perf_counter()
+    monitor, began = Monitor(env), time.process_time()
     model = kind("CnnPolicy" if pixels else "MlpPolicy", monitor, seed=seed, device="cpu")
     model.learn(steps // repeat)
-    seconds, returns = time.perf_counter() - began, []
-    for episode in seeds(seed, Purpose.TEST, count=config.evaluation.count):
+    seconds, returns = time.process_time() - began, []
+    for episode in seeds(seed, Purpose.TEST, count=TEST_EPISODES):
         (seen, _), total, over = env.reset(seed=episode), 0.0, False
         while not over:
             seen, reward, *ends, _ = env.step(model.predict(seen, deterministic=True)[0])
@@ -183,6 +201,37 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     figure.savefig(path, dpi=80)
 
 
+def ratios(rows: list[dict[str, Any]]) -> list[str]:
+    seconds = {(row["method"], row["task"], row["seed"]): row["seconds"] for row in rows}
+    return [
+        f"{task}, seed {seed}: {own / seconds['before', task, seed]:.2f} times the time of before"
+        for (method, task, seed), own in seconds.items()
+        if method == "wm" and ("before", task, seed) in seconds
+    ]
+
+
+def started(folder: Path, key: dict[str, Any], sets: Any, tree: Path) -> "subprocess.Popen[bytes]":
+    """A process of its own measures its own memory."""
+    options = [f"--{k}={v}" for k, v in key.items()] + [f"--set={each}" for each in sets]
+    variables = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(tree)}
+    return subprocess.Popen([sys.executable, __file__, folder, *options, "--here"], env=variables)
+
+
+def run_here(folder: Path, key: dict[str, Any], sets: Any) -> None:
+    task, method, root = key.values()
+    own = {k: yaml.safe_load(v) for k, _, v in (each.partition("=") for each in sets)}
+    run = folder / f"{task}-{method}-{root}"
+    shutil.rmtree(run, ignore_errors=True)  # A resumed run would show too short a time.
+    if method == PEER:
+        run.mkdir()
+        os.chdir(run)  # Some environments leave files.
+    row = peer(task, root) if method == PEER else learned(task, method, root, run, own)
+    row["gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    with (folder / "results.jsonl").open("a") as file:
+        file.write(json.dumps(key | row) + "\n")
+    shutil.rmtree(run / "cache", ignore_errors=True)
+
+
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 @click.option(
@@ -199,34 +248,38 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
 @click.option(
     "--set", "sets", multiple=True, help="KEY=VALUE, for an experiment in its own FOLDER."
 )
+@click.option(
+    "--before",
+    type=click.Path(exists=True, path_type=Path, resolve_path=True),
+    help="Another checkout, to run beside this one.",
+)
 @click.option("--show", is_flag=True, help="Run nothing; print the table and draw suite.png.")
 @click.option("--here", is_flag=True, hidden=True)
 def main(
-    folder: Path, tasks: Any, methods: Any, roots: Any, sets: Any, show: bool, here: bool
+    folder: Path,
+    tasks: Any,
+    methods: Any,
+    roots: Any,
+    sets: Any,
+    before: Path | None,
+    show: bool,
+    here: bool,
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for root in () if show else roots:
-        for task, method in ((task, method) for task in tasks for method in methods):
-            key = {"task": task, "method": method, "seed": root}
-            if any(key.items() <= row.items() for row in stored(folder)):
-                continue
-            if not here:  # A process of its own measures its own memory.
-                options = [f"--{k}={v}" for k, v in key.items()] + [f"--set={s}" for s in sets]
-                command = [sys.executable, __file__, str(folder), *options, "--here"]
-                subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
-                continue
-            own = {k: yaml.safe_load(v) for k, _, v in (each.partition("=") for each in sets)}
-            run = folder / f"{task}-{method}-{root}"
-            if method == PEER:
-                run.mkdir(exist_ok=True)
-                os.chdir(run)  # Some environments leave files.
-            row = peer(task, root) if method == PEER else learned(task, method, root, run, own)
-            row["gigabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-            with (folder / "results.jsonl").open("a") as file:
-                file.write(json.dumps(key | row) + "\n")
-            shutil.rmtree(run / "cache", ignore_errors=True)
-    if not here and (rows := stored(folder)):
-        click.echo(table(rows))
+    if here:
+        return run_here(folder, {"task": tasks[0], "method": methods[0], "seed": roots[0]}, sets)
+    for root, task, method in () if show else product(roots, tasks, methods):
+        trees = {method: Path(__file__).resolve().parents[1]}
+        trees |= {"before": before} if before and method == "wm" else {}
+        running = []
+        for name, tree in trees.items():
+            key = {"task": task, "method": name, "seed": root}
+            if not any(key.items() <= row.items() for row in stored(folder)):
+                running.append(started(folder, key, sets, tree))
+        if any([process.wait() for process in running]):  # noqa: C419  (It waits for each.)
+            raise click.ClickException(f"{task} failed with seed {root}")
+    if rows := stored(folder):
+        click.echo("\n".join([table(rows), *ratios(rows)]))
         plot(rows, folder / "suite.png")
 
 

@@ -11,7 +11,15 @@ import torch
 from numpy.random import Generator
 
 from wm.agent.controller import controller_shape, first_parameters
-from wm.agent.critic import Critic, critic_shape, discount_for, dream_sizes, fit_critic, set_limits
+from wm.agent.critic import (
+    Critic,
+    critic_shape,
+    discount_for,
+    dream_sizes,
+    fit_critic,
+    gathered,
+    set_limits,
+)
 from wm.agent.encoders import compresses, encoder_shape, fit_encoder
 from wm.agent.ensemble import Ensemble, ensemble_shape, fit_ensemble
 from wm.agent.fitness import Dreamer, Score, score_here
@@ -80,13 +88,16 @@ class Agent:
         discount = discount_for(self.interface.decisions, data, recipe)
         steps, count = dream_sizes(model, discount, recipe)
         starts = replayed_starts(data, model, rng, count, recipe.warmup, recipe.critic_stretch)
-        start = starts.state(np.arange(len(starts.mean)), rng)
         player = (self.policy(), unsteady(self.controller, recipe))
         terms = reward_terms(model, self.ensemble, recipe)
-        dream = imagine(model, *player, start, steps, recipe.temperature, rng, terms)
+        dreams = (
+            imagine(model, *player, start, steps, recipe.temperature, rng, terms)
+            for start in starts.batches(rng)
+        )
+        dreamt = gathered(critic, dreams)
         critic.discount.fill_(discount)
-        set_limits(critic, model, data, dream.bonuses, self.fresh)
-        return fit_critic(critic, dream, recipe, rng)
+        set_limits(critic, model, data, dreamt.bonuses, self.fresh)
+        return fit_critic(critic, dreamt, recipe, rng)
 
     def _evolve(
         self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score]

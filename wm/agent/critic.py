@@ -1,11 +1,10 @@
 """The critic: the discounted return from a state, which stands for all that follows a dream."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
@@ -95,6 +94,25 @@ class Critic(nn.Module):
         self.scale.copy_(scale)
 
 
+class Dreamt(NamedTuple):
+    """Dreams of one controller, as the critic learns from them: `[T, N, ...]`, as in `Dream`."""
+
+    inputs: Tensor
+    """T + 1 of them."""
+    rewards: Tensor
+    bonuses: Tensor
+    survivals: Tensor
+
+
+def gathered(critic: Critic, dreams: Iterable[Dream]) -> Dreamt:
+    """One batch of dreams at a time, so that only what the critic reads of their states stays."""
+    parts = []
+    for dream in dreams:
+        inputs = torch.cat([critic.inputs(state) for state in dream.states])
+        parts.append((inputs, dream.rewards[:, 0], dream.bonuses[:, 0], dream.survivals[:, 0]))
+    return Dreamt(*(torch.cat(column, 1) for column in zip(*parts, strict=True)))
+
+
 def discount_for(decisions: int, data: Sequences, recipe: Recipe) -> float:
     """`decisions` are the most in an episode."""
     if isinstance(recipe.discount, float):
@@ -131,22 +149,21 @@ def set_limits(critic: Critic, model: Model, data: Sequences, bonuses: Tensor, f
     """A `fresh` critic begins at the return of the mean reward."""
     discount = float(critic.discount)
     running, final = data.reward_moments()[2:].T
-    returns = np.concatenate([running / (1 - discount), final[: 2 * data.terminated.any()]])
-    critic.limits.copy_(torch.tensor([returns.min(), returns.max()]))
-    critic.limits += torch.stack([bonuses.min().clamp(max=0), bonuses.max().clamp(min=0)]) / (
-        1 - discount
-    )
+    returns = [*running / (1 - discount), *(final if data.terminated.any() else ())]
+    extremes = torch.stack([bonuses.min().clamp(max=0), bonuses.max().clamp(min=0)])
+    critic.limits.copy_(torch.tensor([min(returns), max(returns)], dtype=torch.float32))
+    critic.limits += extremes / (1 - discount)
     if fresh:
         hazard = model.hazard_logit.sigmoid()
         reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
         critic.centre.copy_(reward / (1 - discount * (1 - hazard)))
 
 
-def fit_critic(critic: Critic, dream: Dream, recipe: Recipe, rng: Generator) -> float:
-    """By TD(λ), on dreams of one controller. Returns its last loss."""
-    inputs = torch.cat([critic.inputs(state) for state in dream.states]).flatten(0, 1)
-    rewards = (dream.rewards + dream.bonuses)[:, 0]
-    continues = critic.discount * dream.survivals[:, 0]
+def fit_critic(critic: Critic, dreamt: Dreamt, recipe: Recipe, rng: Generator) -> float:
+    """By TD(λ). Returns its last loss."""
+    inputs = dreamt.inputs.flatten(0, 1)
+    rewards = dreamt.rewards + dreamt.bonuses
+    continues = critic.discount * dreamt.survivals
     weights = weights_of_steps(continues)[:-1].flatten()
     steps, count = rewards.shape
     trace = max(recipe.trace, 1 - 2 / steps)

@@ -28,8 +28,6 @@ from wm.compute.devices import mixed_precision
 from wm.compute.products import linear
 from wm.models import ControllerShape, State
 
-_STARTS_AT_ONCE = 512
-
 
 class Search(Protocol):
     @property
@@ -137,11 +135,9 @@ def _with_ones(inputs: Tensor) -> Tensor:
 
 def _last_inputs(dreamer: Dreamer) -> Tensor:
     """`[S, F]`: those of the controller's last layer at each start, on the CPU."""
-    rows, parts = np.arange(len(dreamer.starts.mean)), []
-    for first in range(0, len(rows), _STARTS_AT_ONCE):
-        state = dreamer.starts.state(rows[first : first + _STARTS_AT_ONCE])
-        with mixed_precision(dreamer.model.device):
-            parts.append(dreamer.first.hidden(dreamer.features(state))[0].cpu())
+    with mixed_precision(dreamer.model.device):
+        seen = map(dreamer.features, dreamer.starts.batches())
+        parts = [dreamer.first.hidden(features)[0].cpu() for features in seen]
     return torch.cat(parts)
 
 

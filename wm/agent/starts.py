@@ -1,6 +1,7 @@
 """The replayed states that dreams begin from."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from wm.compute.devices import mixed_precision, upload
 from wm.data.sequences import Sequences
 from wm.models import Memory, Model, State
 
-_STRETCHES_AT_ONCE = 512
+_AT_ONCE = 512
+"""The layers of so many states stay in a CPU's cache."""
 
 
 class Starts(NamedTuple):
@@ -31,6 +33,12 @@ class Starts(NamedTuple):
             normal = torch.from_numpy(rng.standard_normal(z.shape, np.float32))
             z = z + self.std[index] * upload(normal, z.device)
         return State(z[None], *(part[index][None] for part in self.memory))
+
+    def batches(self, rng: Generator | None = None) -> Iterator[State]:
+        """All of them, in order."""
+        rows = np.arange(len(self.mean))
+        for part in np.array_split(rows, math.ceil(len(rows) / _AT_ONCE)):
+            yield self.state(part, rng)
 
 
 def _at(data: Sequences, rows: np.ndarray, memory: Memory, model: Model) -> Starts:
@@ -59,8 +67,8 @@ def replayed_starts(
     episodes, steps = data.positions(rng, stretches, lead)
     steps = steps - (steps == 0) * rng.integers(stretch, size=stretches)
     found = []
-    for first in range(0, stretches, _STRETCHES_AT_ONCE):
-        own = slice(first, first + _STRETCHES_AT_ONCE)
+    for first in range(0, stretches, _AT_ONCE):
+        own = slice(first, first + _AT_ONCE)
         found += _warmed_up(data, model, rng, episodes[own], steps[own], warmup, stretch)
     rows, *memory = zip(*found, strict=True)
     return _at(data, np.concatenate(rows), Memory(*map(torch.cat, memory)), model)
