@@ -149,7 +149,8 @@ def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
     if best is last and last["returns"]:  # It may have stayed although it led in nothing.
         best = summary["rounds"][best_round(comparable(summary["rounds"]))]
     early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
-    remedy = "another seed, more loop.exploration, or a higher env.action_repeat."
+    noise = "agent.exploration" if evidence.config.method == "agent" else "loop.exploration"
+    remedy = f"another seed, more {noise}, or a higher env.action_repeat."
     if measured(results.get("real"), results.get("random")) and verdict(results)[0] == "bad":
         seen = f"After {last['round']} rounds, the test shows no clear gain on random play."
         yield Problem("learning_stalled", "loop", seen, f"Try more steps, {remedy}")

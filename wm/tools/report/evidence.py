@@ -1,6 +1,7 @@
 """Try a run's models on its validation episodes. Works on whatever stages have finished."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,11 +16,13 @@ from wm.models import Model, State, Vae, frozen
 from wm.run.folder import Run
 from wm.run.world import World, dream_settings
 from wm.tools.world_model import open_loop
+from wm.tracking.jsonl import read_metrics
 
 _MOST_STEPS = 6000
 _MOST_EPISODES = 100
 _LONGEST = 300
 _STANDS_OUT = 64
+_MOST_POINTS = 400
 WARMUP = 4
 
 
@@ -38,6 +41,11 @@ class Evidence:
     @property
     def compresses(self) -> bool:
         return self.encoder.shape.kind == "vae"
+
+    @cached_property
+    def rounds(self) -> list[dict[str, Any]]:
+        """The scalars that a loop has logged so far."""
+        return read_metrics(self.run / "loop")
 
     @cached_property
     def interface(self) -> Interface:
@@ -172,6 +180,21 @@ class Evidence:
             rewards.append(alive * step.reward[0])
             alive = alive * step.survival[0]
         return torch.stack(latents, 1), torch.stack(rewards, 1)
+
+    def sampled_states(self, most: int) -> tuple[State, np.ndarray, np.ndarray]:
+        """States `[1, N, ...]`, each with its true past, and their episodes and steps in `batch`."""
+        batch = self.batch
+        along = self.model.states_along(batch["mean"], batch["action"])
+        episodes, steps = self.rng.permutation(np.argwhere(batch["valid"].numpy()))[:most].T
+        parts = (part[episodes, steps][None] for part in (along.z, *along.memory))
+        return State(*parts), episodes, steps
+
+    def rewards_one_step_ahead(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of some steps: the real reward, and the one that the model expected."""
+        states, episodes, steps = self.sampled_states(_MOST_POINTS)
+        actions = self.batch["action"][episodes, steps].unsqueeze(1)
+        (step,) = open_loop(self.model, states, actions, self.dream.temperature)
+        return self.batch["reward"][episodes, steps].numpy(), step.reward[0].numpy()
 
     def real_beside_dream(self, most: int = 32) -> tuple[Observation, Observation]:
         """The longest validation episode, and its open-loop dream."""

@@ -25,13 +25,9 @@ class Table(NamedTuple):
 
 
 def tables(evidence: Evidence) -> list[Table]:
-    """The states are those of the held-out episodes, `[1, N, ...]`, each with its true past."""
-    batch = evidence.batch
-    along = evidence.model.states_along(batch["mean"], batch["action"])
-    places = evidence.rng.permutation(np.argwhere(batch["valid"].numpy()))[:_MOST_STARTS].T
-    states = State(*(part[places[0], places[1]][None] for part in (along.z, *along.memory)))
-    found = [_errors(evidence, states, *places)]
-    return [*found, _straying(evidence, states, *places)] if evidence.has("selection") else found
+    sample = evidence.sampled_states(_MOST_STARTS)
+    found = [_errors(evidence, *sample)]
+    return [*found, _straying(evidence, *sample)] if evidence.has("selection") else found
 
 
 def _errors(evidence: Evidence, states: State, episodes: np.ndarray, steps: np.ndarray) -> Table:

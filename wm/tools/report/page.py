@@ -15,7 +15,7 @@ from wm.run.learn.keys import key_of
 from wm.run.lineage import AGENT_STAGES, STAGES
 from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
 from wm.run.stages.evaluation import EPISODES
-from wm.tools.report import logged, panels
+from wm.tools.report import logged, panels, rounds
 from wm.tools.report.diagnosis import Problem, diagnose
 from wm.tools.report.evidence import WARMUP, Evidence
 from wm.tracking.charts import COLOURS, Panel
@@ -27,39 +27,50 @@ class Section(NamedTuple):
     panels: list[Panel]
 
 
-def _curves(evidence: Evidence) -> list[Section]:
-    run = evidence.run
-    if evidence.config.method == "agent":
-        if evidence.world.round is None:
-            return []
-        text = "On held-out episodes. Each error should fall well below its dashed, trivial one."
-        losses = Section("The model", text, panels.agent_losses(evidence))
-        return [Section("Learning curve", "", panels.agent_returns(run)), losses]
-    text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
-    curves = panels.learning_curves(run)
-    if evidence.config.offline or not (rounds := panels.loop_curves(run)):
-        return [Section("Learning curves", text, curves)]
-    lead = "Each snapshot on the validation episodes. All real steps up to it are counted."
-    return [Section("The loop", lead, rounds), Section("The models before the loop", text, curves)]
-
-
-def _sections(evidence: Evidence, results: Results) -> list[Section]:
-    run, sections = evidence.run, _curves(evidence)
+def _episode_sections(evidence: Evidence) -> list[Section]:
+    sections, episode = [], "A held-out episode (the top row, or the broad line)"
     if evidence.has("vae") and evidence.compresses:
-        text = "A validation episode (top, or solid) and what the VAE keeps of it."
+        text = f"{episode} and what the VAE keeps of it."
         sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))
     if evidence.has("rnn"):
-        text = "A validation episode (top, or solid) and the dream of the same actions. "
+        text = f"{episode} and the dream of the same actions. "
         text += f"The dream sees no observation after decision {WARMUP}."
         sections.append(Section("Real beside dream", text, panels.open_loop(evidence)))
-        if evidence.config.method == "paper":
-            text = "Saved candidates, from episode starts. Real validation episodes chose one."
-            sections.append(Section("Candidates", text, panels.candidates(run)))
+    return sections
+
+
+def _agent_sections(evidence: Evidence, results: Results) -> list[Section]:
+    if evidence.world.round is None:
+        return []
+    errors = "On held-out episodes. Each error should fall well below a trivial predictor's."
+    rewards = "Held-out steps, each predicted from the real past. The dashed line is perfect."
+    return [
+        Section("The model", errors, rounds.model_errors(evidence)),
+        *_episode_sections(evidence),
+        Section("Predicted against real reward", rewards, rounds.rewards(evidence)),
+        Section("Training errors", "At the end of each round.", rounds.training_errors(evidence)),
+        Section("Time", "", rounds.times(results)),
+    ]
+
+
+def _paper_curves(evidence: Evidence) -> list[Section]:
+    text = "Each of the RNN's losses should fall well below its dashed, trivial predictor."
+    curves = panels.learning_curves(evidence.run)
+    if evidence.config.offline or not (loop := panels.loop_curves(evidence.run)):
+        return [Section("Learning curves", text, curves)]
+    lead = "Each snapshot on the validation episodes. All real steps up to it are counted."
+    return [Section("The loop", lead, loop), Section("The models before the loop", text, curves)]
+
+
+def _paper_sections(evidence: Evidence, results: Results) -> list[Section]:
+    sections = _paper_curves(evidence) + _episode_sections(evidence)
+    if evidence.has("rnn"):
+        text = "Saved candidates, from episode starts. Real validation episodes chose one."
+        sections.append(Section("Candidates", text, panels.candidates(evidence.run)))
         text = "Validation episodes, dreamed from their first observation on their real actions."
         rewards = panels.rewards_by_temperature(evidence)
         sections.append(Section("Predicted against real reward", text, rewards))
-    sections.append(Section("Time per stage", "", panels.stage_times(results)))
-    return [section for section in sections if section.panels]
+    return [*sections, Section("Time per stage", "", panels.stage_times(results["stage_seconds"]))]
 
 
 def _bars(results: Results) -> list[dict[str, Any]]:
@@ -83,7 +94,9 @@ def write_report(run: Run) -> list[Problem]:
     templates = Environment(loader=pages, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": number, "duration": duration}
     defaults, stages = Config().flat(), STAGES
-    if evidence.config.method == "agent":
+    learned = evidence.config.method == "agent"
+    sections = (_agent_sections if learned else _paper_sections)(evidence, results)
+    if learned:
         defaults |= {key_of(name): value for name, value in asdict(Recipe()).items()}
         stages = AGENT_STAGES
     tables = logged.tables(evidence) if evidence.config.data.sources and evidence.has("rnn") else []
@@ -101,7 +114,9 @@ def write_report(run: Run) -> list[Problem]:
         problems=problems,
         coverage=gui.coverage(run.path, scores, results, evidence.config.env.kwargs.get("cover")),
         findings=gui.findings(run / FINDINGS),
-        sections=_sections(evidence, results),
+        curve=rounds.returns(evidence) if learned else [],
+        last_round=evidence.rounds[-1] if evidence.rounds and not evidence.has("loop") else None,
+        sections=[section for section in sections if section.panels],
     )
     files.write_bytes(run / REPORT, page.encode(errors="replace"))
     return problems

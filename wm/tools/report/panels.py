@@ -10,22 +10,19 @@ from wm.data.sequences import encode
 from wm.envs import Observation
 from wm.run.folder import Run
 from wm.run.loop.evaluator import variants_of
-from wm.run.results import Results, duration
+from wm.run.results import duration
 from wm.tools.report.evidence import WARMUP, Evidence
 from wm.tracking.charts import COLOURS, Panel, chart, picture
 from wm.tracking.jsonl import read_metrics
 
 REAL, DREAM, GREY = COLOURS["real"], COLOURS["dream"], COLOURS["random"]
 
-Line = tuple[str, str, str]
-"""Its label, style and colour."""
-
 _STRIP = 8
 _COORDINATES = 6
 _TEMPERATURES = (0.5, 1.0, 1.5)
 
 
-def _series(rows: list[dict[str, Any]], name: str) -> tuple[list[int], list[float]]:
+def series(rows: list[dict[str, Any]], name: str) -> tuple[list[int], list[float]]:
     kept = [row for row in rows if row.get(name) is not None]
     return [row["step"] for row in kept], [row[name] for row in kept]
 
@@ -41,14 +38,14 @@ def learning_curves(run: Run) -> list[Panel]:
     ]
     for stage, name, title, trivial in losses:
         rows = read_metrics(run / stage)
-        steps, values = _series(rows, name)
+        steps, values = series(rows, name)
         if not any(values):
             continue
         with chart(panels, title, "batch") as axes:
             axes.plot(steps, values, color=DREAM, alpha=0.6, label="training")
-            axes.plot(*_series(rows, f"validation_{name}"), ".-", color=REAL, label="validation")
+            axes.plot(*series(rows, f"validation_{name}"), ".-", color=REAL, label="validation")
             if trivial:
-                baseline = _series(rows, f"validation_{name}_baseline")
+                baseline = series(rows, f"validation_{name}_baseline")
                 axes.plot(*baseline, "--", color=GREY, label=trivial)
             if min(values) > 0 and max(values) > 30 * min(values):
                 axes.set_yscale("log")
@@ -56,12 +53,12 @@ def learning_curves(run: Run) -> list[Panel]:
                 axes.yaxis.set_minor_formatter("")
     if rows := read_metrics(run / "controller"):
         with chart(panels, "Evolution: dream return", "generation") as axes:
-            steps, low = _series(rows, "min")
-            high = _series(rows, "max")[1]
+            steps, low = series(rows, "min")
+            high = series(rows, "max")[1]
             axes.fill_between(steps, low, high, color=DREAM, alpha=0.15, lw=0, label="population")
-            axes.plot(*_series(rows, "cma_mean"), color=DREAM, label="mean, fresh dreams")
+            axes.plot(*series(rows, "cma_mean"), color=DREAM, label="mean, fresh dreams")
         with chart(panels, "Evolution: step size", "generation", "sigma") as axes:
-            axes.plot(*_series(rows, "sigma"), color=DREAM)
+            axes.plot(*series(rows, "sigma"), color=DREAM)
     return panels
 
 
@@ -74,69 +71,33 @@ def loop_curves(run: Run) -> list[Panel]:
         for name, colour in returns.items():
             style = ".-" if name == "validation" else "--"
             label = "actors, with noise" if name == "collected" else name
-            axes.plot(*_series(rows, f"{name}_return"), style, color=colour, label=label)
+            axes.plot(*series(rows, f"{name}_return"), style, color=colour, label=label)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panels += _variants(run, rows)
+    panels += variant_curves(run, rows)
     with chart(panels, "Time spent waiting", "real steps", "seconds in a round") as axes:
         for role, colour in {"actor": GREY, "learner": DREAM}.items():
-            axes.plot(*_series(rows, f"{role}_wait_seconds"), ".-", color=colour, label=role)
+            axes.plot(*series(rows, f"{role}_wait_seconds"), ".-", color=colour, label=role)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return panels
 
 
-def _variants(run: Run, rows: list[dict[str, Any]]) -> list[Panel]:
+def variant_curves(run: Run, rows: list[dict[str, Any]]) -> list[Panel]:
     panels: list[Panel] = []
     if variants := variants_of(run.config()):
         with chart(panels, "Variants", "real steps", "validation return") as axes:
             for number, name in enumerate(variants, 1):
-                axes.plot(*_series(rows, f"variant_{number}_return"), ".-", label=name[:50])
+                axes.plot(*series(rows, f"variant_{number}_return"), ".-", label=name[:50])
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return panels
-
-
-def _over_rounds(run: Run, title: str, unit: str, lines: dict[str, Line]) -> list[Panel]:
-    """A chart of those of the loop's scalars that it has. Without any that varies, there is none."""
-    rows, panels = read_metrics(run / "loop"), list[Panel]()
-    series = {name: _series(rows, name) for name in lines}
-    if len({value for _, values in series.values() for value in values}) > 1:
-        with chart(panels, title, "round" if run.config().offline else "real steps", unit) as axes:
-            for name, (label, style, colour) in lines.items():
-                if series[name][0]:
-                    axes.plot(*series[name], style, color=colour, label=label)
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return panels
-
-
-def agent_returns(run: Run) -> list[Panel]:
-    real = {"collected_return": ("training episodes, with noise", "-", GREY)}
-    real["validation_return"] = ("validation episodes", "o", REAL)
-    panels = _over_rounds(run, "Real return", "return", real)
-    dreamt = {"rescored_fitness": ("before a round's evolution", "-", GREY)}
-    dreamt["fitness"] = ("after it", "-", DREAM)
-    panels += _over_rounds(run, "Fitness in short dreams", "discounted return", dreamt)
-    return panels + _variants(run, read_metrics(run / "loop"))
-
-
-def agent_losses(evidence: Evidence) -> list[Panel]:
-    run, panels = evidence.run, list[Panel]()
-    losses = {"latent": ("Next observation", "nats", "repeat the last")}
-    if evidence.model.reward_scale.any():
-        losses["reward"] = ("Reward", "squared error, in variances", "a constant")
-    if any(entry.terminated for entry in evidence.world.store.entries):
-        losses["termination"] = ("End of the episode", "cross-entropy", "a constant hazard")
-    for name, (title, unit, trivial) in losses.items():
-        lines = {f"validation_{name}": ("the model", "-", DREAM)}
-        lines[f"validation_{name}_baseline"] = (trivial, "--", GREY)
-        panels += _over_rounds(run, title, unit, lines)
     return panels
 
 
 def _coordinates(real: np.ndarray, other: np.ndarray, label: str, names: list[str]) -> list[Panel]:
+    """The first that change. The real line is broad, so that it still shows under a good guess."""
     panels: list[Panel] = []
-    for index in range(min(real.shape[1], _COORDINATES)):
+    for index in np.flatnonzero(np.ptp(real, axis=0))[:_COORDINATES]:
         with chart(panels, names[index], "decision") as axes:
-            axes.plot(real[:, index], color=REAL, label="real")
-            axes.plot(other[:, index], "--", color=DREAM, label=label)
+            axes.plot(real[:, index], color=REAL, lw=5, alpha=0.35, label="real")
+            axes.plot(other[:, index], color=DREAM, lw=1.2, label=label)
     return panels
 
 
@@ -204,8 +165,7 @@ def rewards_by_temperature(evidence: Evidence) -> list[Panel]:
     known = (valid[:, steps - 1] > 0) | (ended.sum(1) > 0)
     real = evidence.batch["reward"][known, :steps].cumsum(1).numpy()
     panels: list[Panel] = []
-    others = _TEMPERATURES if evidence.config.method == "paper" else ()
-    temperatures = sorted({*others, evidence.dream.temperature})
+    temperatures = sorted({*_TEMPERATURES, evidence.dream.temperature})
     dreamt = {t: evidence.open_loop(steps, t, 0)[1][known].cumsum(1).numpy() for t in temperatures}
     shades = dict(zip(temperatures, ["#e8b04a", DREAM, "#7b2d6e", "#2f8f6b"], strict=False))
     title = f"Reward so far, mean of {len(real)} episodes"
@@ -221,10 +181,10 @@ def rewards_by_temperature(evidence: Evidence) -> list[Panel]:
     return panels
 
 
-def stage_times(results: Results) -> list[Panel]:
+def stage_times(seconds: dict[str, float]) -> list[Panel]:
     panels: list[Panel] = []
-    if seconds := results["stage_seconds"]:
-        with chart(panels, f"{duration(results['seconds'])} in all", "seconds") as axes:
+    if seconds:
+        with chart(panels, f"{duration(sum(seconds.values()))} in all", "seconds") as axes:
             bars = axes.barh(list(seconds), list(seconds.values()), color=REAL)
             axes.bar_label(bars, [duration(value) for value in seconds.values()], padding=3, size=8)
             axes.invert_yaxis()

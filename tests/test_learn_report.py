@@ -1,0 +1,111 @@
+"""The report and the diagnosis of `wm learn` speak of the agent as it is."""
+
+import base64
+import re
+import tarfile
+from xml.etree import ElementTree
+
+import pytest
+from support import ROOT, TINY_LEARN
+from test_offline import COLUMNS, logs
+
+import wm
+from wm.tracking.charts import COLOURS
+
+BRIEF = {"rnn.batches": 5, "rnn.value_batches": 2, "loop.updates_per_step": 0.01}
+BRIEF |= {"controller.max_generations": 1, "loop.generations": 1, "evaluation.episodes": 2}
+BRIEF = TINY_LEARN | BRIEF | {"loop.max_rounds": 2}
+PICTURES = {"env.resize": [16, 16], "env.time_limit": 60, "agent.mirror": [], "vae.batches": 2}
+PICTURES |= {"agent.encoder_updates": 1, "agent.fewest_starts": 64, "agent.most_starts": 64}
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+class Page:
+    def __init__(self, run):
+        self.problems = wm.diagnose(run)
+        html = (run / "report.html").read_text()
+        self.headings = re.findall(r"<h2>(.*?)</h2>", html)
+        found = re.findall(r'src="data:image/svg\+xml;base64,([^"]*)" alt="([^"]*)"', html)
+        self.titles = [title for _, title in found]
+        self.charts = [base64.b64decode(data).decode() for data, _ in found]
+        labels = re.findall(r"<!-- (.*?) -->", "".join(self.charts))  # A chart's text is drawn.
+        self.text = " ".join([re.sub(r'"data:[^"]*"', "", html), *labels, str(self.problems)])
+
+    def check(self, has_a_vae=False):
+        assert self.headings[0] == "Learning curve"
+        assert not re.findall(r"rnn|cma|vae\.|vae:", self.text, re.I)
+        assert ("vae" in self.text.lower()) == has_a_vae == ("Reconstructions" in self.headings)
+        for title, chart in zip(self.titles, self.charts, strict=True):
+            lines, dots = drawn(chart)
+            assert lines or dots, title
+            assert len(set(lines)) == len(lines), title
+
+
+def drawn(chart):
+    """The lines and bars, and the number of dots, that a chart has within its axes."""
+    lines, dots = [], 0
+    for element in ElementTree.fromstring(chart).findall(".//*[@clip-path]"):
+        dots += len(element.findall(f"{SVG}use"))
+        coloured = any(colour in element.get("style", "") for colour in COLOURS.values())
+        if coloured and len(set(points := re.findall(r"[ML] (\S+ \S+)", element.get("d")))) > 1:
+            lines.append(tuple(points))
+    return lines, dots
+
+
+def page_of(run, env, settings=None, **options):
+    wm.learn(env, 2000, output=run, overrides=BRIEF | (settings or {}), debug=True, **options)
+    return Page(run)
+
+
+def test_a_vector_run(tmp_path):
+    page = page_of(tmp_path, "toy_envs:Slider-v0", {"agent.model_rate": 1e-9})
+    page.check()
+    assert page.titles[:4] == [
+        "Real return",
+        "Fitness in short dreams",
+        "Next observation",
+        "Reward",
+    ]
+    assert "End of the episode" not in page.titles and "The critic" in page.titles
+    assert ("model", "constant_reward") in [(x["stage"], x["name"]) for x in page.problems]
+
+
+def test_a_picture_run_with_a_constant_reward(tmp_path):
+    page = page_of(tmp_path, "wm/Dodge-v0", PICTURES)
+    page.check(has_a_vae=True)
+    assert {"End of the episode", "The encoder"} < set(page.titles) and "Reward" not in page.titles
+    assert "Predicted against real reward" not in page.headings
+    assert page.problems[0]["stage"] == "encoder"
+
+
+def test_a_run_from_logs(tmp_path):
+    own = {k: v for k, v in BRIEF.items() if not k.startswith(("env", "collect", "loop.round"))}
+    table = logs(lambda _, rng: rng.uniform(-1, 1), 20)
+    wm.learn(data=table, output=tmp_path, overrides=own, debug=True, **COLUMNS)
+    page = Page(tmp_path)
+    page.check()
+    assert page.titles[0] == "Fitness in short dreams" and "Real return" not in page.titles
+
+
+@pytest.mark.parametrize("last", [0, 1])
+def test_an_unfinished_run(tmp_path, last):
+    def interrupt(figures):
+        if figures["round"] == last:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        page_of(tmp_path, "CartPole-v1", callback=interrupt)
+    page = Page(tmp_path)
+    page.check()
+    assert f"<b>{400 + 200 * last}</b> real steps so far" in page.text
+    assert "Real beside dream" in page.headings and "Time" not in page.headings
+
+
+@pytest.mark.parametrize("name", ["angles", "look-ahead"])
+def test_a_run_of_format_1(tmp_path, name):
+    with tarfile.open(ROOT / "tests/fixtures/format-1-kinds.tar.xz") as archive:
+        members = [each for each in archive if each.name.startswith(f"./{name}/")]
+        archive.extractall(tmp_path, members, filter="data")
+    page = Page(tmp_path / name)
+    page.check(has_a_vae=name == "look-ahead")
+    assert page.titles[0] == "Real return" and "Time" in page.headings
