@@ -1,30 +1,20 @@
-import shutil
-
 import numpy as np
 import pytest
 import torch
-from support import train
 from test_models import ACTIONS, DEVICES, needs_cuda
 
-from wm import assembly, fast
 from wm.compute.devices import spread
 from wm.config.schema import ControllerConfig
-from wm.extensions.feedforward.model import feed_forward_shape
+from wm.models import Controllers, Memory, RnnShape, State, weights_of
+from wm.paper import assembly
 from wm.paper.forecasts import with_forecasts
 from wm.paper.foresight import constant_controllers, held_returns
 from wm.paper.pointer.model import Grid, PointerRnnShape
-from wm.fast.layout import Buffers
-from wm.paper.interfaces import State
 from wm.paper.starts import DreamNoise, Starts
-from wm.models import Controllers, RnnShape, Weights, arrays_of
 from wm.pool.base import WORKER_INDEX
 from wm.run.objectives import candidates_per_task
 
 CPU = torch.device("cpu")
-
-
-def has_stages():
-    return bool(shutil.which("cc")) and torch.backends.cpu.get_cpu_capability()[:3] == "AVX"
 
 
 def rules_of(steps, temperature, stop_at_one=False, trust=None):
@@ -33,30 +23,25 @@ def rules_of(steps, temperature, stop_at_one=False, trust=None):
 
 
 def model(action, shared=False, spread=1, forecasts=(), gain=1):
-    """With `forecasts=None`, the feed-forward model."""
     torch.manual_seed(0)
     shape = (PointerRnnShape if isinstance(action, Grid) else RnnShape)(5, action, 12, 3, shared)
-    if forecasts is None:
-        shape = feed_forward_shape(5, action, 12)
     rnn, z = (with_forecasts(shape, forecasts) if forecasts else shape).build(), torch.randn(100, 5)
-    rewards = torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread]])
-    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, rewards, 0.05)
+    rewards = torch.tensor([[0.3, 0.3 - spread], [2 * spread, 3 * spread], [-9, -9], [9, 9]])
+    rnn.calibrate(z, 0.6 * z + torch.randn(100, 5) / 2, rewards, 0.05, fresh=True)
     if forecasts:
         rnn.forecaster.calibrate(rnn.reward_mean, rnn.reward_scale, rnn.hazard_logit.sigmoid())
     for parameter in rnn.requires_grad_(False).parameters():
         parameter += torch.randn_like(parameter) / 5
-    if forecasts is not None:
-        rnn.lstm.weight_ih_l0 *= gain
+    rnn.lstm.weight_ih_l0 *= gain
     return rnn
 
 
 def dreamer(action, rules, hidden=None, sample=False, device="cpu", **options):
     rng, rnn = np.random.default_rng(0), model(action, **options)
-    sizes = (5, 5, rnn.shape.hidden, rnn.shape.hidden, rnn.shape.extra)
+    sizes = (5, 5, *rnn.shape.memory)
     mean, std, *memory = (rng.random((9, size), np.float32) for size in sizes)
     settings = rules.changed(hidden_size=hidden, sample_actions=sample)
-    weights = Weights(rnn.shape, arrays_of(rnn))
-    dream = assembly.dreamer(weights, Starts(mean, std, memory), settings, device)
+    dream = assembly.dreamer(weights_of(rnn), Starts(mean, std, memory), settings, device)
     return dream, rng.standard_normal((4, dream.controller.size), np.float32) / 2
 
 
@@ -67,17 +52,21 @@ def returns_of(dream, parameters, seeds):
         return dream.seeded(policy, len(parameters), seeds)
 
 
+def expected_reward(predicted):
+    return predicted.rewards[..., 0].lerp(predicted.rewards[..., 1], predicted.end_logit.sigmoid())
+
+
 def naive(dream, parameters, seed, handover=(None, None)):
     """One controller in one dream, through the model's own forward pass."""
     rnn, rules, noise = dream.rnn, dream.settings, DreamNoise(dream.rnn.shape, [seed], CPU)
     start = noise.start(dream.starts)
-    z, memory = start.z[0], rnn.blank(1)._make(x[0] for x in (start.h, start.cell, start.extra))
+    z, memory = start.z[0], Memory(*(x[0] for x in start.memory))
     controller = Controllers(dream.controller, torch.tensor(parameters)[None])
     total, alive = 0.0, 1.0
     for step, (gumbel, normal, uniform) in zip(range(rules.time_limit), noise, strict=False):
         if step == handover[0]:
             controller = Controllers(dream.controller, torch.tensor(handover[1])[None])
-        seen = assembly.features(rnn)(State(z[None], *(x[None] for x in memory)))
+        seen = dream.controller.features_of(rnn)(State(z[None], *(x[None] for x in memory)))
         action, outputs = controller(seen, uniform)
         predicted = rnn(z[None], action, memory)
         trusted = 1.0
@@ -85,22 +74,14 @@ def naive(dream, parameters, seed, handover=(None, None)):
             cell = int(rnn.shape.action.cell(action))
             collecting = seen[1][0, 0, -1, cell].exp()
             trusted = min(1, float(rules.trust * collecting / outputs.softmax(-1)[0, 0, cell]))
-        total += alive * trusted * float(predicted.reward)
+        total += alive * trusted * float(expected_reward(predicted))
         alive *= 1 - float(predicted.end_logit.sigmoid())
         if rules.stop_when_total_reward_exceeded and total >= 1:
             break
-        z = predicted.next_latent.at(rules.temperature).sample(gumbel[..., 0], normal[:, 0])[0]
-        z, memory = z.clamp(rnn.low, rnn.high), predicted.memory
+        memory = rnn.remember(z[None], action, memory)[1]
+        z = predicted.next_latent.at(rules.temperature).sample(gumbel, normal)[0]
+        z = z.clamp(rnn.low, rnn.high)
     return total
-
-
-@pytest.fixture(params=["eager", "fused"])
-def kind(request, monkeypatch):
-    if request.param == "fused":
-        if not has_stages():
-            pytest.skip("needs a C compiler and x86's FMA")
-        monkeypatch.setattr(fast, "WORTH_COMPILING", 0)
-        monkeypatch.setattr(fast.Eager, "__init__", None)
 
 
 @pytest.mark.parametrize("action", ACTIONS)
@@ -112,7 +93,7 @@ def kind(request, monkeypatch):
         (rules_of(8, 1.7, stop_at_one=True), {"hidden": 6}),
     ],
 )
-def test_batched_dreams_equal_a_naive_loop(action, rules, options, kind):
+def test_batched_dreams_equal_a_naive_loop(action, rules, options):
     dream, parameters = dreamer(action, rules, **options)
     expected = [[naive(dream, row, seed) for seed in (3, 4, 5)] for row in parameters]
     assert np.std(expected, axis=0).max() > 0.01
@@ -120,21 +101,21 @@ def test_batched_dreams_equal_a_naive_loop(action, rules, options, kind):
 
 
 @pytest.mark.parametrize("grid", [(1, 1), (1, 37), (33, 1), (7, 5), (8, 16)])
-def test_any_batch_shape_gives_each_dream_its_own_return(grid, kind):
+def test_any_batch_shape_gives_each_dream_its_own_return(grid):
     dream, _ = dreamer(ACTIONS[0], rules_of(4, 1.0))
     parameters = np.random.default_rng(0).standard_normal((grid[0], dream.controller.size), "f")
     expected = [[naive(dream, row, seed) for seed in range(grid[1])] for row in parameters]
     np.testing.assert_allclose(dream(parameters, range(grid[1])), expected, rtol=1e-3, atol=1e-3)
 
 
-def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate(kind):
+def test_saturated_gates_stay_finite_and_nan_spreads_only_to_its_candidate():
     box = next(action for action in ACTIONS if action.continuous)
     dream, parameters = dreamer(box, rules_of(5, 1.0), gain=1e4)
     parameters[1] = np.nan
     assert np.isfinite(dream(parameters, [1, 2])).all(1).tolist() == [True, False, True, True]
 
 
-def test_a_batch_inherits_nothing_from_the_one_before(kind):
+def test_a_batch_inherits_nothing_from_the_one_before():
     box = next(action for action in ACTIONS if action.continuous)
     dream, parameters = dreamer(box, rules_of(5, 1.0))
     first = returns_of(dream, parameters, range(5))
@@ -143,20 +124,6 @@ def test_a_batch_inherits_nothing_from_the_one_before(kind):
     assert torch.equal(first, expected)
     assert torch.equal(returns_of(dream, parameters, range(5)), expected)
     np.testing.assert_allclose(dream(parameters[:3], [1, 2]), expected[:3, 1:3], rtol=1e-4)
-
-
-def test_later_generations_build_no_buffers(tmp_path, monkeypatch):
-    grids, build = [], Buffers.__init__
-
-    def noted(self, shape, grid, device):
-        grids.append(grid)
-        build(self, shape, grid, device)
-
-    monkeypatch.setattr(Buffers, "__init__", noted)
-    sizes = {"population_size": 8, "candidates_per_task": 3, "number_of_samples": 5}
-    settings = sizes | {"number_of_evaluations": 7, "max_generations": 4}
-    train(tmp_path, {f"controller.{key}": value for key, value in settings.items()})
-    assert [grids.count(grid) for grid in [(3, 5), (2, 5), (1, 7)]] == [1, 1, 1]
 
 
 def test_another_controller_takes_over_after_a_held_action():
@@ -228,7 +195,9 @@ def test_workers_and_candidates_are_shared_out_over_the_gpus(monkeypatch):
     settings = ControllerConfig(population_size=32)
     assert [candidates_per_task(settings, name) for name in ("cuda", "cuda:1")] == [11, 32]
 
-    monkeypatch.setattr("wm.assembly.spread", lambda _: [torch.device("cpu"), torch.device("meta")])
+    monkeypatch.setattr(
+        "wm.paper.assembly.spread", lambda _: [torch.device("cpu"), torch.device("meta")]
+    )
     for number, device in enumerate(["cpu", "meta", "cpu"]):
         monkeypatch.setenv(WORKER_INDEX, str(number))
         assert dreamer(ACTIONS[0], rules_of(1, 1.0))[0].rnn.keep.device.type == device

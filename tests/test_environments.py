@@ -52,7 +52,6 @@ def test_any_spaces_run_to_the_report_and_make_a_valid_dream(tmp_path, observati
         ({"env.kwargs.action": "text"}, "action space Text is not supported"),
         ({"env.kwargs.action": "dict", "env.actions": [0, 1]}, "env.actions: cannot list Dict"),
         ({"env.kwargs.action": "dict", "rnn.forecasts": [2]}, "rnn.forecasts: .* mixed actions"),
-        ({"env.kwargs.action": "dict", "controller.look_ahead": True}, "ahead: .* mixed actions"),
         ({"env.read.eye": "vector"}, "env.read: no entry 'eye': there is only observation"),
         ({"env.read.observation": "image"}, "env.read: 'observation' holds categories"),
         ({"env.read.observation": [1, 1]}, "env.read.observation: should be vector, image"),

@@ -1,20 +1,19 @@
-"""Numbers with two values, in the feed-forward M."""
+"""Numbers with two values, in the feed-forward model."""
 
 import pytest
 import torch
 
+from wm.agent.model import FeedForwardShape
+from wm.agent.recipe import Recipe
 from wm.compute.adam import Adam
-from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
-from wm.extensions.feedforward.model import feed_forward_shape
-from wm.paper.interfaces import Noise, State
-from wm.models import ActionShape, Decision
+from wm.models import ActionShape, Noise, State
 
 ROWS = 4000
 
 
 def calibrated(z, next_z):
-    model = feed_forward_shape(z.shape[1], ActionShape(1, ()), 16).build()
-    model.calibrate(z, next_z, torch.ones(2, 2), 0.1)
+    model = FeedForwardShape(z.shape[1], ActionShape(1), 32).build()
+    model.calibrate(z, next_z, torch.ones(4, 2), 0.1, fresh=True)
     return model
 
 
@@ -28,7 +27,7 @@ def test_a_third_value_makes_a_flag_an_amount():
     z = torch.tensor([[0.0], [2.0], [1.0]])
     model = calibrated(z[:2], z[:2])
     assert model.has_flags
-    model.recalibrate(z, z, torch.ones(2, 2), 0.1)
+    model.calibrate(z, z, torch.ones(4, 2), 0.1, fresh=False)
     assert not model.has_flags
 
 
@@ -41,33 +40,20 @@ def touching():
     z = torch.stack([torch.stack([height, 3.0 * x - 1], 1) for x in (closed, then)], 1)
     model, nothing = calibrated(*z.unbind(1)), torch.zeros(ROWS, 1)
     batch = {"z": z, "action": nothing[..., None], "reward": nothing, "ended": nothing}
-    optimiser = Adam(model, 0)
+    batch["valid"] = 1 + nothing
+    optimiser, recipe = Adam(model, 0), Recipe(reward_weight=0, termination_weight=0)
     for step in range(400):
-        model.step_loss(batch, 0, 0).backward()
+        model.loss(batch, recipe).backward()
         optimiser.step(0.03 * (1 - step / 400))
     return model.requires_grad_(False)
 
 
-@pytest.mark.parametrize("kind", [FeedForwardDynamics, FastFeedForward])
 @pytest.mark.parametrize(("z", "chance"), [([-1.0, -1.0], 0.3), ([1.0, -1.0], 0), ([1.0, 2.0], 1)])
-def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, chance, kind):
+def test_a_dream_sets_a_flag_wholly_and_as_often_as_the_data_do(touching, z, chance):
     z, empty = torch.tensor(z).expand(1, ROWS, 2), torch.zeros(1, ROWS, 0)
     z = z * torch.stack([0.5 + torch.rand(ROWS), torch.ones(ROWS)], 1)
-    actions, normal = torch.zeros(1, ROWS, 1), torch.randn(2, ROWS)
-    step = kind(touching, 0.01).step(
-        State(z, empty, empty, empty), Decision(actions, None), Noise(None, normal, None)
-    )
+    actions, normal = torch.zeros(1, ROWS, 1), torch.randn(ROWS, 2)
+    step = touching.imagine(State(z, empty, empty, empty), actions, Noise(None, normal, None), 0.01)
     flag = step.state.z[..., 1]
     assert set(flag.unique().tolist()) <= {-1, 2}
     assert (flag == 2).float().mean() == pytest.approx(chance, abs=0.06)
-    predicted = touching(z, actions, touching.blank(1)).next_latent.mean[..., 1]
-    assert predicted.mean() == pytest.approx(flag.mean().item(), abs=0.1)
-
-
-@torch.no_grad()
-def test_the_fast_form_follows_a_change_of_the_batchs_size(touching):
-    fast, plain = FastFeedForward(touching, 1), FeedForwardDynamics(touching, 1)
-    for rows in (300, 1, 33, 300):
-        z, actions, empty = (torch.randn(1, rows, size) for size in (2, 1, 0))
-        found, expected = (x.head(State(z, empty, empty, empty), actions) for x in (fast, plain))
-        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -54,7 +54,9 @@ def test_a_callback_hears_each_round_and_its_stop_loses_nothing(tmp_path):
     heard = []
     stopped = learn("run", lambda figures: heard.append(figures) or figures["round"] < 1)
     assert (stopped["stop_reason"], stopped["rounds"]) == ("callback", 1)
-    assert stopped["real_steps"] == heard[-1]["real_steps"] and heard[-1]["collected_return"] > 0
+    tested = json.loads((tmp_path / "run/evaluation/episodes.json").read_text())["real"]
+    assert stopped["real_steps"] == heard[-1]["real_steps"] + sum(x["steps"] for x in tested)
+    assert heard[-1]["collected_return"] > 0
     whole = learn("run", heard.append)
     assert [figures["round"] for figures in heard] == list(range(whole["rounds"] + 1))
     assert whole["controller_sha256"] == learn("unbroken")["controller_sha256"]

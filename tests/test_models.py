@@ -3,18 +3,19 @@ import pytest
 import torch
 from torch import distributions
 
-from wm.compute.adam import Adam
+from wm.compute.adam import Adam, one_cycle
 from wm.compute.devices import on_device, resolve_device
 from wm.config.schema import RnnConfig, VaeConfig
 from wm.errors import BadInput
-from wm.paper.pointer.model import Grid, PointerRnnShape
-from wm.paper.fit import Training, gradient_step, rate_factor
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
+from wm.models.dynamics import State
 from wm.models.mixture import Mixture
-from wm.models.rnn import MdnRnn, RnnShape
+from wm.models.rnn import Lstm, MdnRnn, RnnShape
 from wm.models.vae import Vae, VaeShape, _colour
 from wm.models.weights import arrays_of, fill
+from wm.paper.fit import Training, gradient_step
+from wm.paper.pointer.model import Grid, PointerRnnShape
 
 ACTIONS = [ActionShape(2), ActionShape(2, (3, 2)), Grid(2, (), (3, 4))]
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -70,18 +71,31 @@ def test_samples_follow_the_likelihood(draws, temperature):
     np.testing.assert_allclose(seen / count, density.sum((1, 3)) * 0.02**2, atol=0.004)
 
 
+@pytest.mark.parametrize("rows", [4, 700])
+@torch.no_grad()
+def test_a_step_of_the_lstm_equals_its_sequence_form(rows):
+    """A large batch takes another library's product."""
+    lstm, x = Lstm(7, 12, batch_first=True), 3 * torch.randn(rows, 9, 7)
+    h, cell = torch.randn(2, rows, 12)
+    every_h, (_, last_cell) = lstm(x, (h[None], cell[None]))
+    for t in range(9):
+        h, cell = lstm.step(x[:, t], h, cell)
+        torch.testing.assert_close(h, every_h[:, t])
+    torch.testing.assert_close(cell, last_cell[0])
+
+
 @pytest.mark.parametrize("action", ACTIONS)
 def test_stepping_the_rnn_equals_running_the_sequence(action):
     rnn = rnn_of(action)
     z, actions = torch.randn(4, 9, 5), torch.randint(2, (4, 9, 2)).float()
-    whole, state = rnn(z, actions, rnn.blank(4)), rnn.blank(4)
+    whole, memory = rnn(z, actions, rnn.blank(4)), rnn.blank(4)
     for t in range(9):
-        step = rnn(z[:, t : t + 1], actions[:, t : t + 1], state)
-        state = step.memory
-        ours, theirs = ([*p.next_latent, p.reward, p.end_logit] for p in (step, whole))
+        step = rnn(z[:, t : t + 1], actions[:, t : t + 1], memory)
+        memory = rnn.observe(State(z[:, t], *memory), actions[:, t])
+        ours, theirs = ([*p.next_latent, p.rewards, p.end_logit] for p in (step, whole))
         for one, all_steps in zip(ours, theirs, strict=True):
             torch.testing.assert_close(one[:, 0], all_steps[:, t])
-    torch.testing.assert_close(state, whole.memory)
+    torch.testing.assert_close(memory, rnn.remember(z, actions, rnn.blank(4))[1])
 
 
 def rnn_batch():
@@ -125,34 +139,6 @@ def test_the_error_of_patches_is_that_of_their_pixels(image):
     torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-3)
 
 
-def test_onednn_gives_the_vae_the_usual_gradients(monkeypatch):
-    vae = Vae(VaeShape((16, 16, 3), 0, 4, 0, (4, 8), 2, 16))
-    batch = {"image": torch.randint(256, (5, 16, 16, 3)).byte(), "noise": torch.randn(5, 4)}
-    monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
-
-    def slopes(onednn):
-        monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
-        return torch.autograd.grad(vae.losses(batch, 1, 0)["loss"], list(vae.parameters()))
-
-    torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
-
-
-def test_onednn_gives_the_rnn_the_usual_gradients(monkeypatch):
-    rnn = MdnRnn(RnnShape(3, ActionShape(2), 8, 2))
-    batch = {"z": torch.randn(5, 7, 3), "action": torch.randn(5, 6, 2), "reward": torch.randn(5, 6)}
-    batch |= {"ended": torch.zeros(5, 6), "valid": torch.ones(5, 6)}
-    monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
-
-    def slopes(onednn):
-        monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
-        return torch.autograd.grad(rnn.losses(batch, 1, 1)["loss"], list(rnn.parameters()))
-
-    torch.testing.assert_close(slopes(True), slopes(False), rtol=1e-3, atol=1e-3)
-    monkeypatch.delattr("wm.compute.products._OnednnLinear")
-    with pytest.raises(NameError, match="_OnednnLinear"):
-        slopes(True)
-
-
 def test_the_kl_term_its_weight_and_free_bits():
     vae = Vae(VaeShape((8, 8, 3), 0, 4, 0, (4,), 4, 16))
     batch = {"image": torch.randint(256, (5, 8, 8, 3)).byte(), "noise": torch.randn(5, 4)}
@@ -174,9 +160,8 @@ def test_a_pixel_of_a_rare_colour_weighs_more(power, ratio):
 
 
 def test_the_schedule_rises_then_falls():
-    factors = [rate_factor("one_cycle", done) for done in (0, 0.1, 0.55, 1)]
+    factors = [one_cycle(done) for done in (0, 0.1, 0.55, 1)]
     assert factors == pytest.approx([0.04, 1, 0.5, 0])
-    assert rate_factor("constant", 0.9) == 1
 
 
 def test_a_linear_controller_is_a_matrix_and_a_bias():
@@ -190,7 +175,7 @@ def test_sampled_actions_follow_the_logits():
     chances = torch.tensor([0.1, 0.6, 0.3])
     parameters = torch.cat([torch.zeros(3), chances.log()])[None]
     controller = Controllers(ControllerShape(1, ActionShape(1, (3,)), sample=True), parameters)
-    actions, _ = controller(torch.zeros(1, 20_000, 1), torch.rand(1, 20_000))
+    actions, _ = controller(torch.zeros(1, 20_000, 1), torch.rand(20_000, 1))
     torch.testing.assert_close(
         actions.long().flatten().bincount() / 20_000, chances, atol=0.01, rtol=0
     )
@@ -263,7 +248,7 @@ def test_the_repeating_baseline_is_the_best_gaussian_around_the_shrunk_last_late
     z[:, 1] = 0.6 * z[:, 0] + 0.8 * z[:, 1]
     batch = dict.fromkeys(["reward", "ended"], torch.zeros(4000, 1))
     batch |= {"z": z, "action": torch.zeros(4000, 1, 2), "valid": torch.ones(4000, 1)}
-    baseline = rnn_of(ACTIONS[0]).losses(batch, 1, 1)["latent_baseline"]
+    baseline = rnn_of(ACTIONS[0]).baselines(batch)["latent_baseline"]
     assert float(baseline) / 5 == pytest.approx(
         float(distributions.Normal(0, 0.8).entropy()), abs=0.02
     )

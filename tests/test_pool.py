@@ -94,7 +94,6 @@ def episodes(run):
         ("SIGKILL", "killed by SIGKILL"),
         ("SIGSTOP", "stuck"),
         ("hang", "stuck"),
-        ("raise", "fell over"),
     ],
 )
 def test_a_worker_that_fails_once_is_replaced_with_the_same_result(tmp_path, caplog, fault, cause):
@@ -124,9 +123,9 @@ def test_a_worker_killed_during_evolution_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("raise", r'(?s)failed 3 times.*toy_envs\.py", line \d+, in step.*the pole fell over'),
+        ("raise", r'(?s)fails too often.*toy_envs\.py", line \d+, in step.*the pole fell over'),
         ("SIGSEGV", "failed 3 times.*killed by SIGSEGV"),
-        ("nan", r"reward that is NaN or infinite, at step \d+"),
+        ("nan", r"at step \d+ .*reward that is NaN or infinite"),
     ],
 )
 def test_a_task_that_keeps_failing_ends_the_run_with_its_cause(tmp_path, fault, cause):
