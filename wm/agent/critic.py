@@ -118,7 +118,7 @@ def discount_for(decisions: int, data: Sequences, recipe: Recipe) -> float:
     if isinstance(recipe.discount, float):
         return recipe.discount
     longest = recipe.longest_view_with_endings if data.terminated.any() else recipe.longest_view
-    return 1 - 1 / min(max(decisions / 3, recipe.shortest_view), longest)
+    return 1 - 1 / min(max(decisions * recipe.view_share, recipe.shortest_view), longest)
 
 
 def dream_sizes(model: Model, discount: float, recipe: Recipe) -> tuple[int, int]:

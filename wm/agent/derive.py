@@ -5,7 +5,7 @@ from typing import Any
 
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.recipe import Recipe
-from wm.data.episodes import can_mirror
+from wm.data.episodes import FEWEST_EPISODES, can_mirror
 from wm.envs import Interface
 
 Settings = dict[str, Any]
@@ -47,6 +47,7 @@ _COMPRESSED_CHOICES = {"exploration": [0.03, 0.17], "largest_lead": 30}
 """In so short a dream most pairs choose alike, so a usual lead is many mean leads."""
 _LOOKING_AHEAD = {"look_ahead": True, "features": None, "generations": 250}
 _FROM_LOGS = {
+    "rounds": 25,
     "held_out_share": 0.1,
     "encoder_updates": 0,
     "model_updates": 10,  # No new data come, so the rounds mostly improve the critic.
@@ -92,25 +93,27 @@ def _for_spaces(interface: Interface, recipe: Recipe, own: Settings, offline: bo
 
 def _for_budget(interface: Interface, recipe: Recipe, own: Settings, steps: int) -> Settings:
     limit = interface.time_limit
-    length = max(1, min(recipe.shortest_round, steps // 10), math.ceil(steps / recipe.rounds))
-    if limit <= steps / 20:  # A round's end cuts an episode, and its late states would go unseen.
+    largest = max(1, int(recipe.largest_round_share * steps))
+    short_episodes = int(recipe.short_episode_share * steps / limit)
+    length = max(min(recipe.shortest_round, largest), math.ceil(steps / recipe.rounds))
+    if short_episodes:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * math.ceil(length / limit)
     values: Settings = {"round_steps": length}
     if "validation_episodes" not in own:
-        episodes = min(recipe.validation_episodes, max(1, steps // (20 * limit)))
+        episodes = min(recipe.validation_episodes, max(1, short_episodes))
         values["validation_episodes"] = episodes
-        if limit > steps // 10:
-            values["validation_steps"] = max(1, steps // 10)
+        if limit > largest:
+            values["validation_steps"] = largest
     return values
 
 
 def prefill_steps(interface: Interface, recipe: Recipe, steps: int) -> int:
     """Where the budget allows, they hold a whole episode, and more."""
-    length = recipe.round_steps
-    whole = min(interface.time_limit + length, steps // 3)
-    return max(math.ceil(recipe.prefill_share * steps), min(2 * length, steps // 3), whole, 2)
+    wanted = recipe.round_steps + max(interface.time_limit, recipe.round_steps)
+    affordable = min(wanted, int(recipe.largest_prefill_share * steps))
+    return max(math.ceil(recipe.prefill_share * steps), affordable, FEWEST_EPISODES)
 
 
 def short_test_steps(interface: Interface, recipe: Recipe, steps: int) -> int:
-    most = int(recipe.test_share * steps)
-    return min(most, max(recipe.test_episodes * interface.time_limit, most // 5))
+    wanted = max(recipe.test_episodes * interface.time_limit, int(recipe.least_test_share * steps))
+    return min(wanted, int(recipe.test_share * steps))

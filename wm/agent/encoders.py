@@ -1,6 +1,7 @@
 """From an observation to the latent `z`: a short one is standardised, a long one compressed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -15,14 +16,13 @@ from wm.models import Batch, Vae, VaeShape
 from wm.models.standardiser import StandardiserShape, standardiser_shape
 from wm.models.vae import vae_shape
 
-_HELD_OUT_FRAMES = 1024
-
 
 def encoder_shape(interface: Interface, recipe: Recipe) -> VaeShape:
     seen = interface.observation
-    plain = recipe.encoder == "auto" and standardiser_shape(seen, recipe.longest_vector)
+    if recipe.encoder == "auto" and (plain := standardiser_shape(seen, recipe.longest_vector)):
+        return replace(plain, widest_range=recipe.widest_range, angle_damping=recipe.angle_damping)
     layers = (recipe.encoder_channels, recipe.encoder_patch, recipe.encoder_width)
-    return plain or vae_shape(seen, recipe.latent_size, *layers)
+    return vae_shape(seen, recipe.latent_size, *layers)
 
 
 def compresses(interface: Interface, recipe: Recipe) -> bool:
@@ -58,7 +58,10 @@ def fit_encoder(
             yield loss(batch(frames, recipe.encoder_batch_size), kl_share)
 
     unseen, size = Frames(list(replay.episodes(held_out=True))), recipe.encoder_batch_size
-    held_out = [batch(unseen, size) for _ in range(0, min(_HELD_OUT_FRAMES, 2 * len(unseen)), size)]
+    held_out = [
+        batch(unseen, size)
+        for _ in range(0, min(recipe.held_out_steps // 4 + 1, 2 * len(unseen)), size)
+    ]
 
     def held_out_loss() -> float:
         return float(torch.stack([loss(each) for each in held_out]).mean())

@@ -14,12 +14,8 @@ from torch.nn import functional
 from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, descend, tensors
 from wm.compute.devices import full_precision
-from wm.data.sequences import Sequences
+from wm.data.sequences import CALIBRATION_STEPS, Sequences
 from wm.models import Batch, Decision, Model, State
-
-_WINDOW = 8
-"""With a memory, it learns from so many neighbouring steps."""
-_CALIBRATION_STEPS = 8192
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ def _inputs(model: Model, state: State, actions: Tensor) -> Tensor:
 def fit_ensemble(
     ensemble: Ensemble, model: Model, data: Sequences, recipe: Recipe, rng: Generator
 ) -> None:
-    length = _WINDOW if any(model.shape.memory) else 1
+    length = recipe.ensemble_window if any(model.shape.memory) else 1
 
     @torch.no_grad()
     def draw(steps: int) -> tuple[Tensor, Batch]:
@@ -105,7 +101,7 @@ def fit_ensemble(
 
     updates = min(recipe.ensemble_updates, recipe.model_first_updates)
     descend(ensemble, Descent("ensemble", updates, recipe.ensemble_rate), losses())
-    inputs, batch = draw(_CALIBRATION_STEPS)
+    inputs, batch = draw(CALIBRATION_STEPS)
     disagreements = ensemble.disagreement(inputs)[batch["valid"] > 0]
     ensemble.usual.copy_(disagreements.quantile(recipe.usual_disagreement).clamp(min=1e-6))
     mean, deviation = data.reward_moments()[:2, 0]

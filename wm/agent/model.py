@@ -24,7 +24,6 @@ _LOGISTIC = 1.7
 """A normal number times this is distributed almost as a logistic one."""
 _NUMBERS_IN_A_DRAW = 2**17
 """Small batches are drawn together, which is faster."""
-_HELD_OUT_STEPS = 4096
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,7 @@ def fit_model(
     if isinstance(model, FeedForward) and not fresh:  # With a memory, one sight is many states.
         data.level_repeats()
     data.calibrate(model, rng, fresh)
-    windows = min(_HELD_OUT_STEPS, 2 * int(replay.held_out.lengths.sum())) // length + 1
+    windows = min(recipe.held_out_steps, 2 * int(replay.held_out.lengths.sum())) // length + 1
     held_out = tensors(replay.held_out.batch(rng, windows, length), model.device)
     updates = recipe.model_first_updates if fresh else recipe.model_updates
     rate = recipe.model_rate * (1 if fresh else recipe.later_rate_factor)

@@ -11,17 +11,14 @@ from wm.data.sequences import Sequences
 from wm.models import ActionShape
 from wm.seeds import private_global_random
 
-_FEWEST_STEPS, _MOST_STEPS = 100, 4096
-_WIDTH, _BATCH, _RATE, _DECAY = 64, 128, 0.02, 0.1
-
 
 def needs_memory(data: Sequences, action: ActionShape, recipe: Recipe) -> bool:
     """Whether a small network predicts a step much better when it also sees the step before."""
     rng = np.random.default_rng(0)
-    episodes, steps = np.unique(data.positions(rng, _MOST_STEPS), axis=1)
+    episodes, steps = np.unique(data.positions(rng, recipe.memory_probe_steps), axis=1)
     window = {k: torch.tensor(x) for k, x in data.windows(rng, episodes, steps, 2).items()}
     whole = window["valid"][:, 1] > window["ended"][:, 1]
-    if whole.sum() < _FEWEST_STEPS:
+    if whole.sum() < recipe.memory_probe_fewest_steps:
         return False
     order = torch.tensor(rng.permutation(int(whole.sum())))
     z, actions, rewards = (window[name][whole][order] for name in ("z", "action", "reward"))
@@ -41,12 +38,20 @@ def _held_out_error(inputs: Tensor, targets: Tensor, recipe: Recipe) -> float:
     """As a share of the targets' variance, on the last quarter of the rows."""
     x, y = ((v - v.mean(0)) / v.std(0).clamp(min=1e-6) for v in (inputs, targets))
     known, updates = 3 * len(x) // 4, recipe.memory_probe_updates
-    network = nn.Sequential(nn.Linear(x.shape[1], _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, y.shape[1]))
+    width = recipe.memory_probe_width
+    network = nn.Sequential(nn.Linear(x.shape[1], width), nn.SiLU(), nn.Linear(width, y.shape[1]))
 
     def errors(rows: Tensor | slice) -> Tensor:
         with full_precision(x):
             return (network(x[rows]) - y[rows]).square().mean(0)
 
-    losses = (errors(rows).mean() for rows in torch.randint(known, (updates, _BATCH)))
-    descend(network, Descent("model", updates, _RATE, _DECAY), losses)
+    losses = (
+        errors(rows).mean()
+        for rows in torch.randint(known, (updates, recipe.memory_probe_batch_size))
+    )
+    descend(
+        network,
+        Descent("model", updates, recipe.memory_probe_rate, recipe.memory_probe_decay),
+        losses,
+    )
     return float(errors(slice(known, None)).clamp(max=1).mean())

@@ -35,13 +35,21 @@ class Recipe:
     rounds: Count = 100
     """About how many rounds the budget is cut into. A round costs the same whatever its length."""
     shortest_round: Count = 400
-    """The fewest steps in a round, unless that is over a tenth of the budget."""
+    """The fewest steps in a round, unless that is over `largest_round_share` of the budget."""
+    largest_round_share: Half = 0.1
+    """It also limits a validation episode."""
+    short_episode_share: Half = 0.05
+    """Time limits are short up to this share of the budget. Validation then gets more of them."""
     round_steps: Count = 1000
     """Calls of `step` in a round: whole time limits, where those are short enough."""
     prefill_share: Share = 0.04
     """The share of the budget for random play before the first round; at least two rounds."""
+    largest_prefill_share: Half = 1 / 3
+    """Up to this share, the prefill also holds a time limit and a round."""
     held_out_share: Half = 0.02
     """The share of the episodes that the model does not learn from, and is checked on."""
+    held_out_steps: Count = 4096
+    """The most of their steps that one check of the model reads. A VAE's reads a quarter."""
     validation_episodes: Whole = 3
     """Real episodes that score a snapshot."""
     validation_steps: Count | None = None
@@ -52,8 +60,9 @@ class Recipe:
     test_share: Half = 0.1
     """The largest share of the budget that is kept for the final test."""
     test_episodes: Count = 5
-    """The final test gets steps for so many time limits, or a fifth of `test_share` if that is
-    more."""
+    """The final test gets steps for so many time limits."""
+    least_test_share: Share = 0.02
+    """Or this share of the budget, if that is more."""
     long_test: bool = False
     """The test plays all `evaluation.episodes`, beyond the budget if need be. Setting that key
     switches this on."""
@@ -87,6 +96,20 @@ class Recipe:
     mirror: Mirror = Field(default=[])
     """For pictures whose left and right are alike: what each Discrete action becomes in a mirror,
     such as `[0, 2, 1]`. Episodes then count mirrored too. `auto`: found from the prefill."""
+    mirror_probe_fewest_steps: Count = 1000
+    """With fewer steps in the prefill, `auto` finds no mirror."""
+    mirror_probe_steps: Count = 10_000
+    """The most that it reads."""
+    mirror_probe_choices: Count = 32
+    """The most actions among which it looks."""
+    mirror_probe_channels: Size = 24
+    """Of its network's two convolutions."""
+    mirror_probe_batch_size: Size = 64
+    """Pairs of frames in a batch."""
+    mirror_probe_rate: Positive = 0.004
+    """The peak learning rate."""
+    mirror_probe_decay: Share = 0.3
+    """AdamW's weight decay."""
     mirror_probe_updates: Count = 600
     """Gradient steps of the network that looks for the mirror."""
     mirror_recognised: Share = 0.5
@@ -110,6 +133,11 @@ class Recipe:
     # The encoder
     encoder: Literal["auto", "vae"] = "auto"
     """`auto`: a VAE only for an observation beyond `longest_vector`."""
+    widest_range: Positive = 8.0
+    """No standardised number's range is over so many units. A rare flag would else be huge."""
+    angle_damping: Positive = 30.0
+    """Beside its cosine and sine, an angle stays in the latent so many times fainter. Its count of
+    turns would tell episodes apart, and the model would learn each by heart."""
     latent_size: Size | None = None
     """Of a VAE. Empty: 32 for images, plus the length of the vector up to 32."""
     encoder_channels: Channels = Field(default=[32, 64])
@@ -148,6 +176,18 @@ class Recipe:
     """And it must explain this share of the variance."""
     memory_probe_updates: Count = 400
     """Gradient steps of that network."""
+    memory_probe_fewest_steps: Count = 100
+    """With fewer steps, `auto` takes no memory."""
+    memory_probe_steps: Count = 4096
+    """The most that it reads."""
+    memory_probe_width: Size = 64
+    """The width of the network's layer."""
+    memory_probe_batch_size: Size = 128
+    """Steps in a batch."""
+    memory_probe_rate: Positive = 0.02
+    """The peak learning rate."""
+    memory_probe_decay: Share = 0.1
+    """AdamW's weight decay."""
     model_size: Size = 128
     """The size of the LSTM's state. The feed-forward model has two layers of twice that."""
     gaussians: Annotated[Size, Field(le=64)] = 3
@@ -201,15 +241,18 @@ class Recipe:
     """Their gradient steps, on the first data alone; at most `model_first_updates`."""
     ensemble_batch_size: Size = 256
     """Steps in a batch."""
+    ensemble_window: Size = 8
+    """With a memory, they come in windows of so many."""
     ensemble_rate: Positive = 0.01
     """The peak learning rate."""
 
     # The critic
     discount: Fraction | Literal["auto"] | None = "auto"
-    """For each decision. `auto`: it looks a third of the time limit ahead, within the next three
-    settings. Empty: no critic, and no discount."""
+    """For each decision. `auto`: by the next four settings. Empty: no critic, and no discount."""
+    view_share: Positive = 1 / 3
+    """The share of the time limit that `auto` looks ahead."""
     shortest_view: Count = 20
-    """The fewest decisions that `auto` looks ahead."""
+    """The fewest decisions that it looks ahead."""
     longest_view: Count = 50
     """The most. A long view gathers the model's errors, and drowns a single choice."""
     longest_view_with_endings: Count = 200

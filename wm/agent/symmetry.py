@@ -23,9 +23,10 @@ from wm.seeds import private_global_random
 
 log = logging.getLogger(__name__)
 
-_FEWEST_STEPS, _MOST_STEPS, _MOST_BYTES = 1000, 10_000, 2**27
-_MOST_CHOICES = 32
-_BATCH, _CHANNELS, _WIDEST_MAP, _RATE, _DECAY = 64, 24, 16, 0.004, 0.3
+_MOST_BYTES = 2**27
+"""Of the frames that it holds."""
+_WIDEST_MAP = 16
+"""Frames of any size are strided down to about this."""
 
 
 class _Steps(NamedTuple):
@@ -37,7 +38,7 @@ class _Steps(NamedTuple):
     """`[N, 3]`: the rewards of both actions, and whether the second ended the episode."""
 
 
-def _steps(episodes: Iterable[Episode], most: int) -> _Steps | None:
+def _steps(episodes: Iterable[Episode], fewest: int, most: int) -> _Steps | None:
     parts, count = [], 0
     for episode in episodes:
         firsts = np.arange(len(episode.actions) - 1)[count - most :]
@@ -48,7 +49,7 @@ def _steps(episodes: Iterable[Episode], most: int) -> _Steps | None:
         parts.append((episode.observations["image"][rows], actions, outcomes))
         if (count := count + len(rows)) == most:
             break
-    if count < _FEWEST_STEPS:
+    if count < fewest:
         return None
     steps = _Steps(*(torch.from_numpy(np.concatenate(x)) for x in zip(*parts, strict=True)))
     spread, centre = torch.std_mean(steps.outcomes.double(), 0)
@@ -56,15 +57,15 @@ def _steps(episodes: Iterable[Episode], most: int) -> _Steps | None:
 
 
 class _Probe(nn.Module):
-    def __init__(self, frames: Tensor, choices: int) -> None:
+    def __init__(self, frames: Tensor, choices: int, channels: int) -> None:
         super().__init__()
-        sample = frames[:: len(frames) // 256].float()
+        sample = frames[:: max(1, len(frames) // 256)].float()
         self._centre, self._scale = sample.mean(), sample.diff(dim=1).std() + 1
         self._spread = sample.std() + 1
         stride = -(-max(frames.shape[2:4]) // (2 * _WIDEST_MAP))
         self.features = nn.Sequential(
-            *(nn.Conv2d(2 * frames.shape[4], _CHANNELS, 2 * stride + 1, stride, stride), nn.SiLU()),
-            *(nn.Conv2d(_CHANNELS, _CHANNELS, 3, 2, 1), nn.SiLU(), nn.Flatten()),
+            *(nn.Conv2d(2 * frames.shape[4], channels, 2 * stride + 1, stride, stride), nn.SiLU()),
+            *(nn.Conv2d(channels, channels, 3, 2, 1), nn.SiLU(), nn.Flatten()),
         )
         self.head = nn.Linear(self._seen(frames[:1]).shape[1], 4 * choices)
 
@@ -82,8 +83,9 @@ def _errors(guesses: Tensor, second: Tensor, outcomes: Tensor) -> Tensor:
     return (guesses[torch.arange(len(second)), second, 1:] - outcomes).square()
 
 
-def _trained(steps: _Steps, choices: int, updates: int) -> _Probe:
-    probe = _Probe(steps.frames, choices)
+def _trained(steps: _Steps, choices: int, recipe: Recipe) -> _Probe:
+    probe = _Probe(steps.frames, choices, recipe.mirror_probe_channels)
+    updates, rate = recipe.mirror_probe_updates, recipe.mirror_probe_rate
 
     def loss(rows: Tensor) -> Tensor:
         with full_precision(rows):
@@ -91,8 +93,8 @@ def _trained(steps: _Steps, choices: int, updates: int) -> _Probe:
         outcomes = _errors(guesses, second, steps.outcomes[rows]).mean()
         return functional.cross_entropy(guesses[..., 0], first) + outcomes
 
-    batches = torch.randint(len(steps.frames), (updates, _BATCH))
-    descend(probe, Descent("encoder", updates, _RATE, _DECAY), map(loss, batches))
+    batches = torch.randint(len(steps.frames), (updates, recipe.mirror_probe_batch_size))
+    descend(probe, Descent("encoder", updates, rate, recipe.mirror_probe_decay), map(loss, batches))
     return probe
 
 
@@ -100,16 +102,18 @@ def _trained(steps: _Steps, choices: int, updates: int) -> _Probe:
 def found_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recipe) -> list[int]:
     """What each action becomes in a mirror. It is empty unless the episodes speak for one."""
     image, action = interface.observation.image_shape, interface.action
-    if not (image and can_mirror(interface)) or action.categories[0] > _MOST_CHOICES:
+    if not (image and can_mirror(interface)) or action.categories[0] > recipe.mirror_probe_choices:
         return []
-    most = min(_MOST_STEPS, _MOST_BYTES // (2 * int(np.prod(image))))
-    if not (steps := _steps(episodes, most)):
+    most = min(recipe.mirror_probe_steps, _MOST_BYTES // (2 * int(np.prod(image))))
+    if not (steps := _steps(episodes, recipe.mirror_probe_fewest_steps, most)):
         return []
     known, (choices,) = 2 * len(steps.frames) // 3, action.categories
-    probe = _trained(_Steps(*(x[:known] for x in steps)), choices, recipe.mirror_probe_updates)
+    probe = _trained(_Steps(*(x[:known] for x in steps)), choices, recipe)
     frames, actions, outcomes = (x[known:] for x in steps)
-    real = torch.cat([probe(part) for part in frames.split(_BATCH)])
-    flipped = torch.cat([probe(part.flip(3)) for part in frames.split(_BATCH)])
+    real = torch.cat([probe(part) for part in frames.split(recipe.mirror_probe_batch_size)])
+    flipped = torch.cat(
+        [probe(part.flip(3)) for part in frames.split(recipe.mirror_probe_batch_size)]
+    )
 
     first, second = actions.T
     taken_for = flipped[..., 0].argmax(1)

@@ -11,7 +11,8 @@ from wm.envs import Observation
 from wm.files import Arrays
 from wm.models import Model, Vae
 
-_CALIBRATION_STEPS = 16_384
+CALIBRATION_STEPS = 16_384
+"""A sample that is large enough to take units and bounds from."""
 _ENCODED_AT_ONCE = 256
 
 
@@ -65,7 +66,7 @@ class Sequences:
 
     def calibrate(self, model: Model, rng: Generator, fresh: bool) -> None:
         """Give a model the units of these data."""
-        sample = self.windows(rng, *self.positions(rng, _CALIBRATION_STEPS), 1)
+        sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
         goes_on = sample["ended"][:, 0] == 0
         pairs = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"])
         rewards = torch.tensor(self.reward_moments()).float().to(model.device)

@@ -11,16 +11,15 @@ from wm.envs.observations import ObservationCodec
 from wm.models.vae import Vae, VaeShape
 
 MOST_NUMBERS = 512
-_WIDEST = 8
-"""No number's range is more than so many units. A flag that is rarely set would else be huge."""
-_ANGLE_DAMPING = 30
-"""An angle itself stays in `z`, so that nothing is lost, but so many times fainter. The count of
-its turns would tell episodes apart, and M would learn each by heart."""
+WIDEST_RANGE = 8.0
 
 
-def spread_of(values: Tensor, deviation: Tensor) -> Tensor:
-    """`[...]`, for values `[N, ...]`. It is 0 for one that never changes."""
-    return deviation.maximum((values.amax(0) - values.amin(0)) / _WIDEST)
+def spread_of(values: Tensor, deviation: Tensor, widest: float = WIDEST_RANGE) -> Tensor:
+    """`[...]`, for values `[N, ...]`. It is 0 for one that never changes.
+
+    No range is over `widest` of these units. A flag that is rarely set would else be huge.
+    """
+    return deviation.maximum((values.amax(0) - values.amin(0)) / widest)
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,9 @@ class StandardiserShape(VaeShape):
 
     angles: tuple[int, ...] = ()
     """Places in the vector. Their cosines and sines follow it in `z`."""
+    angle_damping: float = 30.0
+    """An angle itself stays in `z`, so that nothing is lost, but so many times fainter."""
+    widest_range: float = WIDEST_RANGE
 
     @property
     def latents(self) -> int:
@@ -53,15 +55,17 @@ class _Part(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, size: tuple[int, ...], pixels: bool) -> None:
+    def __init__(self, size: tuple[int, ...], pixels: bool, widest: float) -> None:
         super().__init__()
+        self.widest = widest
         self.latents, self.pixels = math.prod(size), pixels
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("spread", torch.ones(size))
 
     def calibrate(self, values: Tensor, _: float) -> None:
         deviation, centre = torch.std_mean(values.double(), 0, correction=0)
-        spread, usual = spread_of(values.double(), deviation), 255 / 4 if self.pixels else 1
+        spread = spread_of(values.double(), deviation, self.widest)
+        usual = 255 / 4 if self.pixels else 1
         self.centre.copy_(centre)
         self.spread.copy_(torch.where(spread > 0, spread, centre.abs().clamp(min=usual)))
 
@@ -80,14 +84,15 @@ class _Part(nn.Module):
 class _PartWithAngles(_Part):
     angles: Tensor
 
-    def __init__(self, size: int, angles: tuple[int, ...]) -> None:
-        super().__init__((size,), pixels=False)
+    def __init__(self, shape: StandardiserShape) -> None:
+        super().__init__((shape.vector,), False, shape.widest_range)
+        angles, self.damping = shape.angles, shape.angle_damping
         self.latents += 2 * len(angles)
         self.register_buffer("angles", torch.tensor(angles))  # Stored, as V is known by its arrays.
 
     def calibrate(self, values: Tensor, power: float) -> None:
         super().calibrate(values, power)
-        self.spread[self.angles] *= _ANGLE_DAMPING
+        self.spread[self.angles] *= self.damping
 
     def encode(self, values: Tensor) -> Tensor:
         return torch.cat([super().encode(values), on_circles(values[:, self.angles])], 1)
@@ -110,11 +115,11 @@ class Standardiser(Vae):
 
     def add_parts(self) -> None:
         if self.shape.image:
-            self.parts["image"] = _Part(self.shape.image, pixels=True)
+            self.parts["image"] = _Part(self.shape.image, True, self.shape.widest_range)
         if self.shape.angles:
-            self.parts["vector"] = _PartWithAngles(self.shape.vector, self.shape.angles)
+            self.parts["vector"] = _PartWithAngles(self.shape)
         elif self.shape.vector:
-            self.parts["vector"] = _Part((self.shape.vector,), pixels=False)
+            self.parts["vector"] = _Part((self.shape.vector,), False, self.shape.widest_range)
         for name, part in self.parts.items():
             self.add_module(name, part)
 

@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 _RUN = {"method": "agent", "evaluation.episodes": 50, "evaluation.time_limit": 27_000}
 _RUN |= {"loop.lag": 0, "loop.environments": 1, "loop.clip_every": 0}
 """The keys in which `wm learn` differs from `wm loop`, beside the recipe."""
-_ROUNDS_FROM_LOGS = 25
 _PREFILL = ("collect.steps", "collect.task_steps")
 _SCHEDULE = ("round_steps", "validation_episodes", "validation_steps")
 _LENGTHS_OF_THE_TEST = [("evaluation", "episodes"), ("evaluation", "amount")]
@@ -186,7 +185,7 @@ def _derived(
     updates = {name: updates_in_a_round(x, recipe.round_steps) for name, x in per_step.items()}
     values = {key_of(name): value for name, value in (asdict(recipe) | updates).items()}
     if offline:
-        return values | {"loop.max_rounds": _ROUNDS_FROM_LOGS}
+        return values | {"loop.max_rounds": recipe.rounds}
     values["collect.steps"] = prefill_steps(interface, recipe, steps)
     values["collect.task_steps"] = recipe.round_steps
     return values
