@@ -9,6 +9,7 @@ from functools import cache
 
 import torch
 
+from wm.compute.compiler import cpp_compiler
 from wm.errors import BadInput
 from wm.files import Arrays
 
@@ -75,10 +76,11 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def rounding() -> dict[str, str]:
-    """What decides how this machine's sums round."""
+    """What decides how this machine's sums round. The compiler matters to long evolutions."""
     precision = "bfloat16" if has_bfloat16(torch.device("cpu")) else "float32"
     vectors = torch.backends.cpu.get_cpu_capability()
-    return {"torch": str(torch.__version__), "vectors": vectors, "precision": precision}
+    facts = {"torch": str(torch.__version__), "vectors": vectors, "precision": precision}
+    return facts | {"compiler": cpp_compiler() or "none"}
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

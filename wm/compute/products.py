@@ -7,10 +7,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wm.compute.devices import full_precision
+
 Activation = Literal["none", "silu", "tanh"]
 
 _WORTH_A_CALL = 2**15
 """Inputs and outputs of a batch, below which oneDNN's overhead outweighs its speed."""
+_WORTH_JOINING = 128
+"""Rows of a batch, below which copying the weights outweighs the saving."""
 # It fuses the activation, and on AMD processors it multiplies twice as fast as MKL. It is not
 # public, so it is looked for.
 _ONEDNN = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
@@ -21,6 +25,16 @@ if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
 def tanh(x: Tensor) -> Tensor:
     """On the CPU, a float32 sigmoid takes a tenth of the time of torch's tanh."""
     return 2 * torch.sigmoid(2 * x) - 1 if x.dtype == torch.float32 else x.tanh()
+
+
+def where_above(x: Tensor, bar: Tensor, these: list[Tensor], others: list[Tensor]) -> list[Tensor]:
+    """`torch.where(x > bar, ...)` for each pair. Uncompiled, that is slow on the CPU."""
+    pairs = zip(these, others, strict=True)
+    if torch.compiler.is_compiling() or not x.is_cpu:
+        above = x > bar
+        return [this.where(above, other) for this, other in pairs]
+    share = (x - bar).gt_(0)
+    return [other.lerp(this, share) for this, other in pairs]
 
 
 _ACTIVATIONS: dict[Activation, tuple[Callable[[Tensor], Tensor], str]] = {
@@ -36,12 +50,33 @@ def linear(
 ) -> Tensor:
     """`activation(functional.linear(x, weight, bias))`. No timing chooses, so results repeat."""
     function, name = _ACTIVATIONS[activation]
+    if torch.compiler.is_compiling() and torch.is_autocast_enabled("cpu"):
+        return function(_compiled_linear(x, weight, bias))
     traced = torch.is_grad_enabled() or torch.compiler.is_compiling()
     if traced or not (_ONEDNN and x.is_cpu) or _numbers(x, weight) < _WORTH_A_CALL:
         return function(functional.linear(x, weight, bias))
     kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else weight.dtype
     bias = None if bias is None else bias.to(kind)
     return _ONEDNN(x.to(kind).contiguous(), weight.to(kind), bias, name, [], "")
+
+
+def _compiled_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A product in bfloat16 has a fixed cost, and its bias is free only in the next operation."""
+    if _numbers(x, weight) < _WORTH_A_CALL // 2:
+        with full_precision(x):
+            return functional.linear(x.float(), weight, bias)
+    product = functional.linear(x, weight).float()
+    return product if bias is None else product + bias
+
+
+def linear_of_two(
+    inputs: tuple[Tensor, Tensor], weights: tuple[Tensor, Tensor], bias: Tensor
+) -> Tensor:
+    """The sum of two linear layers. A large batch gains from joining them into one product."""
+    first, second = inputs
+    if first.shape[:-1] == second.shape[:-1] and first.shape[:-1].numel() >= _WORTH_JOINING:
+        return linear(torch.cat(inputs, -1), torch.cat(weights, -1), bias)
+    return linear(first, weights[0], bias) + linear(second, weights[1])
 
 
 def _numbers(x: Tensor, weight: Tensor) -> int:

@@ -1,8 +1,7 @@
 """What every model of the dynamics offers: a state, one imagined step, and its units."""
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -36,15 +35,18 @@ class State:
     h: Tensor
     cell: Tensor
     extra: Tensor
+    _seen: Tensor | None = field(default=None, init=False, repr=False)
 
     @property
     def memory(self) -> Memory:
         return Memory(self.h, self.cell, self.extra)
 
-    @cached_property
+    @property
     def seen(self) -> Tensor:
-        """`[z, h]`."""
-        return torch.cat([self.z, self.h], -1) if self.h.shape[-1] else self.z
+        """`[z, h]`, joined once. torch.compile cannot follow Python 3.11's `cached_property`."""
+        if self._seen is None:
+            self._seen = torch.cat([self.z, self.h], -1) if self.h.shape[-1] else self.z
+        return self._seen
 
 
 class Noise(NamedTuple):

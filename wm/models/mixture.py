@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from wm.compute.products import where_above
+
 HALF_LOG_TAU = math.log(math.tau) / 2
 
 
@@ -34,6 +36,18 @@ class Mixture(NamedTuple):
 
     def sample(self, gumbel: Tensor, normal: Tensor) -> Tensor:
         """`gumbel` is noise in the shape of `logits`; `normal` and the result are `[..., Z]`."""
-        chosen = (self.logits + gumbel).max(-2, keepdim=True).indices  # argmax is far slower
-        mean, log_std = (x.take_along_dim(chosen, -2).squeeze(-2) for x in self[1:])
+        mean, log_std = of_highest(self.logits + gumbel, self.mean, self.log_std)
         return mean + log_std.exp() * normal
+
+
+def of_highest(scores: Tensor, *values: Tensor) -> list[Tensor]:
+    """Of each of `values` `[..., K, Z]`, the component `[..., Z]` that has the highest score.
+
+    On the CPU, arg max and gather take ten times as long as this walk over the components.
+    """
+    components = zip(scores.unbind(-2), *(x.unbind(-2) for x in values), strict=True)
+    highest, *chosen = next(components)
+    for score, *others in components:
+        chosen = where_above(score, highest, others, chosen)
+        highest = highest.maximum(score)
+    return chosen

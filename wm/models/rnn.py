@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from wm.compute.devices import full_precision
-from wm.compute.products import Dense, linear, tanh
+from wm.compute.products import Dense, linear_of_two, tanh
 from wm.models.dynamics import (
     LOG_STD_RANGE,
     Batch,
@@ -20,7 +20,7 @@ from wm.models.dynamics import (
     Transition,
     masked_mean,
 )
-from wm.models.mixture import Mixture
+from wm.models.mixture import Mixture, of_highest
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ class Lstm(nn.LSTM):
     bias_hh_l0: Tensor
 
     def step(self, x: Tensor, h: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        by_input = linear(x, self.weight_ih_l0, self.bias_ih_l0)
-        gates = (by_input + linear(h, self.weight_hh_l0, self.bias_hh_l0)).float()
+        bias = self.bias_ih_l0 + self.bias_hh_l0
+        gates = linear_of_two((x, h), (self.weight_ih_l0, self.weight_hh_l0), bias).float()
         input_gate, forget_gate, update, output_gate = gates.chunk(4, -1)
-        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * tanh(update)
+        cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate.sigmoid(), tanh(update))
         return output_gate.sigmoid() * tanh(cell), cell
 
 
@@ -120,11 +120,20 @@ class MdnRnn(Model):
     def predict(self, z: Tensor, h: Tensor) -> Prediction:
         """What follows `z`, from the `h` that has observed it and the action."""
         head = self.head(h).float()
-        parts = head.split(self.shape.heads, -1)[:3]
-        logits, step, log_std = (x.unflatten(-1, (self.shape.gaussians, -1)) for x in parts)
-        mean = self.keep * z.unsqueeze(-2) + self.step_scale * step
-        mixture = Mixture(logits, mean, log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log())
+        logits, step, log_std = self._components(head)
+        mixture = self._mixture(z, logits, self.keep, step, log_std)
         return Prediction(mixture, *self.outcome(head), h)
+
+    def _components(self, head: Tensor) -> list[Tensor]:
+        """The logits, steps and log deviations, each `[..., K, -1]`, as the head gives them."""
+        parts = head.split(self.shape.heads, -1)[:3]
+        return [x.unflatten(-1, (self.shape.gaussians, -1)) for x in parts]
+
+    def _mixture(
+        self, z: Tensor, logits: Tensor, keep: Tensor, step: Tensor, log_std: Tensor
+    ) -> Mixture:
+        mean = torch.addcmul(keep * z.unsqueeze(-2), self.step_scale, step)
+        return Mixture(logits, mean, log_std.clamp(*LOG_STD_RANGE) + self.step_scale.log())
 
     def imagine(
         self, state: State, actions: Tensor, noise: Noise, temperature: float
@@ -133,10 +142,16 @@ class MdnRnn(Model):
 
     def sample(self, z: Tensor, memory: Memory, noise: Noise, temperature: float) -> Transition:
         """The second half of `imagine`, from the memory that has observed `z` and the action."""
-        predicted = self.predict(z, memory.h)
-        next_z = predicted.next_latent.at(temperature).sample(noise.gumbel, noise.normal)
+        head = self.head(memory.h).float()
+        logits, step, log_std = self._components(head)
+        scores = noise.gumbel.add(logits, alpha=1 / temperature)
+        # The components that lose need no units.
+        chosen = (x.unsqueeze(-2) for x in of_highest(scores, self.keep, step, log_std))
+        gaussian = self._mixture(z, logits[..., :1, :], *chosen).at(temperature)
+        next_z = gaussian.sample(noise.gumbel[..., :1, :], noise.normal)
+        rewards, end_logit = self.outcome(head)
         state = State(next_z.clamp(self.low, self.high), *memory)
-        return Transition(state, predicted.rewards, torch.sigmoid(-predicted.end_logit))
+        return Transition(state, rewards, torch.sigmoid(-end_logit))
 
     def forward(self, z: Tensor, actions: Tensor, memory: Memory) -> Prediction:
         """For each step of sequences `[B, T, ...]`."""

@@ -21,7 +21,7 @@ from wm.models.weights import Weights, arrays_of, fill, frozen
 from wm.optimisers import Optimiser
 from wm.optimisers.cma_es import CmaEs
 from wm.paper import forecasts, foresight, pointer
-from wm.paper.dream import Dreamer, RnnDynamics
+from wm.paper.dream import Dreamer, RnnDynamics, worth_compiling
 from wm.paper.fit import Training
 from wm.paper.forecasts.model import ForecastRnn, ForecastRnnShape
 from wm.paper.forecasts.training import forecast_training
@@ -59,7 +59,11 @@ def controller_shape(settings: ControllerConfig, rnn: RnnShape) -> ControllerSha
 
 
 def dreamer(
-    weights: Weights[RnnShape], starts: Starts, settings: ControllerConfig, device: str = "cpu"
+    weights: Weights[RnnShape],
+    starts: Starts,
+    settings: ControllerConfig,
+    device: str = "cpu",
+    compiled: bool = False,
 ) -> Dreamer:
     devices = spread(device)
     rnn = frozen(weights).to(devices[worker_index() % len(devices)])
@@ -68,7 +72,7 @@ def dreamer(
     dynamics: Dynamics = RnnDynamics(rnn, settings.temperature)
     if isinstance(rnn, PointerRnn):
         dynamics = pointer.PointerDynamics(rnn, settings.temperature, features, settings.trust)
-    return Dreamer(rnn, dynamics, features, shape, starts, settings)
+    return Dreamer(rnn, dynamics, features, shape, starts, settings, compiled)
 
 
 def shared_dreamer(
@@ -77,7 +81,8 @@ def shared_dreamer(
     """Evolution's dream, or one of `plain_steps` whose rewards are what the model expects."""
     plain = {"time_limit": plain_steps, "stop_when_total_reward_exceeded": False, "trust": None}
     settings = config.controller.changed(**plain if plain_steps else {})
-    return Shared("dream", dreamer, rnn, starts, settings, device)
+    compiled = not plain_steps and worth_compiling(rnn.shape, settings, device)
+    return Shared("dream", dreamer, rnn, starts, settings, device, compiled)
 
 
 def optimiser(

@@ -1,26 +1,54 @@
 """Step 4: score many controllers in many dreams, as one batch. Evolution spends its time here."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wm.compute.devices import upload
+from wm.compute.compiler import Compiled, cpp_compiler
+from wm.compute.devices import full_precision, has_bfloat16, mixed_precision, upload
 from wm.compute.graphs import Graphed, has_graphs
 from wm.config import ControllerConfig
-from wm.models import Controllers, ControllerShape, Decision, Features, MdnRnn, Model, Noise, State
+from wm.models import (
+    Controllers,
+    ControllerShape,
+    Decision,
+    Features,
+    MdnRnn,
+    Model,
+    Noise,
+    RnnShape,
+    State,
+)
 from wm.paper.interfaces import Dynamics, Step
 from wm.paper.starts import DreamNoise, Starts, as_noise
-from wm.pool import Pool, Shared, beat
+from wm.pool import Pool, Shared, beat, extended_timeout
 
 DreamPolicy = Callable[[State, Tensor], Decision]
 """From a state and `Noise.uniform`."""
 
 _MOST_STEPS_IN_A_GRAPH, _MOST_NOISE_IN_A_GRAPH = 1000, 2**26
+_STRETCH = 10
+"""Steps that are compiled as one function. A call costs as much as half a step of a small model."""
+_WORTH_BFLOAT16 = 2**22
+"""Multiplications in one step of a batch."""
+_WORTH_COMPILING = 20_000_000
+"""Dreamt steps in an evolution. Each worker compiles for about as long as half of them save."""
+_WIDEST_IN_FLOAT32 = 64
+"""A wider LSTM loses by compiling without bfloat16, as its products then go through MKL."""
+
+
+def worth_compiling(shape: RnnShape, settings: ControllerConfig, device: str) -> bool:
+    """For an evolution. No timing decides, so results repeat."""
+    dreams = settings.max_generations * settings.population_size * settings.number_of_samples
+    long = dreams * settings.time_limit >= _WORTH_COMPILING
+    gains = has_bfloat16(torch.device("cpu")) or shape.hidden <= _WIDEST_IN_FLOAT32
+    return long and gains and device == "cpu" and type(shape) is RnnShape and bool(cpp_compiler())
 
 
 def dream(
@@ -47,6 +75,15 @@ class RnnDynamics:
         return Step(imagined.state, imagined.reward, imagined.survival)
 
 
+class _Progress(NamedTuple):
+    """Of dreams `[P, R]`."""
+
+    state: State
+    total: Tensor
+    alive: Tensor
+    """The chance of having come so far."""
+
+
 @dataclass
 class Dreamer:
     """What a worker holds to score controllers."""
@@ -57,6 +94,8 @@ class Dreamer:
     controller: ControllerShape
     starts: Starts
     settings: ControllerConfig
+    compiled: bool = False
+    """Whether populations dream through `torch.compile`."""
     _graphs: dict[Any, Graphed] = field(default_factory=dict, init=False)
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -68,19 +107,47 @@ class Dreamer:
 
     def _policy_of(self, weights: Tensor) -> DreamPolicy:
         controllers = Controllers(self.controller, weights)
-        return lambda state, uniform: controllers(self.features(state), uniform)
 
-    def returns(self, policy: DreamPolicy, start: State, noise: Iterable[Noise]) -> Tensor:
+        def policy(state: State, uniform: Tensor) -> Decision:
+            with full_precision(state.z):  # Candidates may differ only in their later digits.
+                return controllers(self.features(state), uniform)
+
+        return policy
+
+    def returns(
+        self, policy: DreamPolicy, start: State, noise: Iterable[Noise], compiled: bool = False
+    ) -> Tensor:
         """`[P, R]`: expected rewards, each weighted by the chance of having survived so far."""
-        total, alive = start.z.new_zeros(start.z.shape[:2]), start.z.new_ones(start.z.shape[:2])
+        grid = start.z.shape[:2]
+        # Dense, as the later states are: other strides would be compiled apart.
+        state = State(*(part.contiguous() for part in (start.z, *start.memory)))
+        progress = _Progress(state, start.z.new_zeros(grid), start.z.new_ones(grid))
         steps = islice(noise, self.settings.time_limit)
-        for _, reward, survival in dream(self.dynamics, policy, start, steps):
-            total.addcmul_(alive, reward)
-            alive.mul_(survival)
+        with self._precision(grid.numel()):
+            while stretch := list(islice(steps, _STRETCH)):
+                if compiled and len(stretch) == _STRETCH:
+                    with extended_timeout():
+                        progress = _compiled_advance(self, policy, progress, stretch)
+                else:
+                    progress = self._advance(policy, progress, stretch)
+                beat()
+        return progress.total
+
+    def _advance(self, policy: DreamPolicy, progress: _Progress, noise: list[Noise]) -> _Progress:
+        state, total, alive = progress
+        for step in dream(self.dynamics, policy, state, noise):
+            state = step.state
+            total = total.addcmul(alive, step.reward)
+            alive = alive * step.survival
             if self.settings.stop_when_total_reward_exceeded:
-                alive.mul_(total < 1)
-            beat()
-        return total
+                alive = alive * (total < 1)
+        return _Progress(state, total, alive)
+
+    def _precision(self, dreams: int) -> AbstractContextManager[object]:
+        """bfloat16 for the model's products, if they are large enough to repay the conversions."""
+        products = dreams * sum(weights.numel() for weights in self.rnn.parameters())
+        pays = self.rnn.device.type == "cpu" and products >= _WORTH_BFLOAT16
+        return mixed_precision(self.rnn.device) if pays else nullcontext()
 
     def seeded(self, policy: DreamPolicy, candidates: int, seeds: Sequence[int]) -> Tensor:
         """The same, with a dream for each seed."""
@@ -106,7 +173,8 @@ class Dreamer:
         self, weights: Tensor, start: tuple[Tensor, ...], blocks: Iterable[Tensor]
     ) -> Tensor:
         noise = (step for block in blocks for step in as_noise(block, self.rnn.shape))
-        return self.returns(self._policy_of(weights), State(*start), noise)
+        compiled = self.compiled and len(weights) > 1  # A lone candidate is only being re-scored.
+        return self.returns(self._policy_of(weights), State(*start), noise, compiled)
 
     @torch.inference_mode()
     def __call__(self, parameters: np.ndarray, seeds: Sequence[int]) -> np.ndarray:
@@ -115,6 +183,9 @@ class Dreamer:
         chance = (noise.start(self.starts, len(parameters)), noise.blocks(self.settings.time_limit))
         returns = self.scores(self.tensor(parameters), *chance).cpu().numpy().astype(np.float64)
         return np.where(np.isfinite(parameters).all(1, keepdims=True), returns, np.nan)
+
+
+_compiled_advance = Compiled(Dreamer._advance)
 
 
 @dataclass
