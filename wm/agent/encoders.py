@@ -40,7 +40,9 @@ def fit_encoder(
     frames, device = Frames(list(replay.episodes())), next(encoder.buffers()).device
     if fresh:
         sample = frames.spread(encoder.shape.calibration_frames)
-        encoder.calibrate(tensors(sample, device), recipe.rare_colour_power)
+        cpu = torch.device("cpu")  # It needs float64, which Apple's GPUs lack.
+        encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)
+        encoder.to(device)
     if not learns:
         return {}
 
