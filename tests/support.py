@@ -37,34 +37,50 @@ LEARNS_MATCH = {
     "controller.save_every": 10,
     "evaluation.episodes": 10,
 }
-TINY_LEARN = {f"logging.{key}": value for key, value in TINY["logging"].items()} | {
-    "device": "cpu",
+QUIET = {f"logging.{key}": value for key, value in TINY["logging"].items()} | {"device": "cpu"}
+BRIEF_LEARN = QUIET | {
+    "agent.model_size": 8,
+    "agent.model_first_updates": 4,
+    "agent.model_updates": 2,
+    "agent.memory_probe_updates": 2,
+    "agent.critic_updates": 2,
+    "agent.features": 8,
+    "agent.population": 16,
+    "agent.first_generations": 2,
+    "agent.generations": 2,
+    "agent.fewest_starts": 64,
+}
+"""It learns next to nothing, and leaves the use of the budget as it is by default."""
+TINY_LEARN = QUIET | {
     "env.time_limit": 20,
     "collect.steps": 400,
-    "rnn.hidden_size": 16,
-    "rnn.batches": 200,
-    "rnn.value_batches": 50,
-    "controller.population_size": 128,
-    "controller.max_generations": 30,
-    "loop.round_steps": 200,
-    "loop.updates_per_step": 0.4,
-    "loop.generations": 20,
+    "agent.model_size": 16,
+    "agent.model_first_updates": 200,
+    "agent.model_updates": 80,
+    "agent.critic_updates": 50,
+    "agent.population": 128,
+    "agent.first_generations": 30,
+    "agent.generations": 20,
+    "agent.round_steps": 200,
     "evaluation.episodes": 10,
 }
-_AS_LEARN = {"env.id": "toy_envs:Slider-v0", "vae.form": "auto", "rnn.form": "feed_forward"}
-_AS_LEARN |= {"rnn.discount": 0.9, "rnn.value_batches": 6, "controller.optimiser": "low_rank"}
-_AS_LEARN |= {"controller.hidden_size": 4, "loop.max_rounds": 1, "loop.round_steps": 16}
-_AHEAD = {"env.id": "toy_envs:Match-v0", "rnn.form": "lstm", "controller.look_ahead": True}
 GPU_RUNS = {
     "pixels": {},
-    "as wm learn": _AS_LEARN,
-    "flags": _AS_LEARN | {"env.id": "toy_envs:Match-v0"},
-    "look-ahead": _AS_LEARN | _AHEAD,
     "pointer": {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [4, 4]},
     "forecasts": {"env.id": "toy_envs:Match-v0", "rnn.forecasts": [2], "rnn.forecast_batches": 4},
     "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},
 }
-"""Each takes other code to the device."""
+"""Each takes other code of the paper's pipeline to the device."""
+_SMALL_VAE = {"agent.encoder_channels": [4], "agent.encoder_width": 8, "agent.latent_size": 4}
+_SMALL_VAE |= {"agent.encoder_first_updates": 4, "agent.encoder_updates": 2, "agent.checks": 2}
+GPU_LEARNS = {
+    "vectors": ("toy_envs:Slider-v0", {"agent.model": "feed_forward"}),
+    "flags": ("toy_envs:Match-v0", {"agent.model": "feed_forward"}),
+    "look-ahead": ("wm/Dodge-v0", _SMALL_VAE | {"env.resize": [16, 16], "agent.warmup": 2}),
+    "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
+    "masks": ("odd_envs:Fenced", {"agent.model": "feed_forward", "agent.optimiser": "cma"}),
+}
+"""The same for `wm learn`: an environment, and settings."""
 
 
 def train(folder, overrides=None, debug=True, **options):

@@ -9,14 +9,14 @@ from test_learn import learn
 from wm.config.loading import read_config
 from wm.data.episodes import EpisodeStore
 from wm.errors import BadInput
-from wm.run.loop.actors import NoisyPolicy
 from wm.models import ActionShape
+from wm.run.loop.actors import NoisyPolicy
 
 
 class Steady:
     """As a controller it plays 0, and as an explorer 1."""
 
-    rnn = SimpleNamespace(shape=SimpleNamespace(action=ActionShape(1)))
+    model = SimpleNamespace(shape=SimpleNamespace(action=ActionShape(1)))
 
     def start(self, seeds):
         pass

@@ -14,9 +14,6 @@ from wm.pool.spawn import SpawnPool
 from wm.run import capacity
 from wm.run.request import make_request
 
-PAIRS_IN_ONE_TASK = {"controller.optimiser": "low_rank", "controller.population_size": 10**5}
-PAIRS_IN_ONE_TASK |= {"controller.candidates_per_task": 10**5}
-
 
 @pytest.fixture(autouse=True)
 def free(monkeypatch):
@@ -45,13 +42,11 @@ def check(folder, overrides, loop=False):
         ("loop.round_steps", 10**12, {}, "disk"),
         ("rnn.hidden_size", 16384, {}, "memory"),
         ("rnn.batch_size", 16384, {"rnn.hidden_size": 2000, "rnn.sequence_length": 50}, "memory"),
-        ("rnn.value_batches", 10**7, {"rnn.discount": 0.9}, "memory"),
         ("rnn.pointer_grid", [9999, 9999], {"env.id": "toy_envs:Target-v0"}, "memory"),
         ("vae.channels", [16384, 16384], {}, "memory"),
         ("env.resize", [2000, 2000], {"vae.channels": [32, 64], "vae.hidden_size": 256}, "memory"),
         ("controller.hidden_size", 16384, {"controller.population_size": 9999}, "memory"),
         ("controller.diagonal_above", 10**9, {"controller.hidden_size": 2000}, "memory"),
-        ("controller.time_limit", 10**5, PAIRS_IN_ONE_TASK, "memory"),
         ("workers", 9999, {}, "memory"),
     ],
 )
@@ -59,6 +54,20 @@ def test_what_cannot_fit_is_refused_with_its_key(tmp_path, key, value, others, w
     with pytest.raises(wm.BadInput, match=rf"at least [\d,.]+ [GT]B of {what}") as refusal:
         check(tmp_path, others | {key: value}, loop=key.startswith("loop"))
     assert refusal.value.key in (key, *others)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"agent.critic_updates": 10**8},
+        {"agent.model_size": 16384},
+        {"agent.horizon": 10**5, "agent.dreams_per_task": 10**5, "agent.population": 10**5},
+    ],
+)
+def test_an_agent_that_cannot_fit_is_refused_with_its_key(tmp_path, overrides):
+    message = rf"{next(iter(overrides))}: makes the run need at least [\d,.]+ [GT]B of memory"
+    with pytest.raises(wm.BadInput, match=message):
+        wm.learn("toy_envs:Slider-v0", 1000, output=tmp_path, overrides=overrides, debug=True)
 
 
 def test_it_is_refused_before_any_work(tmp_path, free):
@@ -87,7 +96,7 @@ def test_a_loop_that_may_end_early_is_not_refused_for_its_longest_course(tmp_pat
     "overrides",
     [
         {},
-        {"env.id": "toy_envs:Slider-v0", "rnn.form": "feed_forward"},
+        {"env.id": "toy_envs:Slider-v0"},
         {"env.id": "toy_envs:Target-v0", "rnn.pointer_grid": [16, 16], "vae.channels": [8, 9, 10]},
     ],
 )

@@ -10,7 +10,7 @@ from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.request import make_request
 
 BOX, REAL = {"env.id": "Pendulum-v1"}, {"controller.objective": "real"}
-# A key, its value, the settings that leave it idle, and those under which it acts.
+# A key, its value, the settings that leave it idle, and those under which it acts, if any.
 CASES = [
     ("workers", 3, {"debug": True}, {}),
     ("worker_timeout", 3, {"debug": True}, {}),
@@ -33,11 +33,10 @@ CASES = [
     ("controller.trust", 2, {}, {"rnn.pointer_grid": [4, 4]}),
     ("controller.sample_actions", True, BOX, {}),
     ("controller.sigma", 3, {}, BOX),
-    ("controller.largest_lead", 9, {}, {"controller.optimiser": "low_rank"}),
-    ("controller.learning_rate", 1, {}, {"controller.optimiser": "low_rank"}),
-    ("rnn.value_batches", 3, {}, {"rnn.discount": 0.9}),
+    ("controller.largest_lead", 9, {}, None),
+    ("controller.learning_rate", 1, {}, None),
+    ("rnn.value_batches", 3, {}, None),
     ("vae.batches", 3, BOX | {"vae.form": "auto"}, {"vae.form": "auto"}),
-    ("rnn.number_of_gaussians", 2, {"rnn.form": "feed_forward"}, {}),
     ("controller.warmup", 3, {"controller.start": "episode_start"}, {}),
     ("controller.time_limit", 3, REAL, {}),
     ("controller.temperature", 3, REAL, {}),
@@ -70,7 +69,8 @@ def test_a_key_is_named_only_where_it_is_idle(caplog, key, value, idle, acting):
         written = {k: v for k, v in settings.items() if k not in flags} | {key: value}
         return f" {key}: no effect" in warnings(caplog, written, **flags)
 
-    assert (warned(idle), warned(acting)) == (True, False)
+    assert warned(idle)
+    assert acting is None or not warned(acting)
 
 
 def test_presets_and_defaults_are_not_blamed_on_the_user(caplog):

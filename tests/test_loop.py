@@ -25,12 +25,12 @@ from support import (
 
 import wm
 from wm.data.episodes import EpisodeStore
-from wm.run.loop import actors, learner
-from wm.run.loop.roles import Role
 from wm.models.weights import frozen
 from wm.run import clip
 from wm.run.folder import Run
 from wm.run.job import Job
+from wm.run.loop import actors, learner
+from wm.run.loop.roles import Role
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
 from wm.run.world import World
@@ -90,8 +90,8 @@ def test_the_result_is_the_best_snapshot_with_its_own_world_model(undisturbed):
     (best,) = undisturbed.glob(f"loop/round-{stored['chosen_round']:04d}/step-*")
     assert best.name == f"step-{400 + 300 * stored['chosen_round']:09d}.safetensors"
     assert best.read_bytes() == (undisturbed / "selection/agent.safetensors").read_bytes()
-    dreamt = wm.DreamEnv(undisturbed)._rnn.head.bias.numpy()
-    np.testing.assert_array_equal(dreamt, read_snapshot(best).rnn.arrays["head.bias"])
+    dreamt = World.latest(Run(undisturbed)).rnn.arrays["head.bias"]
+    np.testing.assert_array_equal(dreamt, read_snapshot(best).model.arrays["head.bias"])
     assert "Real return against real steps" in (undisturbed / "report.html").read_text()
     clips = sorted(undisturbed.glob("loop/*/validation/clip.gif"))
     assert [path.parts[-3] for path in clips] == ["round-0002", "round-0004"]
@@ -106,8 +106,8 @@ def test_the_result_is_the_best_snapshot_with_its_own_world_model(undisturbed):
 def test_each_round_changes_all_three_models_and_the_cache_follows(undisturbed):
     snapshots = [read_snapshot(path) for path in sorted(undisturbed.glob("loop/*/step-*"))]
     for weights in (
-        [s.vae.arrays["image.encoder.0.weight"] for s in snapshots],
-        [s.rnn.arrays["head.weight"] for s in snapshots],
+        [s.encoder.arrays["image.encoder.0.weight"] for s in snapshots],
+        [s.model.arrays["head.weight"] for s in snapshots],
         [s.parameters for s in snapshots],
     ):
         assert len({array.tobytes() for array in weights}) == 5
@@ -315,7 +315,7 @@ def test_sampling_favours_recent_and_badly_predicted_episodes(undisturbed, tmp_p
 
 
 def test_new_statistics_leave_the_predictions_as_they_were(match_run):
-    rnn = frozen(read_snapshot(match_run).rnn)
+    rnn = frozen(read_snapshot(match_run).model)
     z, actions = torch.randn(5, 4, rnn.shape.latents), torch.zeros(5, 4, 1)
     before = rnn(z, actions, rnn.blank(5))
     rnn.recalibrate(50 * z[:, 0], 50 * z[:, 1], torch.tensor([[3.0, 1], [7, 0.1]]), 0.2)

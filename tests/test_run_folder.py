@@ -295,7 +295,7 @@ def test_the_frozen_defaults_cover_every_key_and_those_of_format_1_never_change(
     since |= {"env.wrappers": [], "env.single_instance": False, "env.read": {}}
     since |= {f"data.{key}": value for key, value in Config().data} | {"rnn.pessimism": 0}
     since |= {"loop.correlation": None, "controller.largest_lead": 3}
-    since |= {"controller.look_ahead": False}
+    since |= {"controller.look_ahead": False, "method": "paper"}
     assert {key: frozen.pop(key) for key in since} == since
     assert (
         files.digest(frozen) == "240d9721f12752b2b31f777f883ff32565550885faa6916e0864c13cbff9a418"

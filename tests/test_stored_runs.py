@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-import stored_envs
 from gymnasium import spaces
 from support import ROOT, command, results
 
@@ -122,27 +121,74 @@ def episodes_in(run):
     return {path.read_bytes() for path in run.rglob("episodes/*.npz")}
 
 
-@pytest.mark.parametrize(
-    ("name", "kind", "taken"),
-    [
-        ("angles", stored_envs.Wheel, 1600),
-        ("memory", stored_envs.Puck, 1200),
-        ("masks", stored_envs.Gated, 1200),
-        ("look-ahead", "wm/Dodge-v0", 1260),
-        ("killed", stored_envs.Puck, 1200),
-    ],
-)
-def test_learning_goes_on_from_its_episodes(stored, name, kind, taken, tmp_path, monkeypatch):
-    """`taken` steps lie in its finished rounds. None is paid for again."""
-    run, call = shutil.copytree(stored / name, tmp_path / "run"), call_of(stored, name)
-    kind = type(gymnasium.make(kind).unwrapped) if isinstance(kind, str) else kind
+def calls_of_step(env, monkeypatch):
+    """A list that grows with each."""
+    kind = type(gymnasium.make(env).unwrapped)
     step, calls = kind.step, []
     monkeypatch.setattr(kind, "step", lambda env, action: calls.append(1) or step(env, action))
+    return calls
+
+
+def learn_again(stored, name, run, more=0, **overrides):
+    call = call_of(stored, name)
+    own = call["overrides"] | overrides
+    return wm.learn(call["env"], call["steps"] + more, output=run, overrides=own, debug=True)
+
+
+@pytest.mark.parametrize("name", [name for name in LEARNED if name != "logs"])
+def test_the_same_command_takes_no_step_and_keeps_its_result(stored, name, tmp_path, monkeypatch):
+    run = shutil.copytree(stored / name, tmp_path / "run")
+    calls, before = calls_of_step(call_of(stored, name)["env"], monkeypatch), results(run)
+    for _ in range(2):
+        again = learn_again(stored, name, run)
+        for key in ("controller_sha256", "real", "random", "real_steps", "rounds"):
+            assert again[key] == before[key]
+    assert not calls
+
+
+def test_its_own_config_repeats_an_old_run(stored, tmp_path):
+    run = shutil.copytree(stored / "memory", tmp_path / "run")
+    command("learn", "-c", "run/config.yaml", "--debug", cwd=tmp_path)
+    assert results(run)["real"] == results(stored / "memory")["real"]
+    assert not list(run.glob("set-aside/*/loop"))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_guessed_angles_are_lost_as_it_goes_on_unless_they_are_named(stored, named, tmp_path):
+    run = shutil.copytree(stored / "angles", tmp_path / "run")
+    own = {"env.read.observation/0": "angle"} if named else {}
+
+    def periodic():
+        agent = wm.load(run)
+        states = [(angle, speed) for angle in (-2, 0.5, 1) for speed in (-0.2, 0.1)]
+        turned = [agent.act([a, s]) - agent.act([a + 2 * np.pi, s]) for a, s in states]
+        return np.abs(turned).max() < 1e-3
+
+    assert periodic()
+    before = {path: path.read_bytes() for path in run.rglob("episodes/*.npz")}
+    assert learn_again(stored, "angles", run, 900, **own)["rounds"] > 2
+    assert periodic() == named
+    assert {path: path.read_bytes() for path in before} == before
+
+
+@pytest.mark.parametrize(
+    ("name", "taken"),
+    [
+        ("angles", 1600),
+        ("memory", 1200),
+        ("masks", 1200),
+        ("look-ahead", 1260),
+        ("killed", 1200),
+    ],
+)
+def test_learning_goes_on_from_its_episodes(stored, name, taken, tmp_path, monkeypatch):
+    """`taken` steps lie in its finished rounds. None is paid for again."""
+    run, call = shutil.copytree(stored / name, tmp_path / "run"), call_of(stored, name)
+    calls = calls_of_step(call["env"], monkeypatch)
     before, budget = episodes_in(run), call["steps"] + (0 if name == "killed" else 900)
     learned = wm.learn(call["env"], budget, output=run, overrides=call["overrides"], debug=True)
-    final_test = 4 * 60
-    assert 400 <= len(calls) <= budget - taken + final_test
-    assert taken + 400 <= learned["real_steps"] <= budget
+    assert 200 <= len(calls) <= budget - taken
+    assert taken + len(calls) <= learned["real_steps"] <= budget
     assert before < episodes_in(run)
     assert np.isfinite(wm.evaluate(run, episodes=1, debug=True)["real"]["mean"])
 
@@ -154,8 +200,10 @@ def test_a_sweep_is_compared_and_keeps_its_result(stored, tmp_path):
     assert [group["validation"]["mean"] for group in groups] == pytest.approx(
         [-100.24, -97.69, -7.33], abs=0.01
     )
-    assert [group["settings"]["controller.sigma"] for group in groups] == [0.2, 0.4, 0.4]
+    assert [group["settings"]["agent.sigma"] for group in groups] == [0.2, 0.4, 0.4]
     before = episodes_in(sweep)
+    summary = json.loads((sweep / "sweep.json").read_text())
     out, _ = command(*call_of(stored, "sweep")["arguments"], cwd=tmp_path)
+    assert json.loads((sweep / "sweep.json").read_text())["real_steps"] == summary["real_steps"]
     assert "winner: sweep/trial-001" in out and "-90.69" in out
     assert episodes_in(sweep) == before

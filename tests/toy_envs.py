@@ -280,3 +280,87 @@ class Target(gymnasium.Env):
 gymnasium.register("SelfTruncating-v0", SelfTruncating)
 for kind in (Counter, Match, Noise, Slider, Wheel, Patience, Faulty, Spaces, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)
+
+
+class Metered(gymnasium.Env):
+    """Keep a number at 0. Each call of `step` adds a line to the file `meter`: its episode's seed.
+
+    It declares no time limit, and cuts itself after `length` steps. The calls whose numbers are in
+    `kills` end the process `victim`: the `worker` that it runs in, or the `command` above that.
+    """
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(-50, 50, (1,))
+
+    def __init__(self, meter, length=None, hazard=0, kills=(), victim=None, render_mode=None):
+        self.meter, self.length, self.hazard = Path(meter), length, hazard
+        self.kills, self.victim, self.render_mode = kills, victim, render_mode
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps, self.seed = self.np_random.uniform(-3, 3), 0, seed
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        with self.meter.open("a") as file:
+            file.write(f"{self.seed:10}\n")
+            number = file.tell() // 11
+        if number in self.kills:
+            os.kill(os.getppid() if self.victim == "command" else os.getpid(), signal.SIGKILL)
+            time.sleep(60)
+        self.steps += 1
+        self.place = 0.95 * self.place + float(action[0])
+        ended = self.np_random.random() < self.hazard
+        return np.float32([self.place]), -abs(self.place), ended, self.steps == self.length, {}
+
+    def render(self):
+        return np.full((8, 8, 3), 100 + 4 * self.place, np.uint8)
+
+
+class Unreliable(Metered):
+    """Each call has this `chance` of the `fault`. `purposes` are those of the seeds that may fail.
+
+    Nothing fails before `after` calls of `step`, nor while the file `mended` exists.
+    """
+
+    def __init__(
+        self,
+        meter,
+        fault,
+        chance,
+        purposes=(0, 1, 2),
+        after=0,
+        mended="",
+        length=20,
+        render_mode=None,
+    ):
+        super().__init__(meter, length, render_mode=render_mode)
+        self.fault, self.chance, self.purposes = fault, chance, purposes
+        self.after, self.mended = after, mended
+
+    def fails(self, *faults):
+        calls = self.meter.stat().st_size // 11 if self.meter.exists() else 0
+        if self.fault not in faults or calls < self.after or Path(self.mended).is_file():
+            return False
+        if self.seed >> 27 not in self.purposes or self.np_random.random() >= self.chance:
+            return False
+        with self.meter.with_suffix(".faults").open("a") as file:
+            file.write(f"{self.seed}\n")
+        if self.fault in ("step", "reset", "render"):
+            raise OSError("the sensor is unplugged")
+        return True
+
+    def reset(self, **options):
+        seen, info = super().reset(**options)
+        return seen * np.nan if self.fails("reset", "first") else seen, info
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        if self.fails("step") or (self.steps != self.length and self.fails("observation")):
+            seen = seen * np.nan  # After the last step of a scored episode, nothing would read it.
+        return seen, -np.inf if self.fails("reward") else reward, *rest
+
+    def render(self):
+        self.fails("render")
+        return super().render()

@@ -88,7 +88,11 @@ def learning_request(
         folders = [*written.folders, *made.folders, *(module_folders(stored) if stored else [])]
         return replace(made, folders=folders)
 
-    first = with_logs(request({}), *objects)
+    begun = _begun(Run(output))
+    values = begun.flat() if begun else {}
+    # Until the recipe is derived, these stand in, so that a run recognises its copy of the data.
+    collected = {key: value for key, value in values.items() if key.startswith("collect.")}
+    first = with_logs(request(collected), *objects)
     with first.blaming(), worker_pool(first.config.changed(ray=None), first.folders, debug) as pool:
         interface = interface_for(first, pool) if asked.offline else probe(first.config, pool)
     settings = {name: node.plain() for name, node in chosen.items()}
@@ -96,9 +100,8 @@ def learning_request(
     derived = partial(_derived, interface, count, asked.offline, per_step)
     with first.blaming():
         final = request(derived(settings))
-        if not asked.offline and (begun := _begun(Run(first.output))):
+        if begun and not asked.offline:
             # Whatever the budget is now, a run keeps its prefill. Its rounds follow the budget.
-            values = begun.flat()
             prefill = {key: values[key] for key in _PREFILL}
             rounds = {x: values[key_of(x)] for x in _SCHEDULE if begun.loop.max_steps == count}
             going_on = request(derived(rounds | settings) | prefill)
