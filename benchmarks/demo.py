@@ -1,6 +1,6 @@
-"""The wall time and return of `make demo`, beside those of `wm run -c dodge` in another checkout.
+"""The wall time and return of `make demo`, beside those of another checkout's.
 
-For the first release's demo: `git worktree add ../first 3c3a608`, and pass `../first`.
+For the last version with C kernels: `git worktree add ../before ae22cd5`, then pass `../before`.
 The two take turns, since a machine's speed drifts. The last line has their ratios' median.
 """
 
@@ -16,10 +16,10 @@ from pathlib import Path
 import click
 
 
-def run(tree: Path, preset: str, seed: int) -> dict[str, float]:
+def run(tree: Path, seed: int) -> dict[str, float]:
     variables = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"}
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "wm", "run", "-c", preset, f"--set=seed={seed}", "-o", "r"]
+        command = [sys.executable, "-m", "wm", "run", "-c", "demo", f"--set=seed={seed}", "-o", "r"]
         began, variables["PYTHONPATH"] = time.monotonic(), str(tree)
         subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True)
         results = json.loads(Path(folder, "r", "results.json").read_text())
@@ -35,8 +35,8 @@ def run(tree: Path, preset: str, seed: int) -> dict[str, float]:
 def main(other: Path, seed: int, turns: int) -> None:
     shares = []
     for _ in range(turns):
-        click.echo(json.dumps(ours := run(Path(__file__).resolve().parents[1], "demo", seed)))
-        click.echo(json.dumps(theirs := run(other, "dodge", seed)))
+        click.echo(json.dumps(ours := run(Path(__file__).resolve().parents[1], seed)))
+        click.echo(json.dumps(theirs := run(other, seed)))
         shares.append(ours["seconds"] / theirs["seconds"])
     click.echo(json.dumps({"share_of_its_time": statistics.median(shares), "each": shares}))
 

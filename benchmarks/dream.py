@@ -1,37 +1,38 @@
-"""Dream steps per second on one core, against a loop that dreams one rollout at a time.
+"""Dreamt steps per second on one core, against a loop that dreams one rollout at a time.
 
-The limit is the rate at which this core could do the dense model's multiplications and nothing
-else, at the speed of a large float32 matrix product: by `torch.mm` or either of the dream's, the
-fastest. The C kernels skip the components that a dream does not sample, so they can pass it.
+Each size is timed as a short evolution dreams it, and as one that is long enough to be compiled.
+Given another checkout, its own benchmarks/dream.py takes turns with this one, and each rate is also
+a ratio to that one's. For the C kernels: `git worktree add ../before ae22cd5`, then pass
+`../before`.
 """
 
 import json
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 import numpy as np
 import torch
 from options import device_option
-from torch.nn import functional
 
-from wm.paper import assembly
-from wm.compute.products import product
 from wm.config.schema import ControllerConfig
-from wm.fast.product import multiplier
+from wm.models import ActionShape, ControllerShape, MdnRnn, RnnShape, weights_of
+from wm.models.dynamics import LOG_STD_RANGE
+from wm.paper import assembly
+from wm.paper.dream import worth_compiling
 from wm.paper.starts import Starts
-from wm.models.actions import ActionShape
-from wm.models.controller import ControllerShape
-from wm.models.rnn import LOG_STD_RANGE, MdnRnn, RnnShape
-from wm.models.weights import Weights, arrays_of
 from wm.run.objectives import candidates_per_task
 
 # z, h, Gaussians, candidates, rollouts for each
 SIZES = {"small": (50, 32, 5, 100, 3), "car": (32, 256, 5, 64, 16), "doom": (64, 512, 5, 64, 16)}
 ACTIONS = 3
 STEPS = 40
-SQUARE = 1024
+GENERATIONS = {"short": 100, "long": 2000}
 
 
 @torch.inference_mode()
@@ -43,7 +44,7 @@ def one_rollout(rnn: MdnRnn, controller: torch.nn.Linear) -> float:
     total, alive = 0.0, 1.0
     for _ in range(STEPS):
         action = controller(torch.cat([z, state[0][0]], 1)).tanh()
-        h, state = rnn.lstm(functional.silu(rnn.input(torch.cat([action, z], 1)))[None], state)
+        h, state = rnn.lstm(rnn.input(torch.cat([action, z], 1))[None], state)
         *mixture, reward, end = rnn.head(h[0, 0]).split(shape.heads)
         logits, step, log_std = (x.view(shape.gaussians, -1) for x in mixture)
         chosen = torch.multinomial(logits.softmax(0).T, 1).T
@@ -64,67 +65,90 @@ def rate(work: Callable[[], object], steps: float, seconds: float) -> float:
     return calls * steps / (time.perf_counter() - began)
 
 
-def rates_and_limit(
-    works: list[tuple[Callable[[], object], float]], units: float, rounds: int
-) -> list[float]:
-    """Each work's median rate, and last that of the fastest matrix product, worth `units`."""
-    left, right, out = torch.randn(3, SQUARE, SQUARE)
-    products = [lambda: torch.mm(left, right, out=out), lambda: product(left, right, out)]
-    timed = works + [(each, units) for each in (*products, multiplier(left, right, out))]
-    # They take turns, so that a busy moment hits all. The first round warms up.
-    rates = [[rate(*each, seconds=0.4) for each in timed] for _ in range(rounds + 1)][1:]
-    medians = [statistics.median(column) for column in zip(*rates, strict=True)]
-    return [*medians[: len(works)], max(medians[len(works) :])]
-
-
-def measure(size: tuple[int, ...], device: str, rounds: int) -> dict[str, float]:
+def works(size: tuple[int, ...], device: str) -> dict[str, tuple[Callable[[], object], int]]:
+    """The loop and each kind of generation, with the steps that a call dreams."""
     latents, hidden, gaussians, candidates, rollouts = size
     rng = np.random.default_rng(0)
     rnn = MdnRnn(RnnShape(latents, ActionShape(ACTIONS), hidden, gaussians))
     shape = ControllerShape(latents + hidden, rnn.shape.action)
-    sizes = (latents, latents, hidden, hidden, 0)
+    sizes = (latents, latents, *rnn.shape.memory)
     mean, std, *memory = (rng.random((64, size), np.float32) for size in sizes)
-    weights = Weights(rnn.shape, arrays_of(rnn))
-    dreamer = assembly.dreamer(
-        weights, Starts(mean, std, memory), ControllerConfig(time_limit=STEPS), device
-    )
+    starts = Starts(mean, std, memory)
     parameters = rng.standard_normal((candidates, shape.size), np.float32) / 10
+
+    def generation(generations: int) -> Callable[[], object]:
+        settings = ControllerConfig(
+            population_size=candidates,
+            number_of_samples=rollouts,
+            time_limit=STEPS,
+            max_generations=generations,
+        )
+        compiled = worth_compiling(rnn.shape, settings, device)
+        dreamer = assembly.dreamer(weights_of(rnn), starts, settings, device, compiled)
+        chunk = candidates_per_task(settings, device)
+        batches = np.split(parameters, range(chunk, candidates, chunk))
+        return lambda: [dreamer(batch, range(rollouts)) for batch in batches]
+
     controller = torch.nn.Linear(shape.features, ACTIONS)
-    matrices = (rnn.input.weight, *rnn.lstm.all_weights[0][:2], rnn.head.weight, controller.weight)
-    steps_in_a_product = SQUARE**3 / sum(matrix.numel() for matrix in matrices)
-    settings = ControllerConfig(population_size=candidates, number_of_samples=rollouts)
-    chunk = candidates_per_task(settings, device)
-    batches = np.split(parameters, range(chunk, candidates, chunk))
-    work = [
-        (lambda: one_rollout(rnn, controller), STEPS),
-        (lambda: [dreamer(b, range(rollouts)) for b in batches], STEPS * candidates * rollouts),
-    ]
-    baseline, batched, limit = rates_and_limit(work, steps_in_a_product, rounds)
+    steps = STEPS * candidates * rollouts
+    batched = {kind: (generation(count), steps) for kind, count in GENERATIONS.items()}
+    return {"loop": (lambda: one_rollout(rnn, controller), STEPS), **batched}
+
+
+def rates_of(checkout: Path, device: str) -> dict[str, float]:
+    """By size, from its own benchmark."""
+    command = [sys.executable, "benchmarks/dream.py", "--json", "--rounds=1", f"--device={device}"]
+    variables = os.environ | {"PYTHONPATH": str(checkout)}
+    done = subprocess.run(command, cwd=checkout, env=variables, check=True, stdout=subprocess.PIPE)
+    return {name: row["steps_per_second"] for name, row in json.loads(done.stdout).items()}
+
+
+def measure(device: str, rounds: int, other: Path | None) -> dict[str, dict[str, float]]:
+    """All take turns, so that a busy moment hits all. The figures are medians."""
+    timed = {name: works(size, device) for name, size in SIZES.items()}
+    rates: dict[str, list[dict[str, float]]] = {name: [] for name in SIZES}
+    for kinds in timed.values():
+        for work, _ in kinds.values():
+            work()  # It warms up, and compiles.
+    for _ in range(rounds):
+        theirs = rates_of(other, device) if other else {}
+        for name, kinds in timed.items():
+            ours = {kind: rate(*each, seconds=0.4) for kind, each in kinds.items()}
+            row = {"steps_per_second": ours["long"], "short_steps_per_second": ours["short"]}
+            row["baseline_steps_per_second"] = ours["loop"]
+            if other:
+                row["other_steps_per_second"] = theirs[name]
+                row["ratio"] = ours["long"] / theirs[name]
+                row["short_ratio"] = ours["short"] / theirs[name]
+            rates[name].append(row)
     return {
-        "baseline_steps_per_second": baseline,
-        "steps_per_second": batched,
-        "speedup": batched / baseline,
-        "share_of_limit": batched / limit,
+        name: {key: statistics.median(row[key] for row in rows) for key in rows[0]}
+        for name, rows in rates.items()
     }
 
 
 @click.command(help=__doc__)
+@click.argument(
+    "other", required=False, type=click.Path(exists=True, path_type=Path, resolve_path=True)
+)
 @click.option("--json", "as_json", is_flag=True)
 @device_option("For the batched dreams; the loop stays on the CPU.")
-@click.option("--rounds", default=5)
-def main(as_json: bool, device: str, rounds: int) -> None:
+@click.option("--rounds", default=5, type=click.IntRange(1))
+def main(other: Path | None, as_json: bool, device: str, rounds: int) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    results = {name: measure(size, device, rounds) for name, size in SIZES.items()}
+    results = measure(device, rounds, other)
     if as_json:
         click.echo(json.dumps(results))
         return
+    line = (
+        "{name:6} {steps_per_second:9,.0f} steps/s in a long evolution, "
+        "{short_steps_per_second:,.0f} in a short one, {baseline_steps_per_second:,.0f} in the loop"
+    )
+    if other:
+        line += "; {ratio:.2f} and {short_ratio:.2f} x the other's {other_steps_per_second:,.0f}"
     for name, row in results.items():
-        baseline, batched, speedup, share = row.values()
-        click.echo(
-            f"{name:6} {batched:9,.0f} steps/s, {speedup:4.0f} x the loop's {baseline:,.0f}, "
-            f"{share:.0%} of the limit"
-        )
+        click.echo(line.format(name=name, **row))
 
 
 if __name__ == "__main__":

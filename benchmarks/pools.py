@@ -12,14 +12,14 @@ import numpy as np
 from options import device_option
 from threadpoolctl import threadpool_limits
 
-from wm.paper import assembly
 from wm.config.schema import ControllerConfig
-from wm.paper.dream import DreamObjective
-from wm.paper.starts import Starts
 from wm.models.actions import ActionShape
 from wm.models.rnn import MdnRnn, RnnShape
 from wm.models.weights import Weights, arrays_of
 from wm.optimisers.cma_es import CmaEs
+from wm.paper import assembly
+from wm.paper.dream import DreamObjective
+from wm.paper.starts import Starts
 from wm.pool import Pool, Shared
 from wm.pool.inline import InlinePool
 from wm.pool.ray_cluster import ray_pool
