@@ -74,7 +74,9 @@ def linear_of_two(
 ) -> Tensor:
     """The sum of two linear layers. A large batch gains from joining them into one product."""
     first, second = inputs
-    if first.shape[:-1] == second.shape[:-1] and first.shape[:-1].numel() >= _WORTH_JOINING:
+    # An export's batch has any size, and asking for it would fix it.
+    alike = not torch.compiler.is_exporting() and first.shape[:-1] == second.shape[:-1]
+    if alike and first.shape[:-1].numel() >= _WORTH_JOINING:
         return linear(torch.cat(inputs, -1), torch.cat(weights, -1), bias)
     return linear(first, weights[0], bias) + linear(second, weights[1])
 
