@@ -5,26 +5,24 @@ import numpy as np
 import pytest
 import torch
 from support import LEARNS_MATCH, command, config_file, metrics, results, train
-from test_dream import dreamer, kind, model, naive, returns_of, rules_of  # noqa: F401
+from test_dream import dreamer, expected_reward, model, naive, returns_of, rules_of
 from test_models import DEVICES
 from test_play import press, window_system  # noqa: F401
 
 import wm
-from wm.paper import assembly
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import RnnConfig
-from wm.paper.forecasts import ActionScoring
-from wm.paper.forecasts.training import forecast_losses, with_noise
-from wm.paper.fit import Training, gradient_step
-from wm.paper.interfaces import State
-from wm.models import Memory
+from wm.models import Memory, State
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers
+from wm.paper.fit import Training, gradient_step
+from wm.paper.forecasts import ActionScoring
+from wm.paper.forecasts.training import forecast_losses, with_noise
+from wm.real.policy import ControllerPolicy
 from wm.run.folder import Run
-from wm.run.snapshots import read_snapshot
+from wm.run.snapshots import read_snapshot, round_snapshot
 from wm.run.stage import StageFolder
-from wm.run.world import round_snapshot
 from wm.tools.play import Player
 
 QUICK = {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 4}
@@ -62,9 +60,8 @@ def patient_run(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize(("rows", "onednn"), [(4, False), (1000, True)])
-def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
-    monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", onednn)
+@pytest.mark.parametrize("rows", [4, 1000])
+def test_looking_ahead_equals_taking_each_action(rows):
     rnn, z, state = (
         forecasting(),
         torch.randn(rows, 5),
@@ -72,14 +69,15 @@ def test_looking_ahead_equals_taking_each_action(rows, onednn, monkeypatch):
     )
     tried, discounts = look_ahead(rnn, z, state), torch.tensor([1 / 2, 7 / 8])
     for number, pair in enumerate(PAIRS):
-        taken = rnn(z[:, None], torch.tensor(pair).float().expand(rows, 1, 2), state)
-        later = torch.sigmoid(-taken.end_logit) * rnn.forecaster(*taken.memory[:2])
-        forecasts = (1 - discounts) * taken.reward / rnn.forecaster.unit + discounts * later
+        step = (z[:, None], torch.tensor(pair).float().expand(rows, 1, 2), state)
+        taken, memory = rnn(*step), rnn.remember(*step)[1]
+        later = torch.sigmoid(-taken.end_logit) * rnn.forecaster(*memory[:2])
+        now = expected_reward(taken) / rnn.forecaster.unit
+        forecasts = (1 - discounts) * now + discounts * later
         actual = tuple(x[:, number] for x in (tried.h, tried.c, tried.forecasts))
-        torch.testing.assert_close(actual, (*taken.memory[:2], forecasts), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(actual, (*memory[:2], forecasts), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.usefixtures("kind")
 @pytest.mark.parametrize(("hidden", "sample"), [(None, False), (3, True)])
 def test_batched_dreams_equal_a_naive_loop(hidden, sample):
     dream, parameters = dreamer(TWO_CHOICES, rules_of(8, 1.0), hidden, sample, forecasts=HORIZONS)
@@ -92,7 +90,7 @@ def test_a_controller_takes_the_action_with_the_best_weighted_forecasts():
     shape = ActionScoring(2, TWO_CHOICES)
     forecasts = torch.tensor([[0, 0], [0, 0], [0, 0], [3, 0], [0, 3], [2, 2]]).float()
     controllers = Controllers(shape, torch.tensor([[1, 0, 0], [0, 1, 0], [1, 1, 0]]).float())
-    actions, _ = controllers(forecasts.expand(3, 1, 6, 2), torch.rand(2, 1))
+    actions, _ = controllers(forecasts.expand(3, 1, 6, 2), torch.rand(1, 2))
     assert actions[:, 0].tolist() == PAIRS[3:]
 
 
@@ -122,13 +120,14 @@ def test_the_loss_equals_a_naive_loop_over_each_window():
             return tried.forecasts[0, best], 0
         choice = int(batch["choice"][row, step])
         choice = best if choice < 0 else choice
-        taken = rnn(z[None], torch.tensor([[PAIRS[choice]]]).float(), state)
+        given = (z[None], torch.tensor([[PAIRS[choice]]]).float(), state)
+        taken, memory = rnn(*given), rnn.remember(*given)[1]
         go_on, z = float(torch.sigmoid(-taken.end_logit)), batch["z"][None, row, step + 1]
         if batch["dreamt"][row, step]:
             drawn = taken.next_latent.sample(batch["gumbel"][row, step], batch["normal"][row, step])
             z, alive = drawn[0].clamp(rnn.low, rnn.high), alive * go_on
-        target, errors = from_step(row, step + 1, z, taken.memory, alive)
-        surprise = target - rnn.forecaster(*taken.memory[:2])[0]
+        target, errors = from_step(row, step + 1, z, memory, alive)
+        surprise = target - rnn.forecaster(*memory[:2])[0]
         carried = (0.8 if choice == best else 0.25) * go_on * discounts * surprise
         return tried.forecasts[0, best] + carried, errors + alive * surprise.square().mean()
 
@@ -159,10 +158,10 @@ def test_training_and_dreams_stay_on_their_device_and_never_wait_for_it(device, 
 
 
 def test_the_forecasts_are_the_returns_of_the_best_play(patient_run):
-    policy = assembly.policy(read_snapshot(patient_run))
-    z, _ = policy.vae.encode({"vector": torch.tensor([[1.0, 0, 0]])})
-    tried = look_ahead(policy.rnn, z, policy.rnn.blank(1))
-    returns = tried.forecasts[0] * policy.rnn.forecaster.unit * torch.tensor([1, 10])
+    policy = ControllerPolicy(read_snapshot(patient_run))
+    z, _ = policy.encoder.encode({"vector": torch.tensor([[1.0, 0, 0]])})
+    tried = look_ahead(policy.model, z, policy.model.blank(1))
+    returns = tried.forecasts[0] * policy.model.forecaster.unit * torch.tensor([1, 10])
     waiting = 6 * 0.9**2 / (1 - 0.9**3)
     np.testing.assert_allclose(returns[:, 0], [0, 1], atol=0.2)
     np.testing.assert_allclose(returns[:, 1], [waiting, 1 + 0.9 * waiting], rtol=0.1)
@@ -232,7 +231,7 @@ def test_a_loop_trains_the_forecasts_on_from_the_last_round(tmp_path):
     train(tmp_path, QUICK | rounds, stage="loop")
     run = Run(tmp_path)
     before, after = (
-        round_snapshot(run, row).rnn.arrays["forecaster.layer.weight"]
+        round_snapshot(run, row).model.arrays["forecaster.layer.weight"]
         for row in run.summary("loop")["rounds"]
     )
     assert 0 < np.abs(after - before).max() < 1e-3

@@ -5,10 +5,10 @@ from support import LEARNS_MATCH, train
 
 import wm
 from wm.config.schema import ControllerConfig
-from wm.extensions import foresight
-from wm.paper.foresight import constant_controllers, probed_steps, readouts, step_unit
 from wm.models.actions import ActionShape
 from wm.models.controller import Controllers, ControllerShape
+from wm.paper import foresight
+from wm.paper.foresight import constant_controllers, probed_steps, readouts, step_unit
 from wm.run.snapshots import read_snapshot
 
 
@@ -23,7 +23,7 @@ from wm.run.snapshots import read_snapshot
 def test_each_holder_holds_its_action_whatever_it_sees(action, held):
     shape = ControllerShape(4, action, sample=True)
     controllers = Controllers(shape, torch.tensor(constant_controllers(shape)))
-    actions, _ = controllers(torch.randn(len(held), 9, 4), torch.rand(action.size, 9))
+    actions, _ = controllers(torch.randn(len(held), 9, 4), torch.rand(9, action.size))
     assert actions.tolist() == [[row] * 9 for row in held]
 
 

@@ -10,29 +10,26 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from support import LEARNS_MATCH, ROOT, command, config_file, results, train
-from test_dream import CPU, dreamer, kind, rules_of  # noqa: F401
-from test_kernels import needs_stages
+from support import LEARNS_MATCH, command, config_file, results, train
+from test_dream import CPU, dreamer, expected_reward, rules_of
+from test_extending import MANUAL, example
 from test_models import ACTIONS
 from toy_optimisers import Climber
 
 import wm
-from wm.paper import assembly
+from wm.agent.controller import LookingAhead
 from wm.config import CollectConfig
 from wm.envs import explorer, seeded_env
-from wm.extensions.feedforward.dynamics import FastFeedForward, FeedForwardDynamics
-from wm.paper.forecasts.training import BranchDynamics
-from wm.paper.pointer import PointerDynamics
-from wm.fast import Eager, Fused
-from wm.fast.layout import Matrices
 from wm.gui.observer import GuiObserver
-from wm.paper.dream import RnnDynamics, dream
-from wm.paper.interfaces import State
-from wm.real.play import Rules, play
-from wm.paper.starts import DreamNoise
-from wm.models import Controllers, Decision, Weights
+from wm.models import Controllers, Memory, State, Weights
 from wm.optimisers.cma_es import CmaEs
+from wm.paper import assembly
+from wm.paper.dream import RnnDynamics, dream
+from wm.paper.forecasts.training import BranchDynamics
+from wm.paper.pointer import MapWeighing, PointerDynamics
+from wm.paper.starts import DreamNoise
 from wm.pool.inline import InlinePool
+from wm.real.play import Rules, play
 from wm.run.clip import Camera
 from wm.run.folder import Run
 from wm.run.job import Job
@@ -42,14 +39,6 @@ from wm.run.world import World
 
 GRID = (4, 3)
 BOX, CHOICES, POINTS = ACTIONS
-MANUAL = (ROOT / "docs/architecture.md").read_text()
-
-
-def example(name):
-    """The manual's code block that defines `name`."""
-    blocks = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
-    (text,) = [block for block in blocks if re.search(rf"^(class|def) {name}\b", block, re.M)]
-    return text
 
 
 def defined(name):
@@ -57,28 +46,16 @@ def defined(name):
     return names[name]
 
 
-def kernels(kind):  # noqa: F811
-    return lambda rnn: kind(Matrices(rnn, 1.0), GRID)
-
-
-def pointing(kind):  # noqa: F811
-    return lambda rnn: PointerDynamics(
-        kernels(kind)(rnn), rnn.pointer, assembly.features(rnn), None
-    )
+def pointing(rnn):
+    return PointerDynamics(rnn, 1.0, MapWeighing(1, POINTS).features_of(rnn), None)
 
 
 @pytest.mark.parametrize(
     ("action", "forecasts", "make"),
     [
         *((action, (), partial(RnnDynamics, temperature=1.0)) for action in ACTIONS),
-        *((action, (), kernels(Eager)) for action in (BOX, CHOICES)),
-        *(pytest.param(a, (), kernels(Fused), marks=needs_stages) for a in (BOX, CHOICES)),
-        (POINTS, (), pointing(Eager)),
-        pytest.param(POINTS, (), pointing(Fused), marks=needs_stages),
+        (POINTS, (), pointing),
         (CHOICES, (2, 8), BranchDynamics),
-        *((action, None, partial(FeedForwardDynamics, temperature=1.0)) for action in ACTIONS[:2]),
-        *((a, None, partial(FastFeedForward, temperature=1.0)) for a in ACTIONS[:2]),
-        (BOX, (), lambda rnn: defined("Taxed")(RnnDynamics(rnn, 1.0), 0)),
     ],
 )
 @torch.inference_mode()
@@ -86,7 +63,7 @@ def test_a_dynamics_follows_the_models_pass_over_the_whole_sequence(action, fore
     source, parameters = dreamer(action, rules_of(1, 1.0), forecasts=forecasts)
     rnn, dynamics = source.rnn, make(source.rnn)
     plain = Controllers(source.controller, torch.tensor(parameters))
-    features = assembly.features(rnn)
+    features = source.controller.features_of(rnn)
 
     def policy(state, uniform):
         decision = plain(features(state), uniform)
@@ -96,50 +73,41 @@ def test_a_dynamics_follows_the_models_pass_over_the_whole_sequence(action, fore
     for seeds in ([1, 2, 3], [4, 5, 6]):  # The second dream must inherit nothing from the first.
         noise, seen = DreamNoise(rnn.shape, seeds, CPU), []
         start, draws = noise.start(source.starts, GRID[0]), list(islice(noise, 6))
-        memory = rnn.blank(1)._make(x.flatten(0, 1) for x in (start.h, start.cell, start.extra))
+        memory = Memory(*(x.flatten(0, 1) for x in start.memory))
         steps = [
             [x.clone() for x in (state.z, state.h, reward, survival)]
             for state, reward, survival in dream(dynamics, policy, start, draws)
         ]
         z, actions = (torch.stack(x, 2).flatten(0, 1) for x in zip(*seen, strict=True))
         whole = rnn(z, actions, memory)
-        gumbel, normal, _ = (torch.stack(x).movedim(-1, 0) for x in zip(*draws, strict=True))
+        gumbel, normal, _ = (torch.stack(x, 1) for x in zip(*draws, strict=True))
         drawn = whole.next_latent.sample(gumbel.repeat(4, 1, 1, 1), normal.repeat(4, 1, 1))
         expected = [
             drawn.clamp(rnn.low, rnn.high),
-            whole.h[..., : rnn.shape.hidden],
-            whole.reward,
+            whole.h,
+            expected_reward(whole),
             1 - whole.end_logit.sigmoid(),
         ]
         actual = [torch.stack(x, 2).flatten(0, 1) for x in zip(*steps, strict=True)]
         torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
-def test_the_manuals_dynamics_charges_for_actions():
-    source, _ = dreamer(BOX, rules_of(1, 1.0))
-    noise, plain = DreamNoise(source.rnn.shape, [1], CPU), RnnDynamics(source.rnn, 1.0)
-    arguments = (noise.start(source.starts), Decision(torch.ones(1, 1, 2), None), next(iter(noise)))
-    taxed = defined("Taxed")(plain, 0.25).step(*arguments)
-    torch.testing.assert_close(taxed.reward, plain.step(*arguments).reward - 0.5)
-
-
 @pytest.mark.parametrize(
-    ("action", "forecasts", "make"),
-    [
-        (BOX, (), assembly.features),
-        (POINTS, (), assembly.features),
-        (CHOICES, (2, 8), assembly.features),
-        (BOX, (), lambda rnn: defined("without_memory")),
-    ],
+    ("action", "forecasts", "ahead"),
+    [(BOX, (), False), (POINTS, (), False), (CHOICES, (2, 8), False), (CHOICES, (), True)],
 )
-def test_features_see_each_state_alike_in_a_dreams_batch_and_alone_in_play(action, forecasts, make):
-    source, parameters = dreamer(action, rules_of(1, 1.0), forecasts=forecasts)
-    parts = [torch.rand(*GRID, size) for size in (5, 12, 12, source.rnn.shape.extra)]
-    features, before = make(source.rnn), [part.clone() for part in parts]
+def test_features_see_each_state_alike_in_a_dreams_batch_and_alone_in_play(
+    action, forecasts, ahead
+):
+    source, _ = dreamer(action, rules_of(1, 1.0), forecasts=forecasts)
+    shape = LookingAhead(6 * 24, action) if ahead else source.controller
+    parameters = np.random.default_rng(0).standard_normal((GRID[0], shape.size), np.float32) / 2
+    parts = [torch.rand(*GRID, size) for size in (5, *source.rnn.shape.memory)]
+    features, before = shape.features_of(source.rnn), [part.clone() for part in parts]
 
     def outputs(state, weights):
-        controllers = Controllers(source.controller, torch.tensor(weights))
-        return controllers(features(state), torch.zeros(2, state.z.shape[1])).outputs
+        controllers = Controllers(shape, torch.tensor(weights))
+        return controllers(features(state), torch.zeros(state.z.shape[1], 2)).outputs
 
     together = outputs(State(*parts), parameters)
     assert together.std(1).min() > 0
@@ -156,19 +124,15 @@ def job(match_run):
         yield Job(run, run.config(), pool, CPU, None, World(run))
 
 
-@pytest.mark.parametrize(
-    "name", ["cma", "cma, diagonal", "foresight", "low_rank", "climber", "the manual's"]
-)
+@pytest.mark.parametrize("name", ["cma", "cma, diagonal", "foresight", "climber", "the manual's"])
 def test_an_optimiser_improves_repeats_survives_nan_and_resumes(name, job, monkeypatch):
     monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 20)
     size = len(read_snapshot(job.run.path).parameters)
 
     def make():
-        if name in ("foresight", "low_rank"):
-            own = {"foresight": [1], "foresight_every": 8}
-            own = own if name == "foresight" else {"optimiser": name, "learning_rate": 0.5}
-            config = job.config.changed(controller=own)
-            world = (job.world.rnn, job.latents(), job.starts)
+        if name == "foresight":
+            config = job.config.changed(controller={"foresight": [1], "foresight_every": 8})
+            world = (job.world.rnn, job.latents())
             return assembly.optimiser(config, np.zeros(size), *world, job.pool, "cpu")
         kinds = {
             "cma": CmaEs,
@@ -244,7 +208,7 @@ def test_an_observer_is_told_every_step_and_changes_nothing(pixel_run, name):
 def test_the_manuals_optimiser_learns_and_resumes(match_run, tmp_path):
     (tmp_path / "cem.py").write_text(text := example("CrossEntropy"))
     assert len(text.splitlines()) < 30
-    (name,) = re.findall(r"optimiser: (cem:\w+)", MANUAL)
+    (name,) = set(re.findall(r"optimiser: (cem:\w+)", MANUAL))
     path = config_file(tmp_path, LEARNS_MATCH | {"controller.optimiser": name, "workers": 1})
     arguments = ("run", "-c", path, "--from", match_run, "--debug", "-o")
     command(*arguments, "resumed", "--set", "controller.max_generations=13", cwd=tmp_path)

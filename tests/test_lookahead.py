@@ -4,42 +4,41 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from support import LEARNS_MATCH, train
+from support import TINY_LEARN
 from test_dream import model
 from test_forecasts import PAIRS, TWO_CHOICES
 
 import wm
+from wm.agent.controller import controller_shape
+from wm.agent.recipe import Recipe
 from wm.config import layer_of_values
 from wm.config.document import Node
-from wm.extensions.lookahead import feature_count, next_memories
-from wm.paper.interfaces import State
-from wm.models import Memory
-from wm.tools.learn import learning_request
+from wm.models import Memory, State
+from wm.run.learn.keys import recipe_of
+from wm.run.learn.request import learning_request
 
-AHEAD = {"controller.look_ahead": True}
-MATCH = AHEAD | {"env.id": "toy_envs:Match-v0"}
+MATCH = "toy_envs:Match-v0"
+AHEAD = TINY_LEARN | {"agent.look_ahead": True, "agent.model": "lstm"}
 
 
 @torch.no_grad()
 def test_the_features_are_the_memories_after_taking_each_action():
     rnn = model(TWO_CHOICES)
     z, (h, cell) = torch.randn(2, 3, 5), torch.randn(2, 2, 3, rnn.shape.hidden)
-    seen = next_memories(rnn, State(z, h, cell, z[..., :0]))
-    assert seen.shape == (2, 3, feature_count(rnn.shape))
+    shape = controller_shape(rnn.shape, Recipe(look_ahead=True))
+    seen = shape.features_of(rnn)(State(z, h, cell, z[..., :0]))
+    assert seen.shape == (2, 3, shape.features)
     for action, own in zip(PAIRS, seen[1].chunk(len(PAIRS), -1), strict=True):
         actions, before = torch.tensor(action).expand(3, 1, 2), Memory(h[1], cell[1], None)
         _, after = rnn.remember(z[1, :, None], actions, before)
         torch.testing.assert_close(own, torch.cat([after.h, after.cell.tanh() / 2], 1))
 
 
-def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
-    own = {"controller.optimiser": "low_rank", "controller.population_size": 64}
-    own |= {"rnn.discount": 0.5, "rnn.value_batches": 5, "controller.time_limit": 2}
-    learned = train(tmp_path / "run", LEARNS_MATCH | MATCH | own | {"controller.sigma": 1})
+def test_it_learns_and_its_exports_play_alike(tmp_path):
+    own = AHEAD | {"agent.features": None, "agent.horizon": 2, "loop.max_rounds": 1}
+    learned = wm.learn(MATCH, 2000, output=tmp_path / "run", overrides=own, debug=True)
     assert learned["real"]["mean"] == 20
     wm.export(tmp_path / "run", tmp_path / "agent")
-    monkeypatch.setattr("wm.compute.products._PREFER_ONEDNN", True)  # ONNX lacks its product.
-    monkeypatch.setattr("wm.compute.products._WORTH_A_CALL", 0)
     wm.export(tmp_path / "run", tmp_path / "agent.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
     agent = wm.load(tmp_path / "agent")
@@ -52,24 +51,20 @@ def test_it_learns_and_its_exports_play_alike(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("settings", "message"),
+    ("env", "settings", "message"),
     [
-        ({"env.id": "Pendulum-v1"}, "controller.look_ahead: needs at most 64 discrete actions"),
-        ({"rnn.form": "feed_forward"}, "controller.look_ahead: needs a memory"),
-        ({"rnn.form": "auto", "vae.form": "auto"}, "controller.look_ahead: needs a memory"),
-        ({"rnn.forecasts": [2]}, "rnn.forecasts: does not go with this controller.look_ahead"),
-        ({"controller.foresight": [2]}, "foresight: does not go with controller.look_ahead"),
+        ("Pendulum-v1", {}, "agent.look_ahead: needs at most 64 discrete actions"),
+        ("odd_envs:Dosing", {}, "agent.look_ahead: does not go with mixed actions"),
+        (MATCH, {"agent.model": "feed_forward"}, "agent.look_ahead: needs a memory"),
+        (MATCH, {"agent.model": "auto"}, "agent.look_ahead: needs a memory"),
+        (MATCH, {"rnn.forecasts": [2]}, "rnn.forecasts: belongs to the paper's pipeline"),
+        (MATCH, {"controller.foresight": [2]}, "foresight: belongs to the paper's pipeline"),
     ],
 )
-def test_what_it_cannot_go_with_is_refused_before_any_work(tmp_path, settings, message):
+def test_what_it_cannot_go_with_is_refused_before_any_work(tmp_path, env, settings, message):
     with pytest.raises(wm.BadInput, match=message):
-        train(tmp_path / "run", MATCH | settings)
+        wm.learn(env, 2000, output=tmp_path / "run", overrides=AHEAD | settings, debug=True)
     assert not (tmp_path / "run/collect").exists()
-
-
-def test_a_controller_of_the_other_kind_is_not_loaded(tmp_path, pixel_run):
-    with pytest.raises(wm.BadInput, match="look_ahead: the controller to load has false"):
-        train(tmp_path, AHEAD, load=pixel_run)
 
 
 @pytest.mark.parametrize(
@@ -82,5 +77,5 @@ def test_a_controller_of_the_other_kind_is_not_loaded(tmp_path, pixel_run):
 )
 def test_the_recipe_for_pictures_keeps_its_features_unless_it_looks_ahead(tmp_path, own, expected):
     given = (Node(50_000, "--steps"), tmp_path, layer_of_values(own, "--set"))
-    settings = learning_request("wm/Dodge-v0", *given, debug=True).config.controller
-    assert (settings.look_ahead, settings.hidden_size) == expected
+    recipe = recipe_of(learning_request("wm/Dodge-v0", *given, debug=True).config)
+    assert (recipe.look_ahead, recipe.features) == expected

@@ -8,13 +8,11 @@ from odd_envs import Fenced
 from support import LEARNS_MATCH, TINY_LEARN, train
 
 import wm
-from wm.paper import assembly
 from wm.envs.actions import action_codec
 from wm.envs.masks import encode_mask, made_legal
 from wm.envs.menu import menu_of
-from wm.paper.dream import RnnDynamics
+from wm.paper import assembly
 from wm.paper.starts import Starts
-from wm.models import frozen
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 
@@ -29,7 +27,7 @@ def played(agent, env, seed):
     return total
 
 
-def test_no_illegal_move_in_a_loop_its_test_its_dream_or_its_agent(tmp_path, monkeypatch):
+def test_no_illegal_move_in_a_loop_its_test_its_dream_or_its_agent(tmp_path):
     """`Fenced` fails on any. Each action is repeated, also where that has become illegal."""
     settings = {"env.id": "odd_envs:Fenced", "env.kwargs.by": "method", "env.action_repeat": 2}
     settings |= {"loop.max_rounds": 1, "loop.round_steps": 100, "loop.exploration": 0.5}
@@ -41,20 +39,14 @@ def test_no_illegal_move_in_a_loop_its_test_its_dream_or_its_agent(tmp_path, mon
     assert wm.DreamEnv(tmp_path).reset(seed=0)[1]["action_mask"].shape == (3,)
 
     snapshot, taken = read_snapshot(tmp_path), []
-    rnn, step = frozen(snapshot.rnn), RnnDynamics.step
-
-    def spy(self, state, decision, noise):
-        taken.append((state.z[..., -3:], decision.actions))
-        return step(self, state, decision, noise)
-
-    monkeypatch.setattr(RnnDynamics, "step", spy)
-    monkeypatch.setattr(assembly, "Matrices", lambda *_: None)
     z = np.float32([[0.5, 1, -1, -1], [0.5, -1, 1, 1]])
-    starts = Starts(z, 0 * z, [x.numpy() for x in rnn.blank(2)])
-    dreamer = assembly.dreamer(snapshot.rnn, starts, Run(tmp_path).config().controller)
+    starts = Starts(z, 0 * z, [np.zeros((2, size), "f") for size in snapshot.model.shape.memory])
+    dreamer = assembly.dreamer(snapshot.model, starts, Run(tmp_path).config().controller)
+    dreamer.rnn.input.register_forward_pre_hook(lambda _, given: taken.append(given[0].clone()))
     dreamer(np.random.default_rng(0).normal(size=(8, dreamer.controller.size)), range(8))
-    flags, actions = map(torch.cat, zip(*taken, strict=True))
-    chosen = flags.gather(-1, actions.long())[..., 0]
+    read = torch.cat([x.flatten(0, -2) for x in taken])  # The one-hot action, and then z.
+    flags, actions = read[:, -3:], read[:, :3].argmax(-1, keepdim=True)
+    chosen = flags.gather(-1, actions)[..., 0]
     assert ((chosen > 0) | (chosen == flags.amax(-1))).all() and (flags < 0).any()
 
 

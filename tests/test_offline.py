@@ -13,7 +13,7 @@ import wm
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.data.episodes import EpisodeStore
-from wm.tools.learn import default_folder, learning_request
+from wm.run.learn.request import default_folder, learning_request
 
 SLIDER = "toy_envs:Slider-v0"
 COLUMNS = {"observation": ["<b>place", "speed"], "action": "push", "reward": "gain", "episode": "n"}
@@ -140,12 +140,12 @@ def test_a_run_as_the_source_is_trained_on_as_long_as_a_table_of_its_size(tmp_pa
     train(source, {"env.id": SLIDER, "collect.steps": 8000}, stage="collect")
     own = layer_of_values({"data.sources": [str(source)]}, "")
     request = learning_request(None, Node(None, ""), tmp_path / "run", own, debug=True)
-    assert request.config.rnn.batches == 8000 / 5
+    assert request.config.agent["model_first_updates"] == 8000 / 5
 
     store = EpisodeStore(source / "collect")
     (store.folder / store.entries[0].file).write_bytes(b"damaged")
     request = learning_request(None, Node(None, ""), tmp_path / "run", own, debug=True)
-    assert request.config.rnn.batches == (8000 - store.entries[0].steps) // 5
+    assert request.config.agent["model_first_updates"] == (8000 - store.entries[0].steps) // 5
 
 
 def test_it_starts_from_logs_and_goes_on_in_the_environment(tmp_path, frame):

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from support import train
-from test_learn import BRIEF
+from test_learn import BRIEF, learn
 from toy_envs import Spaces
 
 import wm
@@ -29,7 +29,7 @@ print(json.dumps(actions))
 """
 AGENTS = {
     "lstm": ("nested", "dict", {"env.resize": [7, 5], "env.action_repeat": 2}),
-    "feed_forward": ("huge_vector", "matrix", {"vae.form": "auto", "rnn.form": "feed_forward"}),
+    "feed_forward": ("huge_vector", "matrix", {"agent.model": "feed_forward"}),
 }
 
 
@@ -46,8 +46,11 @@ def numbers(value):
 def test_onnxruntime_plays_as_the_agent_does(tmp_path, kind):
     *names, settings = AGENTS[kind]
     kwargs = dict(zip(("observation", "action"), names, strict=True))
-    settings |= {"env.id": "toy_envs:Spaces-v0", "env.kwargs": kwargs, "controller.sigma": 1}
-    train(tmp_path / "run", settings)
+    settings |= {"env.kwargs": kwargs, "controller.sigma": 1}
+    if kind == "lstm":
+        train(tmp_path / "run", settings | {"env.id": "toy_envs:Spaces-v0"})
+    else:
+        learn(tmp_path / "run", 2200, "toy_envs:Spaces-v0", settings | {"agent.search_rate": 0.5})
     wm.export(tmp_path / "run", file := tmp_path / "agent.onnx")
     env, agent = Spaces(**kwargs), wm.load(tmp_path / "run")
     env.observation_space.seed(0)

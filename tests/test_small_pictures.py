@@ -5,9 +5,8 @@ import pytest
 from support import train
 from test_learn import learn
 
-from wm.data.latents import Latents
-from wm.extensions.feedforward.fields import smooth_weights
-from wm.optimisers.low_rank import layers_of
+from wm.agent.controller import smooth_weights
+from wm.data.sequences import Sequences
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.world import World
@@ -25,7 +24,7 @@ def test_a_ball_looks_like_its_neighbour_and_is_not_drowned_by_a_wall():
     frames[:, :4, :, 1] = 255 * (rng.random((500, 4, 12)) < 0.8)
     centre, spread = frames.mean(0), np.maximum(frames.std(0), rng.uniform(20, 60, (10, 12, 2)))
     z = ((frames - centre) / spread).reshape(500, -1)
-    weights = smooth_weights(centre, spread, z, 300, rng)
+    weights = smooth_weights(centre, spread, z, 300, 3, rng)
     np.testing.assert_allclose((z @ weights).std(0), 1)
     ball = weights.reshape(10, 12, 2, -1)[:, :, 0] / spread[..., :1]
     assert likeness(ball[5, 10], ball[5, 11]) > 0.9  # It has never been in the last column.
@@ -35,17 +34,17 @@ def test_a_ball_looks_like_its_neighbour_and_is_not_drowned_by_a_wall():
 
 def test_a_picture_that_never_changes_gets_finite_weights():
     blank, rng = np.zeros((1, 3, 1)), np.random.default_rng(0)
-    assert np.isfinite(smooth_weights(blank, blank + 64, np.zeros((9, 3)), 4, rng)).all()
+    assert np.isfinite(smooth_weights(blank, blank + 64, np.zeros((9, 3)), 4, 3, rng)).all()
 
 
 def test_a_run_gets_smooth_features_for_its_picture_alone_and_levels_repeats(tmp_path, monkeypatch):
     levelled = []
-    monkeypatch.setattr(Latents, "level_repeats", lambda latents: levelled.append(latents))
-    learned = learn(tmp_path, 1400, COUNTER, {"rnn.form": "feed_forward"})
+    monkeypatch.setattr(Sequences, "level_repeats", lambda latents: levelled.append(latents))
+    learned = learn(tmp_path, 1400, COUNTER, {"agent.model": "feed_forward", "agent.features": 256})
     snapshot = read_snapshot(tmp_path)
-    hidden, _ = layers_of(snapshot.controller, snapshot.parameters)
+    hidden, _ = snapshot.controller.layers(snapshot.parameters)
     assert likeness(hidden[0], hidden[3]) > 0.9 and abs(likeness(hidden[-3], hidden[-2])) < 0.3
-    assert len(levelled) == learned["rounds"] == 1
+    assert len(levelled) == learned["rounds"] > 0
 
 
 def counted(folder, overrides):

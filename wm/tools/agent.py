@@ -16,7 +16,7 @@ from wm.models import Memory
 from wm.real.policy import ControllerPolicy, Snapshot
 
 AgentState = tuple[np.ndarray, ...]
-"""For each row: the parts of the model's memory, the last action, and the calls since the episode began."""
+"""For each row: the model's memory in parts, the last action, and the episode's calls so far."""
 
 
 class Agent:

@@ -182,7 +182,7 @@ class Evidence:
         return torch.stack(latents, 1), torch.stack(rewards, 1)
 
     def sampled_states(self, most: int) -> tuple[State, np.ndarray, np.ndarray]:
-        """States `[1, N, ...]`, each with its true past, and their episodes and steps in `batch`."""
+        """States `[1, N, ...]`, each with its true past, and their episodes and steps."""
         batch = self.batch
         along = self.model.states_along(batch["mean"], batch["action"])
         episodes, steps = self.rng.permutation(np.argwhere(batch["valid"].numpy()))[:most].T
