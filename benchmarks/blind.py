@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 import click
 import numpy as np
 
-from wm.paper import assembly
 from wm.config.schema import CollectConfig
 from wm.envs import seeded_env
 from wm.envs.explore import explorer
+from wm.gui.observer import GuiObserver
 from wm.real.evaluate import describe, score
 from wm.real.play import Rules
 from wm.run.folder import Run
@@ -41,7 +41,7 @@ def main(folder: str) -> None:
             settings = CollectConfig(policy="held", hold=hold)
             policies[f"held up to {hold}"] = explorer(settings, interface.action, env)
         for name, policy in policies.items():
-            rules = Rules(interface, assembly.observer)
+            rules = Rules(interface, GuiObserver)
             real = describe(score(env, rules, policy, seed, 0)["return"] for seed in held_out)
             low, high = real["ci95"]
             click.echo(f"{name:14} {real['mean']:8.1f}  ({low:.1f} to {high:.1f})")

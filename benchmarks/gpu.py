@@ -24,17 +24,22 @@ import torch
 from dream import ACTIONS, SIZES, STEPS, rate
 from options import device_option
 
-from wm.paper import assembly
+from wm.agent import fitness
+from wm.agent.controller import controller_shape
+from wm.agent.critic import critic_shape
+from wm.agent.model import model_shape
+from wm.agent.recipe import Recipe
+from wm.agent.search import new_search
+from wm.agent.starts import Starts as AgentStarts
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
-from wm.extensions.feedforward.model import feed_forward_shape
 from wm.files import Arrays
+from wm.models import ActionShape, RnnShape, VaeShape, Weights, arrays_of
+from wm.paper import assembly
 from wm.paper.dream import Dreamer
 from wm.paper.fit import Training, gradient_step, stepper
 from wm.paper.starts import Starts
-from wm.models import ActionShape, RnnShape, VaeShape, Weights, arrays_of
-from wm.optimisers.low_rank import LowRankEs
 
 Row = dict[str, Any]
 
@@ -73,23 +78,17 @@ def lstm(size: str, action: ActionShape) -> RnnShape:
     return RnnShape(SIZES[size][0], action, *SIZES[size][1:3])
 
 
-def candidates(dream: Dreamer, population: int, seed: int) -> Any:
-    rng, shape = np.random.default_rng(seed), dream.controller
-    if dream.settings.optimiser == "cma":
-        return rng.standard_normal((population, shape.size), np.float32) / 10
-    mean, seen = shape.initial(rng), dream.starts.mean
-    return LowRankEs(mean, 0.4, population, seed, shape, seen, 0, 0).ask()
+def candidates(dream: Dreamer, population: int, seed: int) -> np.ndarray:
+    size = (population, dream.controller.size)
+    return np.random.default_rng(seed).standard_normal(size, np.float32) / 10
 
 
 def check_dreams(device: str) -> Iterator[Row]:
     """A few dreams may part ways, where rounding picks another component or action."""
     box, short = ActionShape(ACTIONS), {"time_limit": 8}
-    plain = feed_forward_shape(17, box, 256)
-    valued = assembly.rnn_shape(RnnConfig(discount=0.9), plain)
     for name, (shape, settings) in {
         "small": (lstm("small", box), short),
         "discrete": (lstm("small", ActionShape(1, (3,))), short | {"sample_actions": True}),
-        "wm learn": (valued, short | {"optimiser": "low_rank", "hidden_size": 256}),
     }.items():
         pair, errors = [dreamer(shape, place, **settings) for place in ("cpu", device)], []
         for call in range(CALLS):
@@ -98,6 +97,30 @@ def check_dreams(device: str) -> Iterator[Row]:
             errors.append(np.quantile(np.abs(found - expected), 0.9) / expected.std())
         error = float(np.max(errors))
         yield {"check": f"dreams, {name}", "error": error, "passed": error < 0.01}
+
+
+def agent_dreamer(remembers: bool, device: str) -> fitness.Dreamer:
+    """With random weights, the same on each device."""
+    torch.manual_seed(0)
+    recipe, z = Recipe(), torch.randn(64, 17)
+    model = model_shape(17, ActionShape(ACTIONS), remembers, recipe).build().to(device)
+    critic = critic_shape(model, recipe).build()
+    torch.nn.init.normal_(critic.head.weight)
+    starts = AgentStarts(z.to(device), None, model.blank(len(z)))
+    shape = controller_shape(model.shape, recipe)
+    parameters = shape.initial(np.random.default_rng(0)).astype(np.float32)
+    return fitness.Dreamer(recipe, model, critic.to(device), None, starts, shape, parameters)
+
+
+@torch.no_grad()
+def check_agent_dreams(device: str) -> Iterator[Row]:
+    """Those of `wm learn`. Either device may multiply in bfloat16."""
+    for name, remembers in {"feed-forward": False, "LSTM": True}.items():
+        pair = [agent_dreamer(remembers, place) for place in ("cpu", device)]
+        pairs = new_search(pair[0], np.random.default_rng(0)).ask()
+        expected, found = (dream.score(pairs) for dream in pair)
+        error = float(np.quantile(np.abs(found - expected), 0.9) / expected.std())
+        yield {"check": f"dreams, wm learn, {name}", "error": error, "passed": error < 0.1}
 
 
 def trainings(size: int) -> Iterator[tuple[str, Training]]:
@@ -203,7 +226,8 @@ def main(device: str) -> None:
     click.echo(json.dumps({"device": name, "torch": torch.__version__}))
     logging.getLogger("wm.compute.graphs").addHandler(warnings := Warnings())
     rows = []
-    for part in (check_dreams, check_training, dream_speeds, training_speeds, whole_runs):
+    checks = (check_dreams, check_agent_dreams, check_training)
+    for part in (*checks, dream_speeds, training_speeds, whole_runs):
         for row in part(device):
             rows.append(row)
             click.echo(json.dumps(row))

@@ -10,12 +10,13 @@ from tempfile import TemporaryDirectory
 import click
 import torch
 
-from wm.paper import assembly
 from wm.envs import seeded_env
+from wm.gui.observer import GuiObserver
 from wm.real.evaluate import describe, score
 from wm.real.play import Rules
+from wm.real.policy import ControllerPolicy
 from wm.run.folder import Run
-from wm.run.world import round_snapshot
+from wm.run.snapshots import round_snapshot
 from wm.seeds import Purpose, seeds
 
 
@@ -32,7 +33,7 @@ def main(folder: str, steps: tuple[int, ...], episodes: int) -> None:
         for most in steps:
             row = [row for row in rounds if row["real_steps"] <= most][-1]
             snapshot = round_snapshot(run, row)
-            rules, policy = Rules(snapshot.interface, assembly.observer), assembly.policy(snapshot)
+            rules, policy = Rules(snapshot.interface, GuiObserver), ControllerPolicy(snapshot)
             real = describe(score(env, rules, policy, seed, 0)["return"] for seed in held_out)
             result = {"seed": config.seed, "real_steps": row["real_steps"], "real": real}
             click.echo(json.dumps(result))
