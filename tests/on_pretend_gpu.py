@@ -3,23 +3,32 @@
 import json
 import logging.handlers
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pretend_gpu
 import torch
-from support import GPU_RUNS, metrics, train
+from support import GPU_LEARNS, GPU_RUNS, TINY_LEARN, metrics, train
 from test_dream import dreamer, rules_of
 from test_models import ACTIONS
 
+import wm
 import wm.run.pipeline
 from wm.compute.graphs import Graphed
 from wm.pool.inline import InlinePool
+from wm.run.snapshots import read_snapshot
 
 DEVICE, counts = torch.device("pretend"), pretend_gpu.counts
 BRIEF = {"env.time_limit": 8, "collect.steps": 48, "evaluation.episodes": 1, "vae.batches": 6}
 BRIEF |= {"rnn.batches": 6, "rnn.sequence_length": 3, "controller.time_limit": 3}
 BRIEF |= {"controller.validation_episodes": 1, "controller.save_every": 4}
+AGENT = {"model_first_updates": 4, "critic_updates": 3, "critic_batch_size": 16, "horizon": 2}
+AGENT |= {"first_generations": 2, "generations": 2, "population": 8, "fewest_starts": 16}
+AGENT |= {"most_starts": 16, "batch_size": 4, "sequence_length": 3, "critic_stretch": 2}
+SHORT_LEARN = TINY_LEARN | {"env.time_limit": 8, "collect.steps": 48, "evaluation.episodes": 1}
+SHORT_LEARN |= {"loop.round_steps": 16, "loop.updates_per_step": 0.2, "loop.max_rounds": 1}
+SHORT_LEARN |= {f"agent.{name}": value for name, value in AGENT.items()}
 
 
 class RealEpisodes(InlinePool):
@@ -35,24 +44,30 @@ class RealEpisodes(InlinePool):
         return GPU_WORKER
 
 
-def curves(run):
+def staged_run(settings, run):
     """The losses of both models, and the fitness of each generation."""
-    rows = [row for stage in ("vae", "rnn") for row in logged(run, stage)]
+    train(run, BRIEF | settings)
+    rows = [row for stage in ("vae", "rnn") for row in metrics(run, stage)]
     losses = [row[name] for row in rows for name in ("loss", "validation_loss")]
     return losses + [row["mean"] for row in metrics(run, "controller")]
 
 
-def logged(run, stage):
-    return metrics(run, stage) if (run / stage / "metrics.jsonl").exists() else []
+def learned_run(env, settings, run):
+    """The losses and the fitness of each round."""
+    wm.learn(env, 400, output=run, overrides=SHORT_LEARN | settings, debug=True)
+    snapshot = read_snapshot(run)
+    assert (snapshot.controller.kind == "look_ahead") == (snapshot.encoder.shape.kind == "vae")
+    assert bool(snapshot.ensemble) == ("agent.pessimism" in settings)
+    names = ("validation_latent", "validation_reward", "critic_loss", "fitness")
+    return [row[name] for row in metrics(run, "loop") for name in names]
 
 
-def whole_run(folder, settings):
-    stage, found = "loop" if "loop.max_rounds" in settings else None, {}
+def on_both(folder, work):
+    found = {}
     for device in (torch.device("cpu"), DEVICE):
         counts.clear()
         wm.run.pipeline.resolve_device = lambda _, device=device: device
-        train(folder / device.type, BRIEF | settings, stage=stage)
-        found[device.type] = curves(folder / device.type)
+        found[device.type] = work(folder / device.type)
     return found | {"counts": dict(counts)}
 
 
@@ -91,7 +106,9 @@ if __name__ == "__main__":
     warnings = logging.handlers.BufferingHandler(100)
     logging.getLogger("wm.compute.graphs").addHandler(warnings)
     with InlinePool() as GPU_WORKER:
-        seen = {name: whole_run(Path(name), settings) for name, settings in GPU_RUNS.items()}
+        works = {name: partial(staged_run, own) for name, own in GPU_RUNS.items()}
+        works |= {name: partial(learned_run, *own) for name, own in GPU_LEARNS.items()}
+        seen = {name: on_both(Path(name), work) for name, work in works.items()}
     seen |= {"short": dream_costs(2), "long": dream_costs(12), "refusals": refusals()}
     seen["failed captures"] = [record.getMessage() for record in warnings.buffer]
     print(json.dumps(seen | {"uncapturable": uncapturable(), "warnings": len(warnings.buffer)}))

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
-from support import GPU_RUNS, results, train, until_finished
-from test_models import needs_cuda
+from support import GPU_LEARNS, GPU_RUNS, TINY_LEARN, results, train, until_finished
+from test_dream import model
+from test_models import ACTIONS, needs_cuda
 
+import wm
 from wm.compute.graphs import Graphed
 from wm.pool.spawn import SpawnPool
 from wm.run.stage import StageFolder
@@ -13,13 +15,7 @@ pytestmark = needs_cuda
 
 LOOP = {"device": "cuda", "loop.max_rounds": 2, "loop.round_steps": 300, "loop.generations": 5}
 LOOP |= {"loop.updates_per_step": 0.04, "vae.channels": [32, 64]}
-# The value's graph must meet the returns of a second sweep.
-VALUED = {"rnn.value_batches": 30, "controller.number_of_samples": 1}
-RUNS = {
-    name: own | (VALUED if "rnn.discount" in own else {"controller.number_of_samples": 40})
-    for name, own in GPU_RUNS.items()
-}
-RUNS["memory and doubt"] = RUNS["as wm learn"] | {"rnn.form": "lstm", "rnn.pessimism": 0.5}
+RUNS = {name: own | {"controller.number_of_samples": 40} for name, own in GPU_RUNS.items()}
 RUNS["forecasts"] = RUNS["pixels"] | {"rnn.forecasts": [2, 5], "rnn.forecast_batches": 10}
 
 
@@ -42,6 +38,26 @@ def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
     assert len(saved) >= 6
     assert results(stopped)["controller_sha256"] == expected["controller_sha256"]
     assert "slow" not in caplog.text + capfd.readouterr().err
+
+
+@pytest.mark.parametrize("kind", GPU_LEARNS)
+def test_wm_learn_gives_one_controller_with_workers_and_without(kind, tmp_path):
+    env, own = GPU_LEARNS[kind]
+    settings = TINY_LEARN | own | {"device": "cuda", "workers": 2, "loop.max_rounds": 2}
+    first, second = (
+        wm.learn(env, 2000, output=tmp_path / str(debug), overrides=settings, debug=debug)
+        for debug in (False, True)
+    )
+    assert first["controller_sha256"] == second["controller_sha256"]
+
+
+def test_the_lstm_stays_in_float32_under_autocast():
+    rnn, kinds = model(ACTIONS[0]).cuda(), {}
+    rnn.input.register_forward_hook(lambda _, given, out: kinds.update(input=out.dtype))
+    rnn.lstm.register_forward_hook(lambda _, given, out: kinds.update(lstm=out[0].dtype))
+    with torch.autocast("cuda", torch.bfloat16):
+        rnn(torch.randn(2, 3, 5).cuda(), torch.zeros(2, 3, 2).cuda(), rnn.blank(2))
+    assert kinds == {"input": torch.bfloat16, "lstm": torch.float32}
 
 
 def test_only_the_gpus_worker_touches_it(tmp_path, monkeypatch):
