@@ -33,7 +33,7 @@ def _over_rounds(evidence: Evidence, title: str, unit: str, *lines: Line) -> lis
         for line, (steps, values) in points.items():
             dotted = "-" in line.style and len(steps) <= _FEW_ROUNDS
             axes.plot(steps, values, "." * dotted + line.style, color=line.colour, label=line.label)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5], integer=True, min_n_ticks=1))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return panels
 
@@ -80,6 +80,7 @@ def rewards(evidence: Evidence) -> list[Panel]:
         with chart(panels, f"The rewards of {len(real)} steps", "real", "predicted") as axes:
             axes.plot(ends, ends, "--", color=GREY, lw=1)
             axes.plot(real, predicted, ".", color=DREAM, alpha=0.5)
+            axes.locator_params(nbins=5)
     return panels
 
 
