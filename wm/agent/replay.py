@@ -77,10 +77,14 @@ class Replay:
 
 
 def _joined(episodes: list[Played]) -> Sequences:
+    """Each episode's columns become views of it, so that they are held only once."""
     names = episodes[0].columns
     columns = {name: np.concatenate([each.columns[name] for each in episodes]) for name in names}
     lengths = np.array([len(each.episode.actions) for each in episodes])
-    return Sequences(columns, lengths, np.array([each.episode.terminated for each in episodes]))
+    joined = Sequences(columns, lengths, np.array([each.episode.terminated for each in episodes]))
+    for played, first, length in zip(episodes, joined.first_rows, lengths, strict=True):
+        played.columns = {name: x[first : first + length + 1] for name, x in columns.items()}
+    return joined
 
 
 class Frames:
