@@ -29,14 +29,13 @@ Row = dict[str, Any]
 
 TINY = {
     "env.time_limit": 50,
-    "rnn.hidden_size": 16,
-    "rnn.batches": 60,
-    "rnn.value_batches": 30,
-    "loop.updates_per_step": 0.1,
-    "loop.generations": 10,
-    "controller.max_generations": 10,
-    "controller.population_size": 64,
-    "evaluation.episodes": 10,
+    "agent.model_size": 16,
+    "agent.model_first_updates": 60,
+    "agent.model_updates": 40,
+    "agent.critic_updates": 30,
+    "agent.first_generations": 10,
+    "agent.generations": 10,
+    "agent.population": 64,
     "logging.report": "false",
     "logging.comet": "off",
     "logging.tensorboard": "false",
@@ -83,7 +82,7 @@ def controller(folder: Path) -> str | None:
 
 def stage(folder: Path) -> str:
     """The last that has begun."""
-    names = ("collect", "vae", "rnn", "controller", "loop", "selection", "evaluation")
+    names = ("collect", "loop", "selection", "evaluation")
     return ["none", *(name for name in names if (folder / name).exists())][-1]
 
 
@@ -95,7 +94,7 @@ def commands(folder: Path) -> int:
 
 
 def start(folder: Path, steps: int) -> psutil.Popen:
-    return learn(folder, steps, TINY | {"logging.checkpoint_seconds": 0.1})
+    return learn(folder, steps, TINY)
 
 
 def calm_run(folder: Path, steps: int) -> Calm:

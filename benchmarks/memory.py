@@ -15,8 +15,8 @@ import psutil
 from kills import TINY, learn, workers
 
 ROUND_STEPS = 50
-BRIEF = {"loop.round_steps": ROUND_STEPS, "collect.steps": 400, "loop.generations": 2}
-BRIEF |= {"rnn.value_batches": 2, "loop.validation_episodes": 1}
+BRIEF = {"agent.round_steps": ROUND_STEPS, "collect.steps": 400, "agent.generations": 2}
+BRIEF |= {"agent.model_updates": 5, "agent.critic_updates": 2, "agent.validation_episodes": 1}
 
 
 def megabytes(processes: list[psutil.Process]) -> float:

@@ -252,12 +252,23 @@ def test_a_run_refuses_an_edit_and_both_ways_on_work(project, tmp_path):
 
 
 def test_a_crash_before_any_episode_can_be_mended(project, tmp_path):
-    project.edit("CALLS += 1", "CALLS += 1; assert self.steps < 8")
-    with pytest.raises((WmError, AssertionError)):
+    project.edit("CALLS += 1", "CALLS += 1; assert self.steps < 0")
+    with pytest.raises(WmError):
         train(tmp_path / "run", OWN, stage="collect")
-    project.edit("; assert self.steps < 8", "")
+    project.edit("; assert self.steps < 0", "")
     train(tmp_path / "run", OWN, stage="collect")
     assert (tmp_path / "run" / "collect" / "episodes").exists()
+
+
+def test_the_advice_after_a_later_crash_keeps_its_steps(project, tmp_path):
+    project.edit("CALLS += 1", "CALLS += 1; assert self.steps < 8")
+    with pytest.raises(WmError):
+        train(tmp_path / "run", OWN, stage="collect")
+    project.edit("; assert self.steps < 8", "")
+    with pytest.raises(BadInput, match=f"add --data {tmp_path / 'run'} to keep the old episodes"):
+        train(tmp_path / "run", OWN, stage="collect")
+    kept = train(tmp_path / "new", OWN | {"data.sources": [str(tmp_path / "run")]}, stage="collect")
+    assert kept["reused_steps"] > 70
 
 
 def test_a_sweep_refuses_before_its_next_trial(project, tmp_path):

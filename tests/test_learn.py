@@ -68,8 +68,9 @@ def test_it_learns_a_continuous_task_untuned_and_gives_an_ordinary_run(tmp_path)
     np.testing.assert_allclose(dream.step([1])[0], [place + speed, 0.95 * speed + 0.1], atol=0.03)
 
     evidence = Evidence(Run(run))
-    evidence.critic.limits[1] = np.inf
-    evidence.critic.centre += 1e4
+    critic = evidence.world.critic
+    boastful = {"limits": np.float32([-np.inf, np.inf]), "centre": critic.arrays["centre"] + 1e4}
+    evidence.world.critic = replace(critic, arrays=critic.arrays | boastful)
     assert [problem.name for problem in diagnose(evidence, learned)] == ["value_overestimates"]
 
 
@@ -296,6 +297,7 @@ def test_a_runs_own_config_goes_on_with_it(brief_run, tmp_path):
     _, err = command("learn", "-c", "run/config.yaml", "--debug", cwd=tmp_path)
     assert "collect: up to date" in err and "Warning" not in err
     same_outcome(run, brief_run)
+    assert learn(run)["rounds"] == 3 and not list(run.glob("set-aside/*/loop"))
 
 
 def test_the_recipe_is_listed_and_checked(brief_run, tmp_path):
@@ -329,12 +331,12 @@ def test_the_recipe_is_listed_and_checked(brief_run, tmp_path):
         (SLIDER, 5000, {"controller.sigma": -1}, "controller.sigma: should be greater than 0"),
         (SLIDER, 5000, {"agent.optimiser": "no_such:Class"}, "agent.optimiser: .*no_such"),
         (SLIDER, 5000, {"agent.reward_terms": ["math:pi"]}, "reward_terms: .*no function"),
-        ("wm/Dodge-v0", 10**12, {}, "^steps: loop.max_steps: .* of disk"),
+        ("wm/Dodge-v0", 10**12, {}, "^steps: loop.max_steps: .* TB of"),
         (
             "wm/Dodge-v0",
             10**12,
             {"loop.max_rounds": 1},
-            "and steps 1000000000000: collect.steps: .* of disk",
+            "and steps 1000000000000: collect.steps: .* TB of",
         ),
     ],
 )

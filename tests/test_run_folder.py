@@ -215,8 +215,8 @@ def test_models_that_are_written_again_keep_their_stored_bytes(tmp_path):
         archive.extractall(tmp_path)
     snapshot = read_snapshot(tmp_path / "run")
     write_snapshot(tmp_path / "agent", snapshot)
-    write_weights(tmp_path / "vae", snapshot.vae)
-    write_weights(tmp_path / "rnn", snapshot.rnn)
+    write_weights(tmp_path / "vae", snapshot.encoder)
+    write_weights(tmp_path / "rnn", snapshot.model)
     for name, stored in {"agent": "selection/agent", "vae": "vae/best", "rnn": "rnn/best"}.items():
         assert (tmp_path / name).read_bytes() == (
             tmp_path / f"run/{stored}.safetensors"
@@ -295,7 +295,7 @@ def test_the_frozen_defaults_cover_every_key_and_those_of_format_1_never_change(
     since |= {"env.wrappers": [], "env.single_instance": False, "env.read": {}}
     since |= {f"data.{key}": value for key, value in Config().data} | {"rnn.pessimism": 0}
     since |= {"loop.correlation": None, "controller.largest_lead": 3}
-    since |= {"controller.look_ahead": False, "method": "paper"}
+    since |= {"controller.look_ahead": False, "method": "paper", "loop.validation_steps": None}
     assert {key: frozen.pop(key) for key in since} == since
     assert (
         files.digest(frozen) == "240d9721f12752b2b31f777f883ff32565550885faa6916e0864c13cbff9a418"

@@ -116,7 +116,7 @@ def test_a_passing_failure_is_tried_again_and_deleted_trials_keep_their_scores(t
     settings = {"env.id": "toy_envs:Faulty-v0", "collect.steps": 100}
     arguments = ["sweep", "-c", config_file(tmp_path, settings), "-o", "s", "--debug"]
     arguments += ["--vary", "controller.sigma=[0.1, 0.2]"]
-    fault = ["--set", "env.kwargs.fault='nan'", "--set", f"env.kwargs.once={tmp_path / 'once'}"]
+    fault = ["--set", "env.kwargs.fault=refuse", "--set", f"env.kwargs.once={tmp_path / 'once'}"]
     here(*arguments, *fault, cwd=tmp_path)
     assert summary(tmp_path / "s")["failed"] == 1
     here(*arguments, *fault, cwd=tmp_path)

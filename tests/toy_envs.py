@@ -12,6 +12,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+import wm
+
 
 class Counter(gymnasium.Env):
     """Its frames, vectors and rewards spell out the step and the action that led to them."""
@@ -189,6 +191,8 @@ class Faulty(Match):
         if self.fault and self.steps >= 30 and (not self.once or self.first_time()):
             if self.fault == "raise":
                 raise ValueError("the pole fell over")
+            if self.fault == "refuse":
+                raise wm.RunFailed("the licence server is down")
             if self.fault == "hang":
                 time.sleep(600)
             if self.fault == "nan":

@@ -5,13 +5,13 @@ import shlex
 from pathlib import Path
 
 from wm import files
-from wm.data.episodes import INDEX
 from wm.envs.definitions import is_own
 from wm.envs.fingerprint import Fingerprint, fingerprint, imported_fingerprint
 from wm.envs.objects import given_as
 from wm.errors import BadInput, DamagedFile
 from wm.pool import Pool
 from wm.run.folder import Run
+from wm.run.imports import stores_in
 from wm.run.request import Request
 
 log = logging.getLogger(__name__)
@@ -37,10 +37,17 @@ def _fingerprints(request: Request, pool: Pool) -> dict[str, Fingerprint]:
     return found
 
 
+def _has_episodes(run: Run) -> bool:
+    try:
+        folders = (run.path, *run.earlier())
+        return any(store.entries for folder in folders for store in stores_in(folder))
+    except DamagedFile:
+        return True
+
+
 def _stored(run: Run) -> Code:
     """A run without episodes is bound to no code, so that a first crash can be mended."""
-    stages = (folder / "collect" for folder in (run.path, *run.earlier()))
-    if (run / FILE).exists() and any((x / INDEX).exists() or any(x.rglob("*.npz")) for x in stages):
+    if (run / FILE).exists() and _has_episodes(run):
         try:
             record = files.read_json(run / FILE)
             return {subject: dict(pieces) for subject, pieces in record.items()}

@@ -85,21 +85,22 @@ def _stores(path: str) -> list[EpisodeStore]:
     env = run.config().env.changed(single_instance=False)
     folders = [run.path, *(x for x in run.earlier() if (x / CONFIG).is_file())]
     alike = (x for x in folders if Run(x).config().env.changed(single_instance=False) == env)
-    stores = [store for folder in alike for store in _collections(folder)]
+    stores = [store for folder in alike for store in stores_in(folder)]
     if not any(store.entries for store in stores):
         raise BadInput(f"{path} has not collected any episodes", "data.sources")
     return stores
 
 
-def _collections(folder: Path) -> Iterator[EpisodeStore]:
-    """One that has not finished gives the episodes of its checkpoint."""
+def stores_in(folder: Path) -> Iterator[EpisodeStore]:
+    """The prefill and the rounds. One that has not finished has what its checkpoint lists."""
     prefill = folder / "collect"
     for path in (prefill, *sorted(folder.glob("loop/round-*/collect"))):
         if (path / INDEX).exists():
             yield EpisodeStore(path)
-        elif (prefill / BEGUN / INDEX).exists() and (saved := StageFolder(path).restore()):
+        elif (prefill / BEGUN / INDEX).exists():
             store = EpisodeStore(prefill / BEGUN)
-            own = [Entry(*row) for shard in saved[1]["shares"] for row in shard]
+            saved = StageFolder(path).restore()
+            own = [Entry(*row) for shard in saved[1]["shares"] for row in shard] if saved else []
             imported = store.entries if path == prefill else []
             store.folder = path
             store.entries = imported + [entry for entry in own if entry.length]

@@ -75,7 +75,12 @@ def changes(old: Settings, new: Settings) -> list[str]:
         known = key in settings or key in defaults
         return json.dumps(settings.get(key, defaults.get(key))) if known else ""
 
-    return [key for key in old | new if text(old, key) != text(new, key)]
+    def same(key: str) -> bool:
+        if key.startswith("agent.") and key in old and key in new:
+            return bool(old[key] == new[key])  # They are stored as written, and 1 is 1.0.
+        return text(old, key) == text(new, key)
+
+    return [key for key in old | new if not same(key)]
 
 
 def _explain(old: Settings, new: Settings, keys: list[str]) -> str:

@@ -123,7 +123,7 @@ def performed(request: Request) -> Iterator[Run]:
         if loaded is not None:
             settings["controller"][LOADED_KEY] = controller_digest(loaded.parameters)
         if agent:
-            migrate_run(run, settings, interface)
+            migrate_run(run, request.layer, settings, interface)
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())

@@ -1,6 +1,5 @@
 """Runs side by side. Those that differ in their seed alone are one group."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,7 +86,8 @@ def _merged(parts: Iterable[list[Row]]) -> list[list[Row]]:
 def _differs(key: str, groups: list[Group]) -> bool:
     """A key that a run's method lacks is no difference. A missing option of its environment is."""
     having = [x for x in groups if key in x["settings"] or key.startswith("env.")]
-    return len({json.dumps(group["settings"].get(key)) for group in having}) > 1
+    first, *others = (group["settings"].get(key) for group in having)
+    return any(value != first for value in others)
 
 
 def groups_of(paths: Sequence[str], across_folders: bool = True) -> list[Group]:

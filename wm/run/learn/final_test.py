@@ -4,6 +4,7 @@ import logging
 import math
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
@@ -143,7 +144,7 @@ def _within(job: Job, policy: Shared, stage: StageFolder, steps: int, horizon: i
             break
         rules = job.rules(steps=min(left, horizon))
         fitting = upcoming[: max(1, left // horizon)]
-        tasks = [(job.env, rules, policy, [], seed, early) for seed in fitting]
+        tasks: list[Any] = [(job.env, rules, policy, [], seed, early) for seed in fitting]
         for match in job.pool.map(score_beside, tasks):
             matches.append(match)
             stage.save(len(matches), {}, matches)

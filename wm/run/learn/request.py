@@ -85,8 +85,12 @@ def learning_request(
         layer = layer_of_values(_RUN | derived, f"{RECIPE}, for {task}")
         layer |= {tuple(key_of(name).split(".")): node for name, node in chosen.items()}
         made = make_request({}, stack([layer, others]), output, "learn", debug=debug)
-        folders = [*written.folders, *made.folders, *(module_folders(stored) if stored else [])]
-        return replace(made, folders=folders)
+        folders = [*written.folders, *made.folders]
+        if not stored:
+            return replace(made, folders=folders)
+        # A run's config lists every key, so only those beside it are the user's doing.
+        beside = {key: node for key, node in made.written.items() if node is not base.get(key)}
+        return replace(made, folders=[*folders, *module_folders(stored)], written=beside)
 
     begun = _begun(Run(output))
     values = begun.flat() if begun else {}

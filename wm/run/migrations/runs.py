@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from wm import files
-from wm.config import frozen_defaults, load, stack, validate
+from wm.config import Layer, frozen_defaults, load, stack, validate
 from wm.data.episodes import INDEX, EpisodeStore
 from wm.envs import Interface
 from wm.errors import DamagedFile
@@ -14,6 +14,7 @@ from wm.run.folder import CONFIG, Run, next_numbered
 from wm.run.history import round_folder
 from wm.run.lineage import AGENT_STAGES, Settings, changes, settings_of
 from wm.run.migrations.configs import agent_settings
+from wm.run.request import RECIPE
 from wm.run.results import TALLY
 from wm.run.stage import Record, StageFolder
 
@@ -23,17 +24,21 @@ _OBSOLETE = ("vae", "rnn", "controller")
 _FIRST_DIGEST = "first_digest"
 
 
-def migrate_run(run: Run, wanted: dict[str, Settings], interface: Interface | None) -> None:
+def migrate_run(
+    run: Run, layer: Layer, wanted: dict[str, Settings], interface: Interface | None
+) -> None:
     """Give its stages the records that they would have today. The rounds stay as they are.
 
-    A setting that format 1 lacked counts as having its `wanted` value. Each step may be repeated,
-    and the caller then writes the new config, so a kill at any point does no harm.
+    A setting that format 1 lacked, or that the `layer` leaves to the recipe, counts as having its
+    `wanted` value. Each step may be repeated, and the caller then writes the new config, so a kill
+    at any point does no harm.
     """
     if not (run / CONFIG).is_file():
         return
     if not agent_settings(validate(stack([frozen_defaults(), load(run / CONFIG).layer]))):
         return
     config = run.config()
+    derived = {".".join(key) for key, node in layer.items() if node.origin.startswith(RECIPE)}
     upstream = ""
     with suppress(DamagedFile):  # What is damaged is set aside later, like anything out of date.
         _carry_mirror_over(run)
@@ -44,7 +49,8 @@ def migrate_run(run: Run, wanted: dict[str, Settings], interface: Interface | No
             summary = record.summary | {_FIRST_DIGEST: first_digest(record)}
             record = replace(record, settings=had, upstream=upstream, summary=summary)
             if name != "collect":
-                record = replace(record, settings=wanted[name] | had)
+                chosen = {key: value for key, value in had.items() if key not in derived}
+                record = replace(record, settings=wanted[name] | chosen)
             elif interface and record.done and only_names_angles(had, wanted[name]):
                 record = _with_angles(run, replace(record, settings=wanted[name]), interface)
             run.stage(name).write(record)
