@@ -33,8 +33,8 @@ DreamPolicy = Callable[[State, Tensor], Decision]
 """From a state and `Noise.uniform`."""
 
 _MOST_STEPS_IN_A_GRAPH, _MOST_NOISE_IN_A_GRAPH = 1000, 2**26
-_STRETCH = 10
-"""Steps that are compiled as one function. A call costs as much as half a step of a small model."""
+_STRETCH = 5
+"""Steps that are compiled as one function. More would spare calls, and take longer to compile."""
 _WORTH_BFLOAT16 = 2**22
 """Multiplications in one step of a batch."""
 _WORTH_COMPILING = 20_000_000
