@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from wm.agent.critic import CriticShape, fit_critic, lambda_returns
+from wm.agent.critic import CriticShape, fit_critic, gathered, lambda_returns
 from wm.agent.imagine import Dream
 from wm.agent.recipe import Recipe
 from wm.models import State
@@ -49,5 +49,7 @@ def test_it_learns_the_discounted_sum_of_rewards_and_bonuses():
     rewards, bonuses = z.expand(4, 1, 500, 2).unbind(-1)
     dream = Dream([State(z, *[z[..., :0]] * 3)] * 5, rewards, bonuses, torch.full((4, 1, 500), 0.9))
     critic.discount.fill_(0.8)
-    fit_critic(critic, dream, Recipe(critic_rate=0.02), np.random.default_rng(0))
+    fit_critic(
+        critic, gathered(critic, [dream]), Recipe(critic_rate=0.02), np.random.default_rng(0)
+    )
     assert (critic(z) - z.sum(-1) / (1 - 0.8 * 0.9)).abs().mean() < 0.1

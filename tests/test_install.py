@@ -13,7 +13,7 @@ def test_a_wheel_runs_the_smoke_preset_outside_the_checkout(tmp_path):
     install = ["install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--target"]
     subprocess.run([sys.executable, "-m", "pip", *install, site, source], check=True)
     shutil.rmtree(source)
-    built, written = ({x.relative_to(at) for x in at.glob("wm/**/*.[ch]")} for at in (site, ROOT))
+    built, written = ({x.relative_to(at) for x in at.glob("wm/**/*.html")} for at in (site, ROOT))
     assert built == written != set()
     work.mkdir()
     script = (

@@ -48,7 +48,7 @@ def drawn(chart):
         dots += len(element.findall(f"{SVG}use"))
         coloured = any(colour in element.get("style", "") for colour in COLOURS.values())
         if coloured and len(set(points := re.findall(r"[ML] (\S+ \S+)", element.get("d")))) > 1:
-            lines.append(tuple(points))
+            lines.append(tuple(round(float(x), 2) for point in points for x in point.split()))
     return lines, dots
 
 
