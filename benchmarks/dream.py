@@ -1,6 +1,6 @@
 """Dreamt steps per second on one core, against a loop that dreams one rollout at a time.
 
-Each size is timed as a short evolution dreams it, and as one that is long enough to be compiled.
+Each size is timed as a short evolution dreams it, and as a long one, which compiles `small`.
 Given another checkout, its own benchmarks/dream.py takes turns with this one, and each rate is also
 a ratio to that one's. For the C kernels: `git worktree add ../before ae22cd5`, then pass
 `../before`.

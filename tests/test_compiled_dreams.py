@@ -29,9 +29,10 @@ def test_compiled_dreams_equal_a_naive_loop(caplog):
 
 
 @needs_compiler
-def test_only_long_evolutions_on_the_cpu_are_compiled():
+def test_only_long_evolutions_of_small_models_on_the_cpu_are_compiled():
     assert worth_compiling(SHAPE, LONG, "cpu")
     assert not worth_compiling(SHAPE, LONG, "cuda")
+    assert not worth_compiling(RnnShape(5, ActionShape(2), 256, 3), LONG, "cpu")
     assert not worth_compiling(SHAPE, ControllerConfig(), "cpu")
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wm.compute.compiler import Compiled, cpp_compiler
-from wm.compute.devices import full_precision, has_bfloat16, mixed_precision, upload
+from wm.compute.devices import full_precision, mixed_precision, upload
 from wm.compute.graphs import Graphed, has_graphs
 from wm.config import ControllerConfig
 from wm.models import (
@@ -39,16 +39,16 @@ _WORTH_BFLOAT16 = 2**22
 """Multiplications in one step of a batch."""
 _WORTH_COMPILING = 20_000_000
 """Dreamt steps in an evolution. Each worker compiles for about as long as half of them save."""
-_WIDEST_IN_FLOAT32 = 64
-"""A wider LSTM loses by compiling without bfloat16, as its products then go through MKL."""
+_WIDEST_COMPILED = 64
+"""A wider LSTM spends its time in products, which compiling makes no faster."""
 
 
 def worth_compiling(shape: RnnShape, settings: ControllerConfig, device: str) -> bool:
     """For an evolution. No timing decides, so results repeat."""
     dreams = settings.max_generations * settings.population_size * settings.number_of_samples
     long = dreams * settings.time_limit >= _WORTH_COMPILING
-    gains = has_bfloat16(torch.device("cpu")) or shape.hidden <= _WIDEST_IN_FLOAT32
-    return long and gains and device == "cpu" and type(shape) is RnnShape and bool(cpp_compiler())
+    gains = type(shape) is RnnShape and shape.hidden <= _WIDEST_COMPILED
+    return long and gains and device == "cpu" and bool(cpp_compiler())
 
 
 def dream(
