@@ -94,7 +94,9 @@ def write_report(run: Run) -> list[Problem]:
     templates = Environment(loader=pages, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": number, "duration": duration}
     defaults, stages = Config().flat(), STAGES
-    learned = evidence.config.method == "agent"
+    # In format 1, a run with the agent's settings could be made in the paper's stages.
+    staged = bool(run.summary("rnn")) and not (run / "loop").exists()
+    learned = evidence.config.method == "agent" and not staged
     sections = (_agent_sections if learned else _paper_sections)(evidence, results)
     if learned:
         defaults |= {key_of(name): value for name, value in asdict(Recipe()).items()}
