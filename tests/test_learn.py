@@ -368,3 +368,9 @@ def test_a_run_leaves_no_tensor_to_the_garbage_collector(tmp_path, brief_run):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+def test_a_key_of_the_papers_pipeline_changes_nothing_and_is_named(brief_run, tmp_path, caplog):
+    learn(tmp_path, overrides={"controller.number_of_evaluations": 3})
+    assert "controller.number_of_evaluations: no effect in `wm learn`" in caplog.text
+    same_outcome(tmp_path, brief_run)

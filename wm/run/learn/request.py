@@ -37,6 +37,13 @@ _RUN |= {"loop.lag": 0, "loop.environments": 1, "loop.clip_every": 0}
 """The keys in which `wm learn` differs from `wm loop`, beside the recipe."""
 _PREFILL = ("collect.steps", "collect.task_steps")
 _SCHEDULE = ("round_steps", "validation_episodes", "validation_steps")
+_OTHER_METHODS = (
+    "rnn.forecasts",
+    "rnn.pointer_grid",
+    "controller.foresight",
+    "controller.objective",
+)
+"""To ignore one of these would be to do something else than what was asked for."""
 _LENGTHS_OF_THE_TEST = [("evaluation", "episodes"), ("evaluation", "amount")]
 
 Settings = dict[str, Any]
@@ -174,8 +181,10 @@ def sorted_keys(own: Layer) -> tuple[dict[str, Node], Settings, Layer]:
         elif agents.reads(dotted):
             others[key] = node
         elif node.plain() != defaults[dotted]:
-            message = "belongs to the paper's pipeline, `wm run` and `wm loop`, not to `wm learn`"
-            raise problem(node.origin, key, message)
+            if dotted in _OTHER_METHODS:
+                message = "belongs to the paper's pipeline, `wm run` and `wm loop`"
+                raise problem(node.origin, key, message)
+            log.warning("%s: no effect in `wm learn`", dotted)
     others.pop(("method",), None)
     try:
         Recipe(**{name: own[key].plain() for name, key in keys.items()})
