@@ -36,6 +36,16 @@ from wm.models.actions import action_shape
 from wm.seeds import private_global_random
 
 
+class Evolution(NamedTuple):
+    """How a round's search went."""
+
+    generations: int
+    first_fitness: np.ndarray
+    last_fitness: np.ndarray
+    """Those of the first and the last generation's candidates."""
+    dream_steps_per_second: float
+
+
 class Figures(NamedTuple):
     """How a round's learning went."""
 
@@ -43,11 +53,7 @@ class Figures(NamedTuple):
     """The encoder's and the critic's, in training."""
     held_out: dict[str, float]
     """The model's on the held-out episodes, and those of trivial predictors."""
-    generations: int
-    first_fitness: np.ndarray
-    last_fitness: np.ndarray
-    """Those of the first and the last generation's candidates."""
-    dream_steps_per_second: float
+    evolution: Evolution
 
 
 @dataclass
@@ -69,7 +75,8 @@ class Agent:
         self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score] = score_here
     ) -> Figures:
         """One round's learning, from all episodes so far."""
-        recipe, losses = self.recipe, {}
+        recipe = self.recipe
+        losses = {}
         if not self.fresh:
             losses = fit_encoder(self.encoder, replay, recipe, rng, fresh=False)
             replay.encode(self.encoder, recipe)
@@ -80,7 +87,7 @@ class Agent:
             losses["critic_loss"] = self._fit_critic(self.critic, replay, rng)
         evolution = self._evolve(replay, rng, scoring)
         self.fresh = False
-        return Figures(losses, held_out, *evolution)
+        return Figures(losses, held_out, evolution)
 
     def _fit_critic(self, critic: Critic, replay: Replay, rng: Generator) -> float:
         """On dreams of the present controller."""
@@ -88,10 +95,11 @@ class Agent:
         discount = discount_for(self.interface.decisions, data, recipe)
         steps, count = dream_sizes(model, discount, recipe)
         starts = replayed_starts(data, model, rng, count, recipe.warmup, recipe.critic_stretch)
-        player = (self.policy(), unsteady(self.controller, recipe))
+        policy = self.policy()
+        decide = unsteady(self.controller, recipe)
         terms = reward_terms(model, self.ensemble, recipe)
         dreams = (
-            imagine(model, *player, start, steps, recipe.temperature, rng, terms)
+            imagine(model, policy, decide, start, steps, recipe.temperature, rng, terms)
             for start in starts.batches(rng)
         )
         dreamt = gathered(critic, dreams)
@@ -101,14 +109,16 @@ class Agent:
 
     def _evolve(
         self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score]
-    ) -> tuple[int, np.ndarray, np.ndarray, float]:
-        """Returns the last four `Figures`."""
-        recipe, began = self.recipe, time.perf_counter()
+    ) -> Evolution:
+        recipe = self.recipe
+        began = time.perf_counter()
         count = start_count(self.controller, recipe)
         starts = replayed_starts(replay.training, self.model, rng, count, recipe.warmup)
-        networks = (self.model, self.critic, self.ensemble)
-        dreamer = Dreamer(recipe, *networks, starts, self.controller, self.parameters)
-        search, score = new_search(dreamer, rng), scoring(dreamer)
+        dreamer = Dreamer(
+            recipe, self.model, self.critic, self.ensemble, starts, self.controller, self.parameters
+        )
+        search = new_search(dreamer, rng)
+        score = scoring(dreamer)
         means: deque[np.ndarray] = deque(maxlen=recipe.averaged_generations)
         scores = []
         for _ in range(recipe.first_generations if self.fresh else recipe.generations):
@@ -118,7 +128,8 @@ class Agent:
             scores.append(fitness)
         self.parameters = np.stack(means).mean(0).astype(np.float32)
         dreamt = len(scores) * recipe.population * recipe.dreams_per_candidate * recipe.horizon
-        return len(scores), scores[0], scores[-1], dreamt / (time.perf_counter() - began)
+        speed = dreamt / (time.perf_counter() - began)
+        return Evolution(len(scores), scores[0], scores[-1], speed)
 
     def policy(self) -> Policy:
         parameters = torch.tensor(self.parameters, device=self.model.device)
@@ -130,11 +141,14 @@ class Agent:
     def dreamt_returns(self, starts: Starts, count: int, steps: int, rng: Generator) -> np.ndarray:
         """Of whole episodes, played steadily, and with the model's rewards alone."""
         start = starts.state(rng.integers(len(starts.mean), size=count), rng)
-        player, temperature = (self.policy(), self.controller.decision), self.recipe.temperature
-        total, alive = start.z.new_zeros(1, count), start.z.new_ones(1, count)
+        policy = self.policy()
+        decide = self.controller.decision
+        total = start.z.new_zeros(1, count)
+        alive = start.z.new_ones(1, count)
         for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
-            dream = imagine(self.model, *player, start, 1, temperature, rng)
-            total, alive = total + alive * dream.rewards[0], alive * dream.survivals[0]
+            dream = imagine(self.model, policy, decide, start, 1, self.recipe.temperature, rng)
+            total = total + alive * dream.rewards[0]
+            alive = alive * dream.survivals[0]
             start = dream.states[-1]
         return total[0].cpu().numpy().astype(np.float64)
 
@@ -159,5 +173,6 @@ def new_agent(
     controller = controller_shape(model.shape, recipe)
     latents = replay.training.columns["mean"][: recipe.fewest_starts]
     parameters = first_parameters(controller, encoder, latents, recipe, rng)
-    networks = (encoder, model, critic, ensemble)
-    return Agent(recipe, interface, *networks, controller, parameters, fresh=True)
+    return Agent(
+        recipe, interface, encoder, model, critic, ensemble, controller, parameters, fresh=True
+    )

@@ -195,7 +195,9 @@ def promise_and_truth(critic: Critic, model: Model, batch: Batch) -> tuple[float
     """
     valid = batch["valid"]
     values = critic(critic.inputs(model.states_along(batch["z"], batch["action"])))
-    truth, beyond, sums = torch.zeros(len(valid)), values[:, -1], torch.zeros(2)
+    truth = torch.zeros(len(valid))
+    beyond = values[:, -1]
+    sums = torch.zeros(2)
     for step in reversed(range(valid.shape[1])):
         within = valid[:, step] > 0
         carried = critic.discount * (1 - batch["ended"][:, step])

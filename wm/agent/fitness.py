@@ -71,9 +71,12 @@ class Dreamer:
         terms = reward_terms(self.model, self.ensemble, recipe)
         if critic and self.controller.action.amounts:  # Fine choices need large logits.
             terms.append(self._restraint)
-        player = (candidates.policy(self), unsteady(self.controller, recipe))
+        policy = candidates.policy(self)
+        decide = unsteady(self.controller, recipe)
         start = self.starts.state(candidates.starts, rng)
-        dream = imagine(self.model, *player, start, recipe.horizon, recipe.temperature, rng, terms)
+        dream = imagine(
+            self.model, policy, decide, start, recipe.horizon, recipe.temperature, rng, terms
+        )
         weights = weights_of_steps(dream.survivals * (critic.discount if critic else 1))
         returns = (weights[:-1] * (dream.rewards + dream.bonuses)).sum(0)
         if critic:
@@ -81,6 +84,7 @@ class Dreamer:
         return candidates.fitness(returns.cpu().numpy().astype(np.float64))
 
     def _restraint(self, state: State, decision: Decision, after: State) -> Tensor:
+        """The cost of large outputs, since no mutation moves a saturated action."""
         assert self.critic
         excess = functional.softshrink(decision.outputs, self.recipe.large_output)
         return -self.recipe.restraint * self.critic.scale * excess.square().mean(-1)
@@ -104,7 +108,8 @@ class Vectors:
     seed: int
 
     def split(self, dreams: int) -> list[Candidates]:
-        size, whole = max(1, dreams // len(self.starts)), self.parameters
+        size = max(1, dreams // len(self.starts))
+        whole = self.parameters
         return [replace(self, parameters=whole[n : n + size]) for n in range(0, len(whole), size)]
 
     def policy(self, dreamer: Dreamer) -> Policy:

@@ -178,11 +178,13 @@ def fit_model(
     held_out = tensors(replay.held_out.batch(rng, windows, length), model.device)
     updates = recipe.model_first_updates if fresh else recipe.model_updates
     rate = recipe.model_rate * (1 if fresh else recipe.later_rate_factor)
-    settings = ("model", updates, rate, recipe.model_decay, recipe.model_schedule)
+    limit = recipe.feed_forward_gradient_limit
+    if isinstance(model, MdnRnn):
+        limit = recipe.lstm_gradient_limit
+    descent = Descent("model", updates, rate, recipe.model_decay, recipe.model_schedule, limit)
 
     if isinstance(model, FeedForward):
         steps = _single_steps(data, rng, recipe.batch_size * length, model)
-        descent = Descent(*settings, recipe.feed_forward_gradient_limit)
         descend(model, descent, (model.loss(batch, recipe) for batch in steps))
     else:
         assert isinstance(model, MdnRnn)
@@ -192,7 +194,6 @@ def fit_model(
 
         batches = (data.batch(rng, recipe.batch_size, length) for _ in range(updates))
         losses = (loss(tensors(batch, model.device)) for batch in batches)
-        descent = Descent(*settings, recipe.lstm_gradient_limit)
         descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
 
     figures = model.held_out_losses(held_out) | model.baselines(held_out)

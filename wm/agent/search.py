@@ -71,14 +71,15 @@ class Pairs:
 
     def policy(self, dreamer: Dreamer) -> Policy:
         """The batch is `[2, N * repeats]`: both signs in each dream."""
-        layer, repeats = dreamer.tensor(self.layer), len(self.starts) // len(self.u)
+        layer = dreamer.tensor(self.layer)
+        repeats = len(self.starts) // len(self.u)
         weight, bias = layer[:-1].T.contiguous(), layer[-1]
         u = dreamer.tensor(np.stack([self.u, -self.u]).repeat(repeats, 1))
         at_start: list[Tensor] = []
 
         def outputs(state: State) -> Tensor:
             x = dreamer.first.hidden(dreamer.features(state))
-            if not at_start:
+            if not at_start:  # The first state is the pair's start, which gives `v`.
                 at_start.extend([x, _dot(x, x)])
             along = _dot(x, at_start[0]) / at_start[1]
             return linear(x, weight, bias).float() + along * u
@@ -95,6 +96,8 @@ def _dot(x: Tensor, y: Tensor) -> Tensor:
 
 
 class PairedSearch:
+    """The optimiser `low_rank`."""
+
     def __init__(self, dreamer: Dreamer, rng: Generator) -> None:
         self._recipe, self._rng = dreamer.recipe, rng
         self.mean = dreamer.parameters.copy()
@@ -145,8 +148,11 @@ class OtherSearch:
     """CMA-ES or a user's optimiser, on all of the controller's weights."""
 
     def __init__(self, dreamer: Dreamer, rng: Generator) -> None:
-        self._recipe, self._rng, self._count = dreamer.recipe, rng, len(dreamer.starts.mean)
-        make, mean = optimisers.named(self._recipe.optimiser), dreamer.parameters.astype(np.float64)
+        self._recipe = dreamer.recipe
+        self._rng = rng
+        self._count = len(dreamer.starts.mean)
+        make = optimisers.named(self._recipe.optimiser)
+        mean = dreamer.parameters.astype(np.float64)
         seed = int(rng.integers(2**31))
         self._optimiser = make(mean, self._recipe.sigma, self._recipe.population, seed)
 

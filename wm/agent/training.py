@@ -44,8 +44,10 @@ def descend(
     """
     optimiser = Adam(network.requires_grad_(), descent.decay)
     precision = mixed_precision(optimiser.parameters[0].device)
-    upcoming, seen = iter(losses), []
-    best, least = None, math.inf
+    upcoming = iter(losses)
+    seen = []
+    best = None
+    least = math.inf
     for update in range(descent.updates):
         with torch.enable_grad(), precision:
             loss = next(upcoming)
@@ -55,14 +57,13 @@ def descend(
         done = update / descent.updates
         optimiser.step(descent.rate * (one_cycle(done) if descent.schedule == "one_cycle" else 1))
         seen.append(loss.detach())
-        if (
-            held_out
-            and (update + 1) * checks // descent.updates > update * checks // descent.updates
-        ):
+        check_is_due = (update + 1) * checks // descent.updates > update * checks // descent.updates
+        if held_out and check_is_due:
             with torch.no_grad(), precision:
                 error = held_out()
             if error < least:
-                best, least = {k: x.clone() for k, x in network.state_dict().items()}, error
+                best = {name: x.clone() for name, x in network.state_dict().items()}
+                least = error
     if best:
         network.load_state_dict(best)
     network.requires_grad_(False)

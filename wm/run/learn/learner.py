@@ -97,14 +97,14 @@ class AgentLearner:
             "snapshot": round.snapshot_name,
             "fresh": fresh,
             "mirror": list(replay.mirror),
-            "generations": figures.generations,
-            "fitness": describe(figures.last_fitness),
-            "rescored": describe(figures.first_fitness),
+            "generations": figures.evolution.generations,
+            "fitness": describe(figures.evolution.last_fitness),
+            "rescored": describe(figures.evolution.first_fitness),
             "dream": describe(dreamt),
             "losses": figures.held_out,
             "scalars": figures.losses | _baselines(figures.held_out),
             "updates_per_second": speed,
-            "dream_steps_per_second": figures.dream_steps_per_second,
+            "dream_steps_per_second": figures.evolution.dream_steps_per_second,
         }
         return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
 

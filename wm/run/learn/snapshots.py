@@ -9,15 +9,25 @@ from wm.real.policy import Snapshot
 
 
 def snapshot_of(agent: Agent) -> Snapshot:
-    encoder, model = weights_of(agent.encoder), weights_of(agent.model)
-    critic, ensemble = (weights_of(x) if x else None for x in (agent.critic, agent.ensemble))
-    controller = (agent.controller, agent.parameters)
-    return Snapshot(agent.interface, encoder, model, *controller, critic, ensemble)
+    return Snapshot(
+        agent.interface,
+        weights_of(agent.encoder),
+        weights_of(agent.model),
+        agent.controller,
+        agent.parameters,
+        weights_of(agent.critic) if agent.critic else None,
+        weights_of(agent.ensemble) if agent.ensemble else None,
+    )
 
 
 def agent_of(snapshot: Snapshot, recipe: Recipe, device: torch.device) -> Agent:
-    encoder, model = (frozen(x).to(device) for x in (snapshot.encoder, snapshot.model))
-    others = (snapshot.critic, snapshot.ensemble)
-    critic, ensemble = (frozen(x).to(device) if x else None for x in others)
-    controller = (snapshot.controller, snapshot.parameters)
-    return Agent(recipe, snapshot.interface, encoder, model, critic, ensemble, *controller)
+    return Agent(
+        recipe,
+        snapshot.interface,
+        frozen(snapshot.encoder).to(device),
+        frozen(snapshot.model).to(device),
+        frozen(snapshot.critic).to(device) if snapshot.critic else None,
+        frozen(snapshot.ensemble).to(device) if snapshot.ensemble else None,
+        snapshot.controller,
+        snapshot.parameters,
+    )
