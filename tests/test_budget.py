@@ -105,6 +105,14 @@ def test_data_beside_an_environment_cost_nothing(tmp_path):
     assert learned["real_steps"] == calls(tmp_path) <= 1000
 
 
+def test_data_in_place_of_random_play_leave_no_baseline_and_the_verdict_says_so(tmp_path):
+    (tmp_path / "first").mkdir()
+    learn(tmp_path / "first", 600, length=20)
+    learned = learn(tmp_path, 200, data=tmp_path / "first/run", length=20)
+    assert learned["real"]["episodes"] and not learned["random"]["episodes"]
+    assert "no episode of random play" in verdict(learned)[1]
+
+
 @pytest.mark.parametrize("length", [20, None])
 def test_a_raised_budget_counts_the_earlier_test(tmp_path, length):
     before = 0
@@ -114,6 +122,37 @@ def test_a_raised_budget_counts_the_earlier_test(tmp_path, length):
         assert learned["real"]["episodes"] and learned["repeated_steps"] == 0
         before = learned["real_steps"]
     assert before > 1500
+
+
+def test_a_budget_below_what_is_spent_is_refused(tmp_path):
+    spent = learn(tmp_path, 600, length=20)["real_steps"]
+    with pytest.raises(wm.BadInput, match=f"already made {spent} real steps"):
+        learn(tmp_path, 400, length=20)
+    assert not (tmp_path / "run/set-aside").exists()
+    assert learn(tmp_path, 600, length=20)["real_steps"] == calls(tmp_path) == spent
+
+
+def test_an_interrupted_run_keeps_its_steps_under_a_lower_budget(tmp_path):
+    def interrupt(row):
+        if row["round"] == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        learn(tmp_path, 4000, {"env.time_limit": 20}, interrupt)
+    spent = calls(tmp_path)
+    with pytest.raises(wm.BadInput, match=f"already made {spent:,} real steps, and has yet"):
+        learn(tmp_path, spent + 1, {"env.time_limit": 20})
+    learned = learn(tmp_path, spent + 600, {"env.time_limit": 20})
+    assert spent < learned["real_steps"] == calls(tmp_path) <= spent + 600
+    assert learned["real"]["episodes"]
+
+
+def test_episodes_that_end_where_the_test_must_are_not_said_to_be_cut(tmp_path, caplog):
+    """The test is one episode, whose spread is unknown."""
+    learned = learn(tmp_path, 100, {"logging.tensorboard": True}, length=10)
+    assert learned["cut_after"] == 10 and learned["random"]["episodes"]
+    assert "were cut" not in table(learned)
+    assert "NaN" not in caplog.text
 
 
 def test_a_run_that_a_callback_stopped_goes_on_within_it(tmp_path):

@@ -107,7 +107,7 @@ def test_a_clip_that_cannot_be_rendered_costs_its_steps_and_no_more(tmp_path, ca
     ids=["always", "in later rounds", "in validation", "in the test"],
 )
 def test_frequent_faults_end_the_run_with_their_cause(tmp_path, when):
-    with pytest.raises(wm.RunFailed, match=r"(?s)fails too often.*the sensor is unplugged"):
+    with pytest.raises(wm.RunFailed, match=r"(?s)too often.*same command.*sensor is unplugged"):
         learn(tmp_path, kwargs_of(tmp_path, "step", 0.5, **when), 5000, {"env.time_limit": 20})
     assert len(faults(tmp_path)) < 15
 

@@ -54,7 +54,9 @@ class FaultWatch:
         if faults and self._level >= _TOO_MANY:
             often = f"{self._faults:,} times in {self._steps:,} steps"
             raise RunFailed(
-                f"the environment fails too often to go on: {often}. For example, {faults[-1]}"
+                f"the environment fails too often to go on: {often}. Nothing is lost: run the same "
+                "command again once it works. Until then, `wm export` gives a run's best "
+                f"controller so far, if it has one. One fault came {faults[-1]}"
             )
 
     def see_score(self, score: dict[str, Any]) -> None:

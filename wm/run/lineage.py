@@ -91,18 +91,25 @@ def _explain(old: Settings, new: Settings, keys: list[str]) -> str:
     return ", ".join(f"{k} changed from {shown(old.get(k))} to {shown(new.get(k))}" for k in keys)
 
 
+def only_rescheduled(new: Settings, keys: list[str]) -> bool:
+    """Whether `wm learn` has another budget of steps, and nothing else has changed its loop."""
+    rescheduled = "loop.max_steps" in keys and "agent.model_updates" in new
+    return rescheduled and set(keys) <= _BUDGETS | _FOLLOW_THE_BUDGET
+
+
 def _extends(record: Record, new: Settings, keys: list[str]) -> bool:
     """Whether a stage can go on from where it is, because all that changed is when it ends."""
     if keys == [_LENGTH]:
         return bool(new[_LENGTH] >= record.progress)
-    rescheduled = "loop.max_steps" in keys and "agent.model_updates" in new
-    if not set(keys) <= _BUDGETS | (_FOLLOW_THE_BUDGET if rescheduled else set()):
+    rescheduled = only_rescheduled(new, keys)
+    if not (rescheduled or set(keys) <= _BUDGETS):
         return False
     budgets = ({key.split(".")[1]: x.get(key) for key in _BUDGETS} for x in (record.settings, new))
     old, now = (LoopConfig.model_validate(budget).limits for budget in budgets)
     # A limit that is new, or lower, need only leave room for what has been spent.
     spent = record.summary["rounds"][-1]["real_steps"] if record.done and record.summary else inf
-    floors = (record.progress, spent, record.seconds, inf)
+    # `wm learn` has already refused a budget below that, for an unfinished loop too.
+    floors = (record.progress, 0 if rescheduled else spent, record.seconds, inf)
     limits = zip(old, now, floors, strict=True)
     return all(new >= min(was, floor) for was, new, floor in limits)
 

@@ -23,6 +23,7 @@ from wm.run.idle_keys import warn_of_idle_keys
 from wm.run.imports import fitted_to_sources, with_logs
 from wm.run.job import Job, Outcome
 from wm.run.learn import final_test
+from wm.run.learn.budget import check_lowered_budget
 from wm.run.learn.checks import check_agent
 from wm.run.learn.learner import run_agent
 from wm.run.lineage import LOADED_KEY, WORLD_MODEL, Plan, changes, settings_of
@@ -124,6 +125,7 @@ def performed(request: Request) -> Iterator[Run]:
             settings["controller"][LOADED_KEY] = controller_digest(loaded.parameters)
         if agent:
             migrate_run(run, request.layer, settings, interface)
+            check_lowered_budget(run, config)
         plan = Plan(run, settings)
         plan.reconcile(request.donors, request.last)
         files.write_bytes(run / CONFIG, to_yaml(config).encode())

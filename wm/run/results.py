@@ -134,6 +134,11 @@ def verdict(results: Results) -> tuple[str, str]:
         return "open", "No episode of the test came to its end. `wm evaluate RUN` makes another."
     if not real["episodes"]:
         return "open", "The controller was not tested on the real environment."
+    if not random["episodes"]:
+        return "open", (
+            "This run has no episode of random play to compare the controller with. "
+            "`wm evaluate RUN` plays both."
+        )
     if measured(real, random):
         if real["ci95"][0] > random["ci95"][1]:
             return "good", "The controller beats random play on the real environment."

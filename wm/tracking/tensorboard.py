@@ -1,5 +1,6 @@
 """TensorBoard events, arranged so that a run is always exactly one row of the HParams tab."""
 
+import math
 import uuid
 from pathlib import Path
 
@@ -30,7 +31,8 @@ class TensorBoard:
 
     def scalars(self, stage: str, step: int, values: dict[str, float]) -> None:
         for name, value in values.items():
-            self._writer.add_scalar(f"{stage}/{name}", value, step)
+            if math.isfinite(value):  # It would print a warning that names nothing.
+                self._writer.add_scalar(f"{stage}/{name}", value, step)
 
     def image(self, stage: str, name: str, step: int, pixels: np.ndarray) -> None:
         self._writer.add_image(f"{stage}/{name}", pixels, step, dataformats="HWC")

@@ -158,6 +158,8 @@ def _random_play(job: Job, horizon: int, real: list[Score]) -> list[Score]:
     if not any(each["steps"] > limit for each in real):
         horizon = min(horizon, limit)
     own = [x for x in store.entries if not store.rounds[x.file] and "/data" not in x.file]
+    # An environment that ends its episodes at the horizon has not had them cut there.
+    ends_there = any(x["steps"] == horizon and not x["unfinished"] for x in real)
     scores = []
     for _, group in groupby(own, lambda entry: entry.file.split("-")[0]):
         shard = list(group)
@@ -165,16 +167,16 @@ def _random_play(job: Job, horizon: int, real: list[Score]) -> list[Score]:
             # We cut a shard's last episode, and any that reaches the limit or tires our patience.
             cut = entry is shard[-1] or entry.steps >= limit or job.config.collect.patience
             if not entry.faults and (entry.terminated or not cut or entry.steps >= horizon):
-                scores.append(_scored(job, entry, horizon))
+                scores.append(_scored(job, entry, horizon, ends_there or not cut))
     return scores
 
 
-def _scored(job: Job, entry: Entry, horizon: int) -> Score:
+def _scored(job: Job, entry: Entry, horizon: int, whole: bool) -> Score:
     interface = job.store.interface
     decisions = math.ceil(horizon / interface.action_repeat)
     rewards = job.store.read(entry).rewards[:decisions]
     early = float(rewards[: compared_decisions(job)].sum())
-    ends_at_the_horizon = entry.terminated or horizon == interface.time_limit
+    ends_at_the_horizon = whole or entry.terminated or horizon == interface.time_limit
     unfinished = entry.steps > horizon or (entry.steps == horizon and not ends_at_the_horizon)
     facts = {"steps": min(entry.steps, horizon), "unfinished": unfinished}
     return {"return": float(rewards.sum()), "early": early} | facts
