@@ -58,8 +58,9 @@ def test_a_fault_is_named_and_sets_no_scale(column, value, batch, count, as_arra
         changed("flow", [70], -9999, 50),
         changed("valve", [70], 255, N % 2),
         changed("profit", [70], 1e6),
+        changed("flow", [70], -1, 50 + 50 * np.sin(N / 100)),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_more_faults(frame):
     found = account(frame)
@@ -87,8 +88,9 @@ def test_more_faults(frame):
         changed("valve", [70], 1, NOISE / 1000),
         changed("valve", [70], 0, 299 + NOISE / 10),
         changed("valve", N[::3], 65535, 0),
+        changed("valve", [70, 170, 270, 370], 0.5 + (N - 70) / 5, 0),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_true_extreme_stays(frame):
     assert account(frame)["steps"] == STEPS
@@ -108,7 +110,36 @@ def test_a_sentinel_among_words_or_flags_is_neither(words):
 
 def test_a_trusted_column_keeps_all_and_a_doubtful_value_is_named():
     assert account(changed("temp", [70], -9999), trusted="Temp")["steps"] == STEPS
-    assert "row 71, column 'valve' holds 50" in account(changed("valve", [70], 50))["notices"]
+    for column, value in (("profit", -99), ("flow", 0)):
+        found = account(changed(column, range(70, 90), value))
+        assert f"row 71, column '{column}' holds {value}," in found["notices"]
+        assert found["steps"] == STEPS
+
+
+@pytest.mark.parametrize("rows", [[70], [100], range(70, 90), N[7::31]], ids=range(4))
+@pytest.mark.parametrize(
+    ("column", "value"), [("valve", 50), ("valve", 5), ("valve", -1), ("temp", -99), ("temp", 850)]
+)
+def test_a_modest_fault_sets_no_scale_either(column, value, rows):
+    (log,) = logs_of(changed(column, rows, value))
+    assert f"row {rows[0] + 1}, column '{column}'" in log.notices[0]
+    temps = np.concatenate([episode.observations[:, 0] for episode in log.episodes])
+    assert PLANT.temp.min() <= temps.min() and temps.max() <= PLANT.temp.max()
+    action = interface_of([log], Config()).action
+    assert 0 <= action.low[0] < action.high[0] <= 1
+
+
+def test_faults_on_both_sides_and_a_reading_that_drops_to_zero():
+    frame = changed("valve", [70, 171], np.resize([50, -1], ROWS))
+    assert account(frame)["steps"] == STEPS - 2
+    assert account(changed("temp", [70], 0))["steps"] == STEPS - 2
+
+
+def test_a_code_in_bytes_or_in_the_reward_of_one_termination_among_many():
+    arrays = {"observations": PLANT[["temp", "flow"]].values, "terminals": N % 50 == 49}
+    arrays["actions"] = np.where(N == 70, 255, N % 3).astype(np.uint8)
+    arrays["rewards"] = changed("profit", [99], -9999).profit.values
+    assert account(arrays)["steps"] == ROWS - 2
 
 
 def test_a_sensor_that_is_dead_for_a_whole_file_or_for_too_long():

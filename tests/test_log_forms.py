@@ -137,13 +137,26 @@ def timed(seconds):
 
 @pytest.mark.parametrize(("first", "later"), [(60, 120), (120, 60), (60, 80)])
 def test_a_change_of_interval_is_named_with_both(tmp_path, first, later):
-    frame = timed([first] * 400 + [later] * 200)
+    frame = timed([first] * 500 + [later] * 100)
     found = account(frame)
-    assert found["sha256"] == account(PLANT[:400])["sha256"]
-    both = f"392 rows are {first} apart, and 196 are {later} apart, from row 401"
+    assert found["sha256"] == account(PLANT[:500])["sha256"]
+    both = f"490 rows are {first} apart, and 98 are {later} apart, from row 501"
     assert both in found["notices"]
-    apart = account(frame[:400], frame[400:])
-    assert apart["steps"] == 392 and f"200 rows are {later} apart" in apart["notices"]
+    apart = account(frame[:500], frame[500:])
+    assert apart["steps"] == 490 and f"100 rows are {later} apart" in apart["notices"]
+
+
+def test_over_a_quarter_of_the_rows_at_another_interval_are_refused():
+    frame = timed([60] * 400 + [120] * 200)
+    with pytest.raises(wm.BadInput, match="392 rows are 60 apart, and 196 are 120 apart"):
+        logs_of(frame)
+    with pytest.raises(wm.BadInput, match=r"200 rows are 120 apart, and 392 steps .* take 60"):
+        logs_of(frame[:400], frame[400:])
+
+
+def test_times_of_the_day_without_a_date():
+    clock = (PLANT.time + pd.Timedelta(hours=8)).dt.strftime("%I:%M:%S %p")
+    assert account(PLANT.assign(time=clock)) == CLEAN
 
 
 @pytest.mark.parametrize("seconds", [10, 30, 40, 50, 80, 90])
@@ -242,6 +255,20 @@ def test_resets_that_would_be_learned_as_moves_are_named():
     late = account(ARRAYS | {"timeouts": np.roll(LAST, 1)})["notices"]
     assert "row 50: the observation jumps" in late and "a row late" in late
     assert "row 51: the observation jumps" in account(PLANT, episode=None)["notices"]
+
+
+@pytest.mark.parametrize("mark", ["timeouts", "terminals"])
+def test_ends_that_are_a_row_late_teach_no_reset(mark):
+    (log,) = logs_of(ARRAYS | {mark: np.roll(LAST, 1) & (PLANT.index > 0)})
+    (clean,) = logs_of(ARRAYS | {mark: LAST})
+    assert len(log.episodes) == 12 and "11 such steps" in log.notices[0]
+    for late, right in zip(log.episodes[1:-1], clean.episodes[1:-1], strict=True):
+        assert late.terminated == right.terminated
+        assert all(np.array_equal(a, b[1:]) for a, b in zip(late[:3], right[:3], strict=True))
+
+
+def test_a_crash_at_the_end_of_each_episode_is_no_late_reset():
+    assert account(PLANT.assign(temp=PLANT.temp + 8 * LAST))["steps"] == STEPS
 
 
 def test_a_minari_format_whose_library_is_missing(tmp_path, monkeypatch):

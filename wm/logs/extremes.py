@@ -1,9 +1,10 @@
 """Tell sentinels and absurd readings from rare but true extremes, in one column.
 
-Only a value that stands apart is in doubt: nothing lies between it and the rest. A heavy tail never
-does. How far apart it must be depends on what else speaks for it. docs/logs.md has the table.
+Only a value that stands apart is in doubt: nothing lies between it and the rest, which is seldom so
+in a heavy tail. How far apart it must be depends on what else speaks for it: see docs/logs.md.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,6 +29,9 @@ _OCCASIONS = 10
 _STUCK, _LONE, _ANY, _UTMOST = 10, 100, 1e4, 1e7
 """How many times the size of the rest makes a value absurd."""
 _SIZE_OF_ZEROS = 1e3
+_GAP = 0.75
+"""In ranges of the rest: the emptiness beyond which a value is a stray."""
+_STRAY = 3
 
 
 class Verdict(NamedTuple):
@@ -47,9 +51,10 @@ def judge(values: np.ndarray, role: str, first: np.ndarray, last: np.ndarray) ->
     values = values.astype(float)
     absurd = np.abs(values) >= _UNUSABLE
     absurd |= _sentinels(values, absurd, first)
-    if role == "rewards" and absurd.any() and last[absurd].all():
-        absurd = np.abs(values) >= _UNUSABLE  # The price of failing may be -999.
     kept = np.zeros_like(absurd)
+    if role == "rewards" and last[absurd].all() and absurd.sum() > _RARE * last.sum():
+        kept = absurd & (np.abs(values) < _UNUSABLE)  # The price of failing may be -999.
+        absurd &= ~kept
     if len(usable := values[~absurd]) < _FEWEST_VALUES:
         return Verdict(absurd, kept)
     distances = np.abs(values - np.quantile(usable, 0.5, method="lower"))
@@ -63,7 +68,102 @@ def judge(values: np.ndarray, role: str, first: np.ndarray, last: np.ndarray) ->
             absurd |= group
         elif near > _STUCK * max(size, 1) and np.ptp(rest) and group.mean() < _RARE:
             kept |= group & ~last
-    return Verdict(absurd, kept)
+    ordered = np.sort(values[~absurd])
+    for side in (1, -1):
+        for stray, rest in _strays(side * ordered[::side]):
+            group = ~absurd & (side * values >= stray)
+            if last[group].all() or _is_lively(values, group):
+                continue
+            if _is_impossible(values, group, side * rest, role, first, last):
+                absurd |= group
+                break
+            if not values[group].any() or np.abs(values[group]).min() > _STRAY * _size(rest):
+                kept |= group & ~last
+    if role != "rewards":
+        absurd |= _negative_code(values, ~absurd)
+    return Verdict(absurd, kept & ~absurd)
+
+
+def _strays(ordered: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+    """Where rare values begin above a wide gap, and the rest below it. The nearest comes first.
+
+    The coarser the rest's levels or the longer their tail, the wider the gap must be.
+    """
+    rare = int(_RARE * len(ordered))
+    upper = ordered[-rare - 1 :]
+    wide = np.diff(upper) > _GAP * (upper[:-1] - ordered[rare])
+    for edge, stray in zip(upper[:-1][wide], upper[1:][wide], strict=True):
+        rest = ordered[ordered <= edge]
+        levels, counts = np.unique(rest, return_counts=True)
+        if len(rest) - counts.max() <= len(ordered) - len(rest):
+            continue  # A column that seldom leaves its level, such as a dose, shows no range.
+        low, high = np.quantile(levels, [_RARE, 1 - _RARE])
+        tail = max((edge - high) / (high - low), 1)
+        spacing = np.diff(levels[levels >= min(ordered[rare], levels[-2])]).max()
+        if stray - edge > max(_GAP * (edge - ordered[rare]) * tail, _STRAY * spacing):
+            yield stray, rest
+
+
+def _negative_code(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """Such as -1 for a level of 0 to 100: the only negative value of a finely measured amount."""
+    negative = usable & (values < 0)
+    if 0 < negative.mean() < _RARE and values[negative].min() == values[negative].max() <= -1:
+        rest = values[usable & ~negative]
+        if _is_measured(rest) and (rest % 1).any() and not (values[negative] % 1).any():
+            return negative
+    return np.zeros_like(negative)
+
+
+def _size(rest: np.ndarray) -> float:
+    return max(np.ptp(rest), np.abs(rest).max(), 1)
+
+
+def _is_measured(rest: np.ndarray) -> bool:
+    levels, counts = np.unique(rest, return_counts=True)
+    return len(levels) >= _FEWEST_VALUES and counts.max() < len(rest) / 2
+
+
+def _longest_visit(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    visits = runs_of(group)
+    return values[slice(*visits[np.diff(visits).argmax()])]
+
+
+def _is_moving(values: np.ndarray, group: np.ndarray) -> bool:
+    return len(np.unique(_longest_visit(values, group))) > _BRIEF
+
+
+def _is_lively(values: np.ndarray, group: np.ndarray) -> bool:
+    """A true state moves while it lasts, or comes back often and never quite the same."""
+    return _is_moving(values, group) or len(np.unique(values[group])) >= _OCCASIONS
+
+
+def _is_impossible(
+    values: np.ndarray,
+    group: np.ndarray,
+    rest: np.ndarray,
+    role: str,
+    first: np.ndarray,
+    last: np.ndarray,
+) -> bool:
+    """Whether strays are faults. Any reward may be a penalty or a bonus."""
+    own, begins = values[group], runs_of(group)[:, 0]
+    if role == "rewards" or (role == "observations" and last[runs_of(group)[:, 1] - 1].all()):
+        return False
+    if own.max() < 0 <= rest.min():
+        return True
+    if first[begins].all() and (len(begins) > first.sum() / 2 or not begins.any()):
+        return False  # A start-up.
+    size = _size(rest)
+    least = np.abs(own).min()
+    if least > _STUCK * size:
+        return True
+    if not _is_measured(rest):
+        return False
+    brief = len(_longest_visit(values, group)) <= _BRIEF
+    if role == "observations":
+        return least > _STRAY * size or (brief and not own.any())
+    full_scale = 1 if np.abs(rest).max() <= 1 else 100
+    return least > full_scale and (least > _STRAY * size or (brief and len(begins) < _OCCASIONS))
 
 
 def _sentinels(values: np.ndarray, unusable: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -104,22 +204,18 @@ def _limit(
     """The distance from the median beyond which this group is absurd."""
     coarse = max(size, 1) if size else _SIZE_OF_ZEROS
     own, visits = values[group], runs_of(group)
-    levels, counts = np.unique(rest, return_counts=True)
-    measured = len(levels) >= _FEWEST_VALUES and counts.max() < len(rest) / 2
-    # A true state moves while it lasts, or comes back often and never quite the same.
-    longest = slice(*visits[np.diff(visits).argmax()])
-    moving = len(np.unique(values[longest])) > _BRIEF
-    lively = moving or len(np.unique(own)) >= _OCCASIONS
+    measured = _is_measured(rest)
+    lively = _is_lively(values, group)
     if group.mean() > _RARE and (lively or not measured):
         return np.inf
     if role == "rewards":
         is_round = all(float(f"{x:.2g}") == x for x in np.unique(own)[:_OCCASIONS])
         meant = last[group].all() or lively or (is_round and (own.max() < 0 or len(visits) > 2))
         return coarse * (_UTMOST if meant else _ANY)
-    if moving:
+    if _is_moving(values, group):
         return coarse * _UTMOST
     if lively or not size:
         return coarse * _ANY
     if role == "actions" or not measured or first[visits[:, 0]].all():
         return coarse * _LONE
-    return 0 if longest.stop - longest.start <= _BRIEF else coarse * _STUCK
+    return 0 if len(_longest_visit(values, group)) <= _BRIEF else coarse * _STUCK

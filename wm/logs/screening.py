@@ -10,7 +10,7 @@ from wm.errors import BadInput
 from wm.logs.extremes import judge
 from wm.logs.log import MOST_LEFT_OUT, Log, Logged, runs_of
 from wm.logs.names import plain
-from wm.logs.sequence import ALIKE, OTHER_INTERVAL
+from wm.logs.sequence import ALIKE, EQUALLY_LONG, OTHER_INTERVAL
 
 _ROLES = ("observations", "actions", "rewards")
 _MOST_NOTICES = 10
@@ -61,9 +61,15 @@ def drop_other_intervals(logs: list[Log]) -> None:
         log.leave_out(
             OTHER_INTERVAL,
             f"{log.source}: its {log.rows:,} rows are {interval:g} apart, and "
-            f"{steps[~odd].sum():,} steps of other sources take {usual:g}. Steps must be equally "
-            "long, so it is left out",
+            f"{steps[~odd].sum():,} steps of other sources take {usual:g}. "
+            f"{EQUALLY_LONG}, so it is left out",
         )
+    lost = [log.left_out[OTHER_INTERVAL] for log in logs]
+    if sum(lost) > MOST_LEFT_OUT * (sum(lost) + steps[~odd].sum()):
+        worst = logs[int(np.argmax(lost))]
+        seen = next(x for x in worst.notices if EQUALLY_LONG in x).partition(EQUALLY_LONG)[0]
+        advice = "Keep the rows of one interval, or resample them to one"
+        raise BadInput(f"{seen}{EQUALLY_LONG}, and over a quarter would be lost. {advice}")
 
 
 class _Joined:
@@ -78,7 +84,8 @@ class _Joined:
         # Nested values and pictures have no columns, and arrays that differ are refused later.
         shapes = {x.shape[1:] if isinstance(x, np.ndarray) else None for x in arrays}
         alike = len(shapes) == 1 and None not in shapes
-        if alike and arrays[0].itemsize > 1 and arrays[0][0].size <= _MOST_COLUMNS:
+        pixels = alike and role == "observations" and arrays[0].itemsize == 1
+        if alike and not pixels and arrays[0][0].size <= _MOST_COLUMNS:
             self.values = np.concatenate(arrays).reshape(self.edges[-1], -1)
         self.first, self.terminal = np.zeros((2, len(self.values)), bool)
         self.first[self.edges[:-1]] = True
@@ -151,23 +158,72 @@ def _cut(log: Log, number: int, lost: np.ndarray) -> None:
     log.left_out["at or just before a sentinel or an absurd value"] += int(lost.sum())
 
 
-def warn_of_jumps(logs: list[Log], angles: Sequence[str]) -> None:
-    """A reset that is not marked as an episode's end would be learned as a move."""
-    joined = _Joined([log for log in logs if not log.paired], "observations")
-    real = ~joined.first[1:] & ~joined.terminal[1:]  # A termination's observation is a copy.
-    if real.sum() < _FEWEST_STEPS:
-        return
-    ends = np.flatnonzero(real & ~np.append(real[1:], False))
-    votes, voters, late = np.zeros(len(real), int), 0, np.zeros(len(real), bool)
-    for number, _ in joined.columns("observations", angles):
+def _moves(joined: _Joined, real: np.ndarray, angles: Sequence[str]) -> Iterator[np.ndarray]:
+    """For each observation that moves: from each row to the next, in its usual `real` moves."""
+    for number, _ in joined.columns("observations", angles) if real.sum() >= _FEWEST_STEPS else ():
         moves = np.abs(np.diff(joined.values[:, number].astype(float)))
         if usual := np.quantile(moves[real], 0.9):
-            voters += 1
-            votes += real & (moves > _JUMP * usual)
-            # Where the last step of most episodes jumps and the one before does not, it is a reset.
-            last, before = np.median(moves[ends]), np.median(moves[ends - 1])
-            if len(ends) >= _FEWEST_JUMPS and last > _JUMP * max(usual, before):
-                late[ends] |= moves[ends] > _JUMP * usual
+            yield moves / usual
+
+
+def _unpaired(logs: list[Log]) -> tuple[_Joined, np.ndarray, np.ndarray]:
+    """Their observations, the rows that begin a move, and those that begin an episode's last."""
+    joined = _Joined([log for log in logs if not log.paired], "observations")
+    real = ~joined.first[1:] & ~joined.terminal[1:]  # A termination's observation is a copy.
+    return joined, real, np.flatnonzero(real & ~np.append(real[1:], False))
+
+
+def drop_late_resets(logs: list[Log], angles: Sequence[str]) -> None:
+    """Where ends are marked a row late, the last step of an episode is a reset.
+
+    It jumps, and the next episode goes on from where it led. After a crash, that would jump too.
+    """
+    joined, real, ends = _unpaired(logs)
+    episodes = np.searchsorted(joined.edges, ends, "right") - 1
+    followed = episodes < len(joined.episodes) - 1
+    if followed.sum() < _FEWEST_JUMPS:
+        return
+    late = np.zeros(len(ends), bool)
+    smooth = followed.copy()
+    for moves in _moves(joined, real, angles):
+        onward = moves[joined.edges[episodes[followed] + 1] - 1]
+        smooth[followed] &= onward <= _JUMP
+        if np.median(moves[ends]) > _JUMP * max(1, np.median(moves[ends - 1]), np.median(onward)):
+            late |= moves[ends] > _JUMP
+    if late.sum() < _FEWEST_JUMPS:
+        return
+    log, place = joined.origin(ends[late.argmax()] + 1)
+    late |= smooth  # A reset may happen to land nearby.
+    log.notices.append(
+        f"{place}: the observation jumps far more than in other steps, as in the last step of most "
+        f"episodes. Their ends seem to be marked a row late, so {late.sum():,} such steps are "
+        "taken for resets, and left out"
+    )
+    for episode in episodes[late][::-1]:
+        _end_a_row_earlier(*joined.owners[episode])
+
+
+def _end_a_row_earlier(log: Log, number: int) -> None:
+    seen, acted, rewards, ended = log.episodes[number]
+    seen = np.concatenate([seen[:-2], seen[-3:-2]]) if ended else seen[:-1]
+    log.episodes[number] = Logged(seen, acted[:-1], rewards[:-1], ended)
+    log.origins[number] = log.origins[number][:-1]
+    log.left_out["at an end that is marked a row late"] += 1
+    if len(rewards) == 1:
+        del log.episodes[number], log.origins[number]
+
+
+def warn_of_jumps(logs: list[Log], angles: Sequence[str]) -> None:
+    """A reset that is not marked as an episode's end would be learned as a move."""
+    joined, real, ends = _unpaired(logs)
+    votes, voters, late = np.zeros(len(real), int), 0, np.zeros(len(real), bool)
+    for moves in _moves(joined, real, angles):
+        voters += 1
+        votes += real & (moves > _JUMP)
+        # Where the last step of most episodes jumps and the one before does not, it may be a reset.
+        last, before = np.median(moves[ends]), np.median(moves[ends - 1])
+        if len(ends) >= _FEWEST_JUMPS and last > _JUMP * max(1, before):
+            late[ends] |= moves[ends] > _JUMP
     votes[ends] = 0  # A crash may well jump.
     jumps = late | (votes > voters / 2)
     if jumps.sum() >= _FEWEST_JUMPS:

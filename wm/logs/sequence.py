@@ -6,6 +6,7 @@ from wm.errors import BadInput
 from wm.logs.log import Log, runs_of
 
 OTHER_INTERVAL = "at another interval"
+EQUALLY_LONG = "Steps must be equally long"
 ALIKE = 1.2
 """Intervals within this factor count as the same."""
 
@@ -79,7 +80,7 @@ def _in_time(
         log.notices.append(
             f"{log.source}: the interval changes. {even.sum():,} rows are {log.interval:g} apart, "
             f"and {other.sum():,} are {np.median(steps[other]):g} apart, from row "
-            f"{rows[other.argmax()]}. Steps must be equally long, so the latter are left out"
+            f"{rows[other.argmax()]}. {EQUALLY_LONG}, so the latter are left out"
         )
     if (gaps := same & ~even & ~other).any():
         first = gaps.argmax()

@@ -115,6 +115,7 @@ def read_logs(sources: Sequence[Any], settings: DataConfig, reward: Reward | Non
     screening.drop_copies(logs)
     screening.drop_other_intervals(logs)
     screening.drop_absurd(logs, [*settings.trusted, *["rewards"] * bool(reward)])
+    screening.drop_late_resets(logs, settings.angles)
     screening.warn_of_jumps(logs, settings.angles)
     unite_words(logs)
     for log in logs:

@@ -33,7 +33,7 @@ def _midnight(text: str, order: str) -> float:
     from dateutil import parser
 
     if not text:
-        return 0
+        return 0.0
     with suppress(ValueError, OverflowError):
         numbers = re.findall(r"\d+", text)
         if len(numbers) == 3 and not re.search(r"[^\W\d]", text):
