@@ -129,7 +129,7 @@ def dream_sizes(model: Model, discount: float, recipe: Recipe) -> tuple[int, int
     """
     steps = recipe.horizon
     if not any(model.shape.memory):
-        steps += min(max(recipe.horizon**2 // 3, 1), recipe.critic_lead)
+        steps += min(max(recipe.horizon**2 // recipe.critic_lead_divisor, 1), recipe.critic_lead)
     view = int(recipe.critic_view_share / (1 - discount))
     steps = max(steps, min(view, recipe.critic_longest_dream))
     count = math.ceil(recipe.critic_steps_per_update * recipe.critic_updates / steps)
@@ -166,7 +166,7 @@ def fit_critic(critic: Critic, dreamt: Dreamt, recipe: Recipe, rng: Generator) -
     continues = critic.discount * dreamt.survivals
     weights = weights_of_steps(continues)[:-1].flatten()
     steps, count = rewards.shape
-    trace = max(recipe.trace, 1 - 2 / steps)
+    trace = max(recipe.trace, 1 - 1 / (recipe.trace_reach * steps))
 
     @torch.no_grad()
     def targets() -> Tensor:

@@ -31,6 +31,7 @@ class FeedForwardShape(ModelShape):
     kind: ClassVar[str] = "feed_forward"
 
     width: int
+    flag_tolerance: float = 0.01
 
     def build(self) -> "FeedForward":
         return FeedForward(self)
@@ -43,6 +44,7 @@ class FeedForward(Model):
     instead. As an amount it would creep, and dreams would slip past the event that it marks.
     """
 
+    shape: FeedForwardShape
     reward_range: Tensor
     """Dreamt rewards stay within those that were seen."""
     flags: Tensor
@@ -135,7 +137,8 @@ class FeedForward(Model):
         self.reward_range.copy_(torch.stack([rewards[2].min(), rewards[3].max()]))
         seen = torch.cat([z, next_z])
         low, high = seen.amin(0), seen.amax(0)
-        flags = (torch.minimum(seen - low, high - seen) <= 0.01 * (high - low)).all(0)
+        from_an_end = torch.minimum(seen - low, high - seen)
+        flags = (from_an_end <= self.shape.flag_tolerance * (high - low)).all(0)
         self.low.copy_(low.where(flags, self.low))
         self.high.copy_(high.where(flags, self.high))
         self.flags.copy_(flags)
@@ -155,7 +158,7 @@ def model_shape(latents: int, action: ActionShape, remembers: bool, recipe: Reci
     if remembers:
         mixture = (recipe.gaussians, recipe.shared_components)
         return RnnShape(latents, action, recipe.model_size, *mixture)
-    return FeedForwardShape(latents, action, 2 * recipe.model_size)
+    return FeedForwardShape(latents, action, 2 * recipe.model_size, recipe.flag_tolerance)
 
 
 def _single_steps(data: Sequences, rng: Generator, size: int, model: Model) -> Iterator[Batch]:
@@ -172,7 +175,7 @@ def fit_model(
     """Returns its losses on the held-out episodes, beside those of trivial predictors."""
     data, length = replay.training, recipe.sequence_length
     if isinstance(model, FeedForward) and not fresh:  # With a memory, one sight is many states.
-        data.level_repeats()
+        data.level_repeats(recipe.repeated_share)
     data.calibrate(model, rng, fresh)
     windows = min(recipe.held_out_steps, 2 * int(replay.held_out.lengths.sum())) // length + 1
     held_out = tensors(replay.held_out.batch(rng, windows, length), model.device)

@@ -1,4 +1,7 @@
-"""Every setting and constant of the method. Each is the config key `agent.NAME`."""
+"""Every setting and constant of the method. Each is the config key `agent.NAME`.
+
+Only numerical guards and the sizes of working batches stand in the code that needs them.
+"""
 
 from typing import Annotated, Literal
 
@@ -93,6 +96,9 @@ class Recipe:
     # Replay
     half_life: Annotated[Real, Field(ge=0.1)] | None = 50
     """An episode this many rounds old is drawn half as often as a new one. Empty: as often."""
+    repeated_share: Share = 0.5
+    """Where more than this share of the steps repeat an observation, the feed-forward model counts
+    each distinct one once. A game's opening would else crowd out the rest."""
     mirror: Mirror = Field(default=[])
     """For pictures whose left and right are alike: what each Discrete action becomes in a mirror,
     such as `[0, 2, 1]`. Episodes then count mirrored too. `auto`: found from the prefill."""
@@ -222,6 +228,8 @@ class Recipe:
     """Added to the mean squared error under its root, whose gradient would else be unbounded."""
     spread_weight: Weight = 2.0
     """The weight of the loss of its predicted deviations."""
+    flag_tolerance: Share = 0.01
+    """A number is a flag if all its values lie within this share of its range from either end."""
     flag_weight: Weight = 5.0
     """The weight of the cross-entropy of numbers that have shown only two values."""
 
@@ -271,8 +279,11 @@ class Recipe:
     critic_steps_per_update: Count = 100
     """Steps that it dreams for each gradient step."""
     critic_lead: Whole = 8
-    """Without a memory, its dreams outlast evolution's by a third of their length squared, up to
-    so many steps: it must know the states at which those end."""
+    """Without a memory, its dreams outlast evolution's by up to so many steps: it must know the
+    states at which those end."""
+    critic_lead_divisor: Count = 3
+    """That lead is the square of `horizon` over this, as a short one means a model that is soon
+    wrong."""
     critic_view_share: Share = 0.0
     """Its dreams last at least this share of what the discount looks ahead. Without new steps to
     correct it, the critic can else grow without end."""
@@ -283,7 +294,9 @@ class Recipe:
     critic_stretch: Count = 16
     """With a memory, so many neighbouring starts of its dreams share one warm-up."""
     trace: Share = 0.9
-    """The λ of TD(λ). A dream of over 20 steps gets a higher one."""
+    """The λ of TD(λ)."""
+    trace_reach: Positive = 0.5
+    """A long dream gets a higher λ, so that a trace reaches over this share of it."""
     target_updates: Count = 25
     """Its targets stay fixed for so many gradient steps. Else its guesses feed on themselves."""
 

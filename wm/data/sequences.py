@@ -74,8 +74,8 @@ class Sequences:
         z, next_z = pairs.to(model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
 
-    def level_repeats(self) -> None:
-        """Where most steps repeat an observation, draw each distinct one equally often from now on.
+    def level_repeats(self, share: float = 0.5) -> None:
+        """Where over this `share` of the steps repeat an observation, draw each one equally often.
 
         The well-known opening of a game would else crowd out the states that few episodes reach.
         """
@@ -86,7 +86,7 @@ class Sequences:
         decides = np.ones(len(keys), bool)
         decides[self.first_rows + self.lengths] = False
         _, kinds, counts = np.unique(keys[decides], return_inverse=True, return_counts=True)
-        if 2 * len(counts) < len(kinds):
+        if len(counts) < (1 - share) * len(kinds):
             own = 1 if self.priorities is None else self.priorities.repeat(self.lengths)
             self._chances = np.cumsum(own / counts[kinds])
 

@@ -102,10 +102,7 @@ class Evolution:
         return arrays | {"recent": self.recent}, facts | others | self.objective.record
 
     def _restore(self, arrays: Arrays, facts: dict[str, Any]) -> None:
-        if "optimiser" in facts:
-            self.optimiser.restore(files.under("optimiser", arrays) | facts["optimiser"])
-        else:  # The first release kept the optimiser's state among the rest.
-            self.optimiser.restore(arrays | facts)
+        self.optimiser.restore(files.under("optimiser", arrays) | facts["optimiser"])
         self.objective.record |= {name: facts[name] for name in self.objective.record}
         self.generation, self.reached_target = facts["generation"], facts["reached_target"]
         self.candidates = {int(n): x for n, x in files.under("candidate", arrays).items()}

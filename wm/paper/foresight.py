@@ -177,4 +177,4 @@ class Foresight:
         self.generation, every = state["generation"], self.config.controller.foresight_every
         search = (self.generation - 1) // every if every else 0
         self._begin(np.array(state["start"]), np.array(state["directions"]), search)
-        self._inner.restore(files.under("inner", state) or state)  # The first release nested none.
+        self._inner.restore(files.under("inner", state))

@@ -28,6 +28,7 @@ from wm.real.faults import FaultWatch
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
 from wm.run.folder import Run
+from wm.run.migrations.checkpoints import migrated_checkpoint
 from wm.run.stage import StageFolder
 from wm.run.workers import environment
 from wm.run.world import World
@@ -134,7 +135,7 @@ class StageJournal:
     def resume(self) -> tuple[Arrays, Any] | None:
         saved = self.stage.restore()
         rewind_metrics(self.stage, saved[1].get("step", saved[1].get("generation")) if saved else 0)
-        return saved
+        return migrated_checkpoint(*saved) if saved else None
 
 
 def rewind_metrics(stage: StageFolder, step: int) -> None:

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from wm import files
-from wm.data.episodes import FEWEST_EPISODES, INDEX, Entry, Episode, EpisodeStore
+from wm.data.episodes import FEWEST_EPISODES, INDEX, Entry, EpisodeStore
 from wm.envs import Interface
 from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
 from wm.errors import CannotWrite, DamagedFile, RunFailed
@@ -22,6 +22,7 @@ from wm.run.folder import Run
 from wm.run.imports import BEGUN
 from wm.run.job import Job, Outcome, rewind_metrics
 from wm.run.lineage import collections, settings_of
+from wm.run.migrations.checkpoints import read_otherwise
 from wm.run.request import Request
 from wm.run.stage import StageFolder
 
@@ -55,7 +56,7 @@ def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]
         entries = EpisodeStore(stage / BEGUN).entries
         if _intact(stage, entries) == entries:
             return entries
-    if _read_otherwise(stage, interface):
+    if read_otherwise(stage, interface):
         log.warning("collect: observations are read more faithfully now, so it starts again")
         stage.save(0, {}, {"shares": [], "findings": {}})
     entries = []
@@ -64,16 +65,6 @@ def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]
         files.write_bytes(stage / entries[-1].file, data, sync=False)
     EpisodeStore.write_index(stage / BEGUN, interface, entries)
     return entries
-
-
-def _read_otherwise(stage: StageFolder, interface: Interface) -> bool:
-    """Whether the first release began this collection, by rules that it did not write down."""
-    first, codec = stage / "episodes/00000-0000.npz", interface.observation
-    if (stage / INDEX).exists() or (stage / BEGUN).exists() or not first.exists():
-        return False
-    seen = Episode.from_bytes(first.read_bytes()).observations
-    image = seen["image"].shape[1:] if "image" in seen else None
-    return bool(image != codec.image_shape or codec.mask or any(p.widths for p in codec.parts))
 
 
 def collect_with(
