@@ -59,8 +59,10 @@ def test_a_fault_is_named_and_sets_no_scale(column, value, batch, count, as_arra
         changed("valve", [70], 255, N % 2),
         changed("profit", [70], 1e6),
         changed("flow", [70], -1, 50 + 50 * np.sin(N / 100)),
+        changed("temp", [70], 60),
+        changed("flow", [70], 0, 150 + 90 * np.sin(N / 50)),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_more_faults(frame):
     found = account(frame)

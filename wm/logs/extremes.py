@@ -32,6 +32,8 @@ _SIZE_OF_ZEROS = 1e3
 _GAP = 0.75
 """In ranges of the rest: the emptiness beyond which a value is a stray."""
 _STRAY = 3
+_LEAP = 10
+"""In moves that 99 steps of 100 stay below."""
 
 
 class Verdict(NamedTuple):
@@ -79,6 +81,8 @@ def judge(values: np.ndarray, role: str, first: np.ndarray, last: np.ndarray) ->
                 break
             if not values[group].any() or np.abs(values[group]).min() > _STRAY * _size(rest):
                 kept |= group & ~last
+    if role == "observations":
+        absurd |= _spikes(values, ~absurd, first)
     if role != "rewards":
         absurd |= _negative_code(values, ~absurd)
     return Verdict(absurd, kept & ~absurd)
@@ -102,6 +106,20 @@ def _strays(ordered: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
         spacing = np.diff(levels[levels >= min(ordered[rare], levels[-2])]).max()
         if stray - edge > max(_GAP * (edge - ordered[rare]) * tail, _STRAY * spacing):
             yield stray, rest
+
+
+def _spikes(values: np.ndarray, usable: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """Single rows in which a smooth reading leaps out of its range, and straight back."""
+    found = np.zeros_like(usable)
+    within = usable[1:] & usable[:-1] & ~first[1:]
+    moves = np.diff(values)
+    if within.any() and (usual := np.quantile(np.abs(moves[within]), 0.99)):
+        leaps = np.sign(moves) * (within & (np.abs(moves) > _LEAP * usual))
+        found[1:-1] = leaps[1:] * leaps[:-1] < 0
+    if not found.any() or _is_lively(values, found):
+        return np.zeros_like(found)
+    rest = values[usable & ~found]
+    return found & ((values < rest.min()) | (values > rest.max())) & _is_measured(rest)
 
 
 def _negative_code(values: np.ndarray, usable: np.ndarray) -> np.ndarray:
