@@ -6,7 +6,6 @@ from support import train
 from test_learn import learn
 
 from wm.agent.controller import smooth_weights
-from wm.data.sequences import Sequences
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot
 from wm.run.world import World
@@ -37,14 +36,14 @@ def test_a_picture_that_never_changes_gets_finite_weights():
     assert np.isfinite(smooth_weights(blank, blank + 64, np.zeros((9, 3)), 4, 3, rng)).all()
 
 
-def test_a_run_gets_smooth_features_for_its_picture_alone_and_levels_repeats(tmp_path, monkeypatch):
-    levelled = []
-    monkeypatch.setattr(Sequences, "level_repeats", lambda latents: levelled.append(latents))
-    learned = learn(tmp_path, 1400, COUNTER, {"agent.model": "feed_forward", "agent.features": 256})
-    snapshot = read_snapshot(tmp_path)
+def test_a_run_gets_smooth_features_for_its_picture_alone_and_levels_repeats(tmp_path):
+    own = {"agent.model": "feed_forward", "agent.features": 256}
+    learned = learn(tmp_path / "levelled", 1400, COUNTER, own)
+    plain = learn(tmp_path / "plain", 1400, COUNTER, own | {"agent.repeated_share": 1})
+    snapshot = read_snapshot(tmp_path / "levelled")
     hidden, _ = snapshot.controller.layers(snapshot.parameters)
     assert likeness(hidden[0], hidden[3]) > 0.9 and abs(likeness(hidden[-3], hidden[-2])) < 0.3
-    assert len(levelled) == learned["rounds"] > 0
+    assert learned["controller_sha256"] != plain["controller_sha256"]
 
 
 def counted(folder, overrides):

@@ -152,6 +152,8 @@ def fitted_to_sources(request: Request, interface: Interface | None) -> Interfac
         if not (number or config.env.read) and framed and interface.fits(theirs):
             interface = replace(interface, observation=replace(other, mask=own.mask))
         _check_alike(interface, theirs, source)
+        if config.data.reward_function:
+            log.warning("%s keeps its stored rewards: the reward function is for logs", source)
     if not (interface or request.logs):
         raise BadInput("is none, which needs data.sources to learn from", "env.id")
     interface = interface or interface_of(request.logs, config)

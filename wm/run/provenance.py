@@ -46,10 +46,10 @@ def record_command(run: Run, rounding: dict[str, str] | None, folders: list[Path
         (run / FILE).replace((run / FILE).with_suffix(".damaged"))
         earlier = []
     known = [x["rounding"] for x in earlier if isinstance(x, dict) and x.get("rounding")]
-    if rounding and known and known[-1] != rounding:
+    then, now = known[-1] if known else {}, rounding or {}
+    if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
         text = "Sums round differently now, so the result may not be that of an unbroken run: %s"
-        pairs = ((name, known[-1].get(name), now) for name, now in rounding.items())
-        log.warning(text, "; ".join(f"{k} was {a} and is {b}" for k, a, b in pairs if a != b))
+        log.warning(text, "; ".join(f"{x} was {then[x]} and is {now[x]}" for x in changed))
     checkout = Path(__file__).parents[2]
     installed = (each.metadata for each in importlib.metadata.distributions())  # Slow to read.
     packages = {str(facts["Name"]): facts["Version"] for facts in installed}
