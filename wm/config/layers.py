@@ -12,7 +12,7 @@ from wm.config.schema import FIELDS, SECTIONS, Config
 from wm.errors import BadInput
 
 Layer = dict[Key, Node]
-"""Values by their full key. Those in `env.kwargs`, `env.read` and `agent` have keys of their own."""
+"""Values by their full key. Each entry of `env.kwargs`, `env.read` and `agent` has its own."""
 
 _OPEN = [("env", "kwargs"), ("env", "read"), ("agent",)]
 
