@@ -227,3 +227,12 @@ def test_an_interrupted_test_counts_when_the_budget_is_raised(tmp_path, monkeypa
         learn(tmp_path, 600, length=20)
     learned = learn(tmp_path, 1200, length=20)
     assert learned["real_steps"] == calls(tmp_path) <= 1200
+
+
+def test_an_episode_that_the_budget_cuts_counts_as_cut(tmp_path):
+    """Leaving it out would favour short episodes."""
+    learned = learn(tmp_path, 1600, hazard=0.03)  # The eighth episode is the longest.
+    scores = scores_of_the_test(tmp_path)["real"]
+    assert sum(score["steps"] for score in scores) == calls(tmp_path, Purpose.TEST)
+    assert [score["unfinished"] for score in scores] == [False] * (len(scores) - 1) + [True]
+    assert learned["real"]["cut"] == 1 < learned["real"]["episodes"]

@@ -75,11 +75,13 @@ def remarks(results: Results) -> list[str]:
     if any(results.get(name, {}).get("cut") for name in PLAYERS):
         real, random = results["real"], results["random"]
         why = "the environment declares no time limit. Raise evaluation.time_limit to play them"
+        after = f"{results['cut_after']:,} steps"
         if results.get("short_test"):
             why = "the budget leaves the test no more. `wm evaluate` plays them"
+            after += " at most"
         lines.append(
             f"{real['cut']} of {real['episodes']} test episodes, and {random['cut']} of random "
-            f"play, were cut after {results['cut_after']:,} steps: {why} to their end."
+            f"play, were cut after {after}: {why} to their end."
         )
     if results.get("faults"):
         lines.append(

@@ -99,15 +99,15 @@ def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
     policy = Shared("policy", ControllerPolicy, snapshot)
     if recipe_of(job.config).long_test or job.config.offline:
         horizon = evaluation.longest_episode(job)
-        played = scores = evaluation.final_test(job, policy, stage, compared_steps(job), {})["real"]
+        scores = evaluation.final_test(job, policy, stage, compared_steps(job), {})["real"]
     else:
         steps = _steps_for_a_short_test(job, stage)
         horizon = _horizon(snapshot.interface, steps)
         played = _within(job, policy, stage, steps, horizon)
-        # One that the last steps did not suffice for cannot stand beside the others.
-        scores = [x for x in played if _ended(x) or x["steps"] == horizon]
-        scores = [x | {"unfinished": x["unfinished"] or not _ended(x)} for x in scores]
-    steps = sum(each["steps"] for each in played)
+        # One that the last steps did not suffice for counts as cut. Were it left out, the test
+        # would favour short episodes.
+        scores = [x | {"unfinished": x["unfinished"] or not _ended(x)} for x in played]
+    steps = sum(each["steps"] for each in scores)
     return [], {"scores": scores, "cut_after": horizon, "real_steps": steps}
 
 
