@@ -16,11 +16,11 @@ RUN = Path("runs/app-gui")
 
 @pytest.fixture
 def app(tmp_path, monkeypatch):
-    for name in ("app/main.py", "app/.config/rates.json", "app/data/run.json", "shared/big.bin"):
+    for name in ("app/main.py", "app/.config/rates.json", "app/data/run.json", "common/big.bin"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("20")
     (tmp_path / "app/plugins").mkdir()
-    (tmp_path / "app/linked").symlink_to(tmp_path / "shared")
+    (tmp_path / "app/linked").symlink_to(tmp_path / "common")
     (tmp_path / "app/again").symlink_to(tmp_path / "app")
     os.mkfifo(tmp_path / "app/pipe")
     monkeypatch.chdir(tmp_path / "app")
@@ -47,7 +47,7 @@ def write(name, text="21"):
     [
         (lambda: write(".config/rates.json"), True),
         (lambda: write("data/run.json"), True),
-        (lambda: write("../shared/big.bin"), True),
+        (lambda: write("../common/big.bin"), True),
         (lambda: write("plugins/new.py", ""), True),
         (lambda: Path("data/run.json").unlink(), True),
         (lambda: Path("plugins").rmdir(), True),

@@ -140,9 +140,11 @@ def _with_long_test(layer: Layer) -> Layer:
 
 
 def _with_task(own: Layer, env_id: str | None, steps: Node) -> Layer:
-    """What the command leaves out, a config may give. With data, only that of a run does."""
+    """What the command leaves out, a config may give. Data without steps mean no environment,
+    unless the config is a run's."""
     config = validate(own)
-    from_config = ("env", "id") in own and (config.method == "agent" or not config.data.sources)
+    only_data = config.data.sources and steps.value is None and config.method != "agent"
+    from_config = ("env", "id") in own and not only_data
     if env_id or not from_config:
         own = stack([own, layer_of_values({"env.id": env_id or "none"}, "ENV_ID")])
     offline = own["env", "id"].value == "none"
