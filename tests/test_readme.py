@@ -36,15 +36,11 @@ SMALL = {
     "logging.comet": "off",
 }
 OPTIONS = ["--debug", *(f"--set={key}={value}" for key, value in SMALL.items())]
-OF_THE_PAPER = ("--set=rnn.forecast_batches", "--set=controller.validation_episodes")
-LEARN_OPTIONS = [option for option in OPTIONS if not option.startswith(OF_THE_PAPER)]
 SHIM = """#!{python}
 import sys
 from wm.cli import main
-if sys.argv[1] in ("run", "loop", "check"):
+if sys.argv[1] in ("run", "loop", "check", "learn"):
     sys.argv += {options}
-if sys.argv[1] == "learn":
-    sys.argv += {learn_options}
 main()
 """
 
@@ -55,8 +51,7 @@ def shell(tmp_path):
     for name in ("Makefile", "pyproject.toml", "constraints.txt", "docs"):
         (shutil.copytree if name == "docs" else shutil.copy)(ROOT / name, tmp_path / name)
     (programs := tmp_path / ".venv/bin").mkdir(parents=True)
-    shim = SHIM.format(python=sys.executable, options=OPTIONS, learn_options=LEARN_OPTIONS)
-    (programs / "wm").write_text(shim)
+    (programs / "wm").write_text(SHIM.format(python=sys.executable, options=OPTIONS))
     (programs / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     for program in programs.iterdir():
         program.chmod(0o755)

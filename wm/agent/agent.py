@@ -20,11 +20,11 @@ from wm.agent.critic import (
     gathered,
     set_limits,
 )
-from wm.agent.encoders import compresses, encoder_shape, fit_encoder
+from wm.agent.encoders import encoder_shape, fit_encoder
 from wm.agent.ensemble import Ensemble, ensemble_shape, fit_ensemble
 from wm.agent.fitness import Dreamer, Score, score_here
 from wm.agent.imagine import Policy, imagine, reward_terms, unsteady
-from wm.agent.model import fit_model, model_shape
+from wm.agent.model import fit_model, model_shape, surely_remembers
 from wm.agent.probes import needs_memory
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
@@ -163,10 +163,9 @@ def new_agent(
         fit_encoder(encoder, replay, recipe, rng, fresh=True)
         replay.encode(encoder, recipe)
         action = action_shape(interface)
-        remembers = recipe.model == "lstm"
-        if recipe.model == "auto":
-            pictures = compresses(interface, recipe)
-            remembers = pictures or needs_memory(replay.training, action, recipe)
+        remembers = surely_remembers(interface, recipe)
+        if recipe.model == "auto" and not remembers:
+            remembers = needs_memory(replay.training, action, recipe)
         model = model_shape(encoder.shape.latents, action, remembers, recipe).build().to(device)
         critic = critic_shape(model, recipe).build().to(device) if recipe.discount else None
         ensemble = ensemble_shape(model, recipe).build().to(device) if recipe.pessimism else None

@@ -11,11 +11,13 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wm.agent.encoders import compresses
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.agent.training import Descent, descend, tensors
 from wm.compute.products import Dense
 from wm.data.sequences import Sequences
+from wm.envs import Interface
 from wm.models import ActionShape, Batch, MdnRnn, Model, ModelShape, Noise, RnnShape, State
 from wm.models.dynamics import LOG_STD_RANGE, Transition, best_gaussian_loss
 from wm.models.standardiser import spread_of
@@ -152,6 +154,11 @@ class FeedForward(Model):
 def _rate(events: Tensor, among: Tensor) -> Tensor:
     """`[Z]`: how often they happen, never quite 0 or 1."""
     return ((events * among).sum(0) + 0.5) / (among.sum(0) + 1)
+
+
+def surely_remembers(interface: Interface, recipe: Recipe) -> bool:
+    """Whether the model is the LSTM whatever the data show."""
+    return recipe.model == "lstm" or (recipe.model == "auto" and compresses(interface, recipe))
 
 
 def model_shape(latents: int, action: ActionShape, remembers: bool, recipe: Recipe) -> ModelShape:

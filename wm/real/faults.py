@@ -9,14 +9,10 @@ _TOO_MANY = 10
 _STEPS_THAT_MAKE_UP = 500
 
 
-def counted(faults: Sequence[str]) -> dict[str, Any]:
-    """What a stage's summary says of them."""
-    return {"faults": len(faults), "first_fault": brief(faults[0])} if faults else {}
-
-
 def faults_in(scores: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """The same for scored episodes."""
-    return counted([fault for score in scores for fault in score.get("faults", ())])
+    """What a stage's summary says of those in its scored episodes."""
+    faults = [fault for score in scores for fault in score.get("faults", ())]
+    return {"faults": len(faults), "first_fault": brief(faults[0])} if faults else {}
 
 
 def faults_of(summaries: Iterable[dict[str, Any]]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import math
 
 from wm.agent.controller import controller_shape
 from wm.agent.encoders import compresses, encoder_shape
-from wm.agent.model import model_shape
+from wm.agent.model import model_shape, surely_remembers
 from wm.agent.search import start_count
 from wm.config import Config
 from wm.envs import Interface
@@ -22,7 +22,7 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
     """In memory and on disk. Where the data will choose the model, the smaller one counts."""
     recipe, limits = recipe_of(config), config.loop.limits
     encoder, pictures = encoder_shape(interface, recipe), compresses(interface, recipe)
-    remembers = recipe.model == "lstm" or (recipe.model == "auto" and pictures)
+    remembers = surely_remembers(interface, recipe)
     model = model_shape(encoder.latents, action_shape(interface), remembers, recipe)
     controller = controller_shape(model, recipe)
     rounds = min(limits.rounds, (limits.steps - config.collect.steps) / recipe.round_steps)
@@ -35,7 +35,7 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
     frame = (math.prod(encoder.image or [0]) + 4 * encoder.vector) // 4
     width, batch = controller.widths[-2], recipe.batch_size * recipe.sequence_length
     weights = 4 * recipe.model_size**2
-    candidate = width if recipe.optimiser == "low_rank" else controller.size
+    candidate = 8 if recipe.optimiser == "low_rank" else controller.size  # A shift, or all weights.
     memory = {
         key: decisions * 2 * (encoder.latents + interface.action.size + 1),
         "agent.model_size": _COPIES_TO_TRAIN * weights,
@@ -43,7 +43,7 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
         "agent.critic_width": _COPIES_TO_TRAIN * recipe.critic_width**2,
         "agent.critic_updates": recipe.critic_updates * recipe.critic_steps_per_update * 3,
         "agent.features": width * (start_count(controller, recipe) + 3 * width),
-        "agent.population": recipe.population * (candidate if candidate != width else 8),
+        "agent.population": recipe.population * candidate,
         "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
     }
     snapshots = int(max(rounds, 1)) * (weights + controller.size)
