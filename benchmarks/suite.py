@@ -24,32 +24,10 @@ from typing import Any
 import click
 import yaml
 from options import QUIET
+from tasks import TASKS
 
 from wm.config.loading import read_config
 
-REPEAT = {"env.action_repeat": 2}
-SHOULDER = {"env.read.position/0": "angle"}
-DOOM = {f"env.{key}": value for key, value in read_config("doom").env.model_dump().items()}
-# The id, the steps, the target and the keys that describe the environment.
-TASKS: dict[str, tuple[str, int, float | None, dict[str, Any]]] = {
-    "cartpole": ("CartPole-v1", 10_000, 475, {}),
-    "pendulum": ("Pendulum-v1", 10_000, -200, {}),
-    "mountaincar": ("MountainCarContinuous-v0", 50_000, 90, {}),
-    "lunarlander": ("LunarLander-v3", 100_000, 200, {}),
-    "cartpole-swingup": ("dm_control/cartpole-swingup-v0", 100_000, 835, REPEAT),
-    "reacher-easy": ("dm_control/reacher-easy-v0", 100_000, 850, REPEAT | SHOULDER),
-    "walker-walk": ("dm_control/walker-walk-v0", 100_000, 710, REPEAT),
-    "cheetah-run": ("dm_control/cheetah-run-v0", 100_000, 350, REPEAT),
-    "hopper": ("Hopper-v5", 100_000, 1100, {}),
-    "breakout": ("MinAtar/Breakout-v1", 100_000, 10, {}),
-    "take-cover": (DOOM["env.id"], 100_000, 1092, DOOM),
-}
-UNTUNED = {
-    "acrobot": ("Acrobot-v1", 20_000, None, {}),
-    "inverted-pendulum": ("InvertedPendulum-v5", 20_000, None, {}),
-    "ball-in-cup": ("dm_control/ball_in_cup-catch-v0", 50_000, None, REPEAT),
-}
-"""No setting is chosen on these: they show whether a gain is general."""
 ABLATIONS: dict[str, dict[str, Any]] = {
     "wm": {},
     "no-critic": {"agent.discount": None},
@@ -70,7 +48,7 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
     import wm
     from wm.tracking.jsonl import read_metrics
 
-    env_id, steps, _, keys = (TASKS | UNTUNED)[task]
+    env_id, steps, _, keys = TASKS[task]
     overrides = QUIET | {"device": "cpu"} | keys | ABLATIONS[method] | own
     began, clock = time.process_time(), []
     results = wm.learn(
@@ -106,7 +84,7 @@ def peer(task: str, seed: int) -> dict[str, Any]:
     from wm.real.evaluate import describe
     from wm.seeds import Purpose, seeds
 
-    env_id, steps, _, keys = (TASKS | UNTUNED)[task]
+    env_id, steps, _, keys = TASKS[task]
     config = read_config({"env.id": env_id} | keys)
     codec, repeat = probe_env(config.env, CollectConfig()).observation, config.env.action_repeat
     pixels = codec.image_shape and min(codec.image_shape[:2]) >= 36  # Its CNN needs that many.
@@ -161,7 +139,7 @@ def stored(folder: Path) -> list[dict[str, Any]]:
 
 def table(rows: list[dict[str, Any]]) -> str:
     lines = ["| Task | Method | Target | Mean | Each seed | Training | Memory |", "|---" * 7 + "|"]
-    for task, (_, _, target, _) in (TASKS | UNTUNED).items():
+    for task, (_, _, target, _) in TASKS.items():
         for method in [*ABLATIONS, PEER]:
             if own := [row for row in rows if (row["task"], row["method"]) == (task, method)]:
                 mean = statistics.mean(row["real"]["mean"] for row in own)
@@ -178,11 +156,11 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     import numpy as np
     from matplotlib.figure import Figure
 
-    tasks = [task for task in TASKS | UNTUNED if any(row["task"] == task for row in rows)]
+    tasks = [task for task in TASKS if any(row["task"] == task for row in rows)]
     height = -(-len(tasks) // 4)
     figure = Figure(figsize=(12, 2.3 * height), layout="constrained")
     for number, task in enumerate(tasks, 1):
-        axes, (_, steps, target, _) = figure.add_subplot(height, 4, number), (TASKS | UNTUNED)[task]
+        axes, (_, steps, target, _) = figure.add_subplot(height, 4, number), TASKS[task]
         for method, colour in {"wm": "#0b6e99", PEER: "#c2571a"}.items():
             for count, row in enumerate(
                 r for r in rows if (r["task"], r["method"]) == (task, method)
@@ -235,7 +213,7 @@ def run_here(folder: Path, key: dict[str, Any], sets: Any) -> None:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(path_type=Path, resolve_path=True))
 @click.option(
-    "--task", "tasks", multiple=True, type=click.Choice([*TASKS, *UNTUNED]), default=[*TASKS]
+    "--task", "tasks", multiple=True, type=click.Choice([*TASKS]), default=[*TASKS]
 )
 @click.option(
     "--method",
