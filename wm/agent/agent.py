@@ -1,38 +1,32 @@
 """The agent's networks, and the round that improves them."""
 
+import pkgutil
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from wm.agent.controller import controller_shape, first_parameters
-from wm.agent.critic import (
-    Critic,
-    critic_shape,
-    discount_for,
-    dream_sizes,
-    fit_critic,
-    gathered,
-    set_limits,
-)
-from wm.agent.encoders import encoder_shape, fit_encoder
-from wm.agent.ensemble import Ensemble, ensemble_shape, fit_ensemble
+from wm.agent.critic import Critic, critic_shape
+from wm.agent.encoders import encoder_shape, fit_encoder, needs_new_units
+from wm.agent.ensemble import Ensemble, Pessimism, ensemble_shape, fit_ensemble
+from wm.agent.experience import Experience
+from wm.agent.explore import fit_novelty, novelty_weight
 from wm.agent.fitness import Dreamer, Score, score_here
-from wm.agent.imagine import Policy, imagine, reward_terms, unsteady
-from wm.agent.model import fit_model, model_shape, surely_remembers
-from wm.agent.probes import needs_memory
+from wm.agent.imagine import Actor, RewardTerm, imagine, outputs_of
+from wm.agent.model import fit_model, held_out_figures, model_shape
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
-from wm.agent.search import new_search, start_count
-from wm.agent.starts import Starts, replayed_starts
+from wm.agent.search import new_search
+from wm.agent.targets import CriticTraining, discount_for, earned_trust
+from wm.compute.devices import upload
 from wm.envs import Interface
-from wm.models import Controllers, ControllerShape, Model, Vae
-from wm.models.actions import action_shape
+from wm.models import ControllerShape, Model, State, Vae
 from wm.seeds import private_global_random
 
 
@@ -49,10 +43,10 @@ class Evolution(NamedTuple):
 class Figures(NamedTuple):
     """How a round's learning went."""
 
-    losses: dict[str, float]
-    """The encoder's and the critic's, in training."""
+    scalars: dict[str, float]
+    """The trust, and the encoder's and the critic's losses in training."""
     held_out: dict[str, float]
-    """The model's on the held-out episodes, and those of trivial predictors."""
+    """The model's losses on the held-out episodes, and those of trivial predictors."""
     evolution: Evolution
 
 
@@ -71,85 +65,92 @@ class Agent:
     """Only the encoder has learned so far."""
 
     @torch.no_grad()
-    def improve(
-        self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score] = score_here
-    ) -> Figures:
+    def improve(self, replay: Replay, rng: Generator, score: Score = score_here) -> Figures:
         """One round's learning, from all episodes so far."""
-        recipe = self.recipe
-        losses = {}
+        recipe, model = self.recipe, self.model
+        new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
+        scalars = {}
         if not self.fresh:
-            losses = fit_encoder(self.encoder, replay, recipe, rng, fresh=False)
+            scalars = fit_encoder(self.encoder, replay, recipe, rng, False, new_units)
             replay.encode(self.encoder, recipe)
-        held_out = fit_model(self.model, replay, recipe, rng, self.fresh)
-        if self.ensemble and self.fresh:
-            fit_ensemble(self.ensemble, self.model, replay.training, recipe, rng)
+        scalars["trust"] = trust = self._trust(replay, rng)
+
+        replay.training.calibrate(model, rng, new_units)
+        experience = fit_model(model, replay, recipe, rng, self.fresh)
+        if self.ensemble and new_units:
+            fit_ensemble(self.ensemble, model, experience, recipe, rng)
+        terms = self._reward_terms(replay, experience, rng)
+
+        dreamer = Dreamer(recipe, model, self.critic, self.controller, terms, trust)
+        generations = recipe.first_generations if self.fresh else recipe.generations
+        training = None
         if self.critic:
-            losses["critic_loss"] = self._fit_critic(self.critic, replay, rng)
-        evolution = self._evolve(replay, rng, scoring)
+            self.critic.discount.fill_(discount_for(self.interface.decisions, recipe))
+            training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh)
+        search = new_search(dreamer, self._parameters(), experience, rng)
+        means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
+        scores, seconds = [], 0.0
+        for generation in range(generations):
+            if training:
+                training.advance(self._actor(search.mean), (generation + 1) / generations)
+            began = time.perf_counter()
+            tasks = search.ask().split(recipe.dreams_per_task)
+            scores.append(np.concatenate(score(dreamer, tasks)))
+            search.tell(scores[-1])
+            means.append(search.mean.clone())
+            seconds += time.perf_counter() - began
+        self.parameters = torch.stack(list(means)).mean(0).cpu().numpy()
         self.fresh = False
-        return Figures(losses, held_out, evolution)
 
-    def _fit_critic(self, critic: Critic, replay: Replay, rng: Generator) -> float:
-        """On dreams of the present controller."""
-        recipe, model, data = self.recipe, self.model, replay.training
-        discount = discount_for(self.interface.decisions, data, recipe)
-        steps, count = dream_sizes(model, discount, recipe)
-        starts = replayed_starts(data, model, rng, count, recipe.warmup, recipe.critic_stretch)
-        policy = self.policy()
-        decide = unsteady(self.controller, recipe)
-        terms = reward_terms(model, self.ensemble, recipe)
-        dreams = (
-            imagine(model, policy, decide, start, steps, recipe.temperature, rng, terms)
-            for start in starts.batches(rng)
-        )
-        dreamt = gathered(critic, dreams)
-        critic.discount.fill_(discount)
-        set_limits(critic, model, data, dreamt.bonuses, self.fresh)
-        return fit_critic(critic, dreamt, recipe, rng)
+        if training:
+            scalars["critic_loss"] = training.finish()
+        dreamt = generations * recipe.population * recipe.dreams_per_candidate * recipe.horizon
+        evolution = Evolution(generations, scores[0], scores[-1], dreamt / seconds)
+        return Figures(scalars, held_out_figures(model, replay.held_out, recipe, rng), evolution)
 
-    def _evolve(
-        self, replay: Replay, rng: Generator, scoring: Callable[[Dreamer], Score]
-    ) -> Evolution:
+    def _trust(self, replay: Replay, rng: Generator) -> float:
+        """It must be asked before the round's steps are learned from."""
         recipe = self.recipe
-        began = time.perf_counter()
-        count = start_count(self.controller, recipe)
-        starts = replayed_starts(replay.training, self.model, rng, count, recipe.warmup)
-        dreamer = Dreamer(
-            recipe, self.model, self.critic, self.ensemble, starts, self.controller, self.parameters
-        )
-        search = new_search(dreamer, rng)
-        score = scoring(dreamer)
-        means: deque[np.ndarray] = deque(maxlen=recipe.averaged_generations)
-        scores = []
-        for _ in range(recipe.first_generations if self.fresh else recipe.generations):
-            fitness = np.concatenate(score(search.ask().split(recipe.dreams_per_task)))
-            search.tell(fitness)
-            means.append(np.array(search.mean))
-            scores.append(fitness)
-        self.parameters = np.stack(means).mean(0).astype(np.float32)
-        dreamt = len(scores) * recipe.population * recipe.dreams_per_candidate * recipe.horizon
-        speed = dreamt / (time.perf_counter() - began)
-        return Evolution(len(scores), scores[0], scores[-1], speed)
+        if not self.critic:
+            return 1.0
+        if recipe.trust != "auto":
+            return recipe.trust
+        if self.fresh:
+            return recipe.first_trust
+        unseen = Experience(replay.unseen, self.model, recipe, rng)
+        actor = self._actor(self._parameters())
+        return earned_trust(self.model, self.critic, actor, unseen, recipe, rng)
 
-    def policy(self) -> Policy:
-        parameters = torch.tensor(self.parameters, device=self.model.device)
-        controller = Controllers(self.controller, parameters[None])
-        features = self.controller.features_of(self.model)
-        return lambda state: controller.network(features(state))
+    def _reward_terms(
+        self, replay: Replay, experience: Experience, rng: Generator
+    ) -> list[RewardTerm]:
+        """For real steps and dreamt ones alike. A bonus or a penalty belongs here."""
+        recipe = self.recipe
+        terms: list[RewardTerm] = [pkgutil.resolve_name(name) for name in recipe.reward_terms]
+        if weight := novelty_weight(replay.training, recipe):
+            terms.append(fit_novelty(self.model, experience, weight, recipe, rng))
+        if self.ensemble:
+            terms.append(Pessimism(self.ensemble, self.model, recipe.largest_penalty))
+        return terms
+
+    def _parameters(self) -> Tensor:
+        return upload(torch.tensor(self.parameters), self.model.device)
+
+    def _actor(self, parameters: Tensor) -> Actor:
+        return Actor(self.controller, outputs_of(self.controller, parameters[None], self.model))
 
     @torch.no_grad()
-    def dreamt_returns(self, starts: Starts, count: int, steps: int, rng: Generator) -> np.ndarray:
-        """Of whole episodes, played steadily, and with the model's rewards alone."""
-        start = starts.state(rng.integers(len(starts.mean), size=count), rng)
-        policy = self.policy()
-        decide = self.controller.decision
-        total = start.z.new_zeros(1, count)
-        alive = start.z.new_ones(1, count)
+    def dreamt_returns(self, z: Tensor, steps: int, rng: Generator) -> np.ndarray:
+        """Of whole episodes that begin at `z` `[N, Z]`, with the model's rewards alone."""
+        state = State(z[None], *self.model.blank(1, len(z)))
+        actor = self._actor(self._parameters())
+        total = z.new_zeros(1, len(z))
+        alive = z.new_ones(1, len(z))
         for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
-            dream = imagine(self.model, policy, decide, start, 1, self.recipe.temperature, rng)
+            dream = imagine(self.model, actor, state, 1, self.recipe.temperature, rng)
             total = total + alive * dream.rewards[0]
             alive = alive * dream.survivals[0]
-            start = dream.states[-1]
+            state = dream.states[-1]
         return total[0].cpu().numpy().astype(np.float64)
 
 
@@ -157,21 +158,17 @@ class Agent:
 def new_agent(
     interface: Interface, recipe: Recipe, replay: Replay, rng: Generator, device: torch.device
 ) -> Agent:
-    """The encoder learns first, since the model's form and the random features depend on it."""
+    """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
         encoder = encoder_shape(interface, recipe).build().to(device)
-        fit_encoder(encoder, replay, recipe, rng, fresh=True)
+        fit_encoder(encoder, replay, recipe, rng, fresh=True, new_units=True)
         replay.encode(encoder, recipe)
-        action = action_shape(interface)
-        remembers = surely_remembers(interface, recipe)
-        if recipe.model == "auto" and not remembers:
-            remembers = needs_memory(replay.training, action, recipe)
-        model = model_shape(encoder.shape.latents, action, remembers, recipe).build().to(device)
-        critic = critic_shape(model, recipe).build().to(device) if recipe.discount else None
+        model = model_shape(interface, recipe).build().to(device)
+        critic = critic_shape(model.shape, recipe).build().to(device) if recipe.discount else None
         ensemble = ensemble_shape(model, recipe).build().to(device) if recipe.pessimism else None
     controller = controller_shape(model.shape, recipe)
-    latents = replay.training.columns["mean"][: recipe.fewest_starts]
-    parameters = first_parameters(controller, encoder, latents, recipe, rng)
+    latents = replay.training.columns["mean"][: recipe.regression_starts]
+    parameters = first_parameters(controller, model.shape, encoder, latents, recipe, rng)
     return Agent(
         recipe, interface, encoder, model, critic, ensemble, controller, parameters, fresh=True
     )

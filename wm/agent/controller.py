@@ -1,4 +1,4 @@
-"""The controller: linear in fixed random features of the state, or in what each action leads to."""
+"""The controller: one wide layer on the state, or linear in what each action leads to."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -43,17 +43,25 @@ def controller_shape(model: ModelShape, recipe: Recipe) -> ControllerShape:
     if recipe.look_ahead:
         choices = count_choices(model.action, "agent.look_ahead")
         return LookingAhead(choices * sum(model.memory), *options)
-    return ControllerShape(model.latents + model.memory[0], *options)
+    return ControllerShape(model.features, *options)
 
 
 def first_parameters(
-    shape: ControllerShape, encoder: Vae, z: np.ndarray, recipe: Recipe, rng: Generator
+    shape: ControllerShape,
+    model: ModelShape,
+    encoder: Vae,
+    z: np.ndarray,
+    recipe: Recipe,
+    rng: Generator,
 ) -> np.ndarray:
     """Random features, and a last layer of zeros. `z` is a sample of latents."""
     parameters = shape.initial(rng)
     if shape.hidden and recipe.optimiser == "low_rank":
         layer = shape.layers(parameters)[0]
-        layer[0 if recipe.look_ahead else z.shape[1] : -1] *= recipe.memory_scale
+        if model.memory[0]:
+            layer[0 if recipe.look_ahead else model.latents : -1] *= recipe.memory_scale
+        else:  # Most of the memory will fall silent, and must not make the rest faint.
+            layer[: model.latents] *= (shape.features / model.latents) ** 0.5
         layer[-1] = rng.normal(0, recipe.feature_bias, shape.hidden)
         plain = isinstance(encoder.shape, StandardiserShape)
         if plain and encoder.shape.image and not recipe.look_ahead:

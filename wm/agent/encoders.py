@@ -1,5 +1,6 @@
-"""From an observation to the latent `z`: a short one is standardised, a long one compressed."""
+"""From an observation to the latent `z`: a picture is compressed, all else standardised."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,7 +20,9 @@ from wm.models.vae import vae_shape
 
 def encoder_shape(interface: Interface, recipe: Recipe) -> VaeShape:
     seen = interface.observation
-    if recipe.encoder == "auto" and (plain := standardiser_shape(seen, recipe.longest_vector)):
+    is_picture = max((seen.image_shape or (0,))[:2]) > recipe.longest_grid
+    if recipe.encoder == "auto" and not is_picture:
+        plain = standardiser_shape(seen)
         return replace(plain, widest_range=recipe.widest_range, angle_damping=recipe.angle_damping)
     layers = (recipe.encoder_channels, recipe.encoder_patch, recipe.encoder_width)
     return vae_shape(seen, recipe.latent_size, *layers)
@@ -29,16 +32,26 @@ def compresses(interface: Interface, recipe: Recipe) -> bool:
     return not isinstance(encoder_shape(interface, recipe), StandardiserShape)
 
 
+def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
+    """Whether a standardiser's data have grown enough. Good play may leave random play's range."""
+    if not isinstance(encoder.shape, StandardiserShape):
+        return False
+    total = sum(len(played.episode.actions) for played in replay.played)
+    before = total - sum(len(played.episode.actions) for played in replay.newest())
+    stages = {int(math.log(max(steps, 1), 1 + recipe.units_growth)) for steps in (before, total)}
+    return len(stages) > 1
+
+
 def fit_encoder(
-    encoder: Vae, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
+    encoder: Vae, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool, new_units: bool
 ) -> dict[str, float]:
-    """A `fresh` one first takes its units from the data. A standardiser needs no more."""
+    """A standardiser has nothing to learn but its units."""
     updates = recipe.encoder_first_updates if fresh else recipe.encoder_updates
     learns = updates and list(encoder.parameters())
-    if not (fresh or learns):
+    if not (new_units or learns):
         return {}
     frames, device = Frames(list(replay.episodes())), next(encoder.buffers()).device
-    if fresh:
+    if new_units:
         sample = frames.spread(encoder.shape.calibration_frames)
         cpu = torch.device("cpu")  # It needs float64, which Apple's GPUs lack.
         encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)

@@ -11,11 +11,12 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wm.agent.experience import Experience
 from wm.agent.recipe import Recipe
-from wm.agent.training import Descent, descend, tensors
+from wm.agent.training import Descent, descend
 from wm.compute.devices import full_precision
-from wm.data.sequences import CALIBRATION_STEPS, Sequences
-from wm.models import Batch, Decision, Model, State
+from wm.data.sequences import CALIBRATION_STEPS
+from wm.models import Model, State, Transition
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class EnsembleShape:
 
 def ensemble_shape(model: Model, recipe: Recipe) -> EnsembleShape:
     shape, width = model.shape, recipe.ensemble_width
-    inputs = shape.latents + shape.memory[0] + shape.action.features
+    inputs = shape.features + shape.action.features
     return EnsembleShape(recipe.ensemble_members, (inputs, width, width, shape.latents + 1))
 
 
@@ -67,42 +68,45 @@ class Ensemble(nn.Module):
         each = self(inputs)
         return (each - each.mean(0)).square().mean((0, -1)).sqrt()
 
-    def penalty(self, model: Model, state: State, decision: Decision, recipe: Recipe) -> Tensor:
-        excess = self.disagreement(_inputs(model, state, decision.actions)) / self.usual - 1
-        return self.price * excess.clamp(0, recipe.largest_penalty)
+
+@dataclass
+class Pessimism:
+    """The reward term."""
+
+    ensemble: Ensemble
+    model: Model
+    largest: float
+
+    def __call__(self, state: State, actions: Tensor, step: Transition) -> Tensor:
+        ensemble = self.ensemble
+        excess = ensemble.disagreement(_inputs(self.model, state, actions)) / ensemble.usual - 1
+        return -ensemble.price * excess.clamp(0, self.largest)
 
 
 def _inputs(model: Model, state: State, actions: Tensor) -> Tensor:
-    seen = state.seen.expand(*actions.shape[:-1], -1)
+    with torch.no_grad():
+        seen = model.features(state).expand(*actions.shape[:-1], -1)
     return torch.cat([seen, model.action_features(actions)], -1)
 
 
 def fit_ensemble(
-    ensemble: Ensemble, model: Model, data: Sequences, recipe: Recipe, rng: Generator
+    ensemble: Ensemble, model: Model, experience: Experience, recipe: Recipe, rng: Generator
 ) -> None:
-    length = recipe.ensemble_window if any(model.shape.memory) else 1
-
-    @torch.no_grad()
-    def draw(steps: int) -> tuple[Tensor, Batch]:
-        positions = data.positions(rng, max(1, steps // length))
-        batch = tensors(data.windows(rng, *positions, length), model.device)
-        states = model.states_along(batch["z"][:, :-1], batch["action"])
-        return _inputs(model, states, batch["action"]), batch
+    mean, deviation = model.reward_mean[0], model.reward_scale[0]
 
     def losses() -> Iterator[Tensor]:
         while True:
-            inputs, batch = draw(recipe.ensemble_batch_size)
-            goes_on = batch["valid"] > batch["ended"]
-            reward = batch["reward"] - model.reward_mean[0]
-            reward = goes_on * reward / model.reward_scale[0].clamp(min=1e-30)
-            targets = torch.cat([batch["z"].diff(dim=1) / model.step_scale, reward[..., None]], -1)
-            errors = (ensemble(inputs) - targets).square().mean(-1)
-            yield ((errors + recipe.least_error).sqrt() * goes_on).mean()
+            steps = experience.steps(experience.draw(rng, recipe.ensemble_batch_size))
+            goes_on = 1 - steps.ended
+            reward = goes_on * (steps.rewards - mean) / deviation.clamp(min=1e-30)
+            change = (steps.next_z - steps.state.z) / model.step_scale
+            targets = torch.cat([change, reward[:, None]], -1)
+            errors = (ensemble(_inputs(model, steps.state, steps.actions)) - targets).square()
+            yield ((errors.mean(-1) + recipe.least_error).sqrt() * goes_on).mean()
 
     updates = min(recipe.ensemble_updates, recipe.model_first_updates)
     descend(ensemble, Descent("ensemble", updates, recipe.ensemble_rate), losses())
-    inputs, batch = draw(CALIBRATION_STEPS)
-    disagreements = ensemble.disagreement(inputs)[batch["valid"] > 0]
+    steps = experience.steps(experience.draw(rng, CALIBRATION_STEPS))
+    disagreements = ensemble.disagreement(_inputs(model, steps.state, steps.actions))
     ensemble.usual.copy_(disagreements.quantile(recipe.usual_disagreement).clamp(min=1e-6))
-    mean, deviation = data.reward_moments()[:2, 0]
-    ensemble.price.fill_(recipe.pessimism * (deviation or abs(mean) or 1))
+    ensemble.price.fill_(recipe.pessimism * (float(deviation) or abs(float(mean)) or 1))

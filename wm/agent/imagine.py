@@ -1,8 +1,7 @@
 """The one rollout in the model, for the critic, the search and the estimate of a return."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,34 +9,64 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from wm.agent.ensemble import Ensemble
-from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision, upload
-from wm.models import ControllerShape, Decision, Model, State
+from wm.models import Controllers, ControllerShape, Decision, Model, State, Transition
 
-Policy = Callable[[State], Tensor]
-"""A controller's outputs `[P, R, O]` in states `[P or 1, R, ...]`."""
-Decide = Callable[[Tensor, Tensor], Decision]
-"""From those outputs and uniform numbers `[R, A]`."""
-RewardTerm = Callable[[State, Decision, State], Tensor]
-"""What a step gains `[P, R]` beside its reward, from the states before and after it."""
+Outputs = Callable[[State], Tensor]
+"""Those of P controllers `[P, R, O]`, in states `[P or 1, R, ...]`."""
+RewardTerm = Callable[[State, Tensor, Transition], Tensor]
+"""What a step gains `[P, R]` beside its reward, from its state, its actions and what follows."""
+
+
+@dataclass
+class Actor:
+    """Controllers as they act in a dream."""
+
+    shape: ControllerShape
+    outputs: Outputs
+    jitter: float = 0.0
+    """Up to this much is added to an amount."""
+    sharpness: float | None = None
+    """A choice is drawn from its logits times this. None: as in real play."""
+
+    def __call__(self, state: State, rng: Generator) -> Tensor:
+        """`[P, R, A]`. The controllers share what is random."""
+        action = self.shape.action
+        choices = len(action.categories)
+        uniform = _uniform(rng, (state.z.shape[1], action.size), state.z.device)
+        with mixed_precision(state.z.device):
+            outputs = self.outputs(state)
+        parts = []
+        if choices:
+            chooser = replace(self.shape, sample=True) if self.sharpness else self.shape
+            logits = (self.sharpness or 1) * outputs
+            parts.append(chooser.decision(logits, uniform).actions[..., :choices])
+        if action.amounts:
+            noise = self.jitter * (2 * uniform[..., choices:] - 1)
+            parts.append((outputs[..., -action.amounts :].tanh() + noise).clamp(-1, 1))
+        return Decision(torch.cat(parts, -1), outputs).legal(action, state.z).actions
+
+
+def outputs_of(shape: ControllerShape, parameters: Tensor, model: Model) -> Outputs:
+    """`parameters` are `[P, size]`."""
+    controllers = Controllers(shape, parameters)
+    features = shape.features_of(model)
+    return lambda state: controllers.network(features(state))
 
 
 class Dream(NamedTuple):
     states: list[State]
-    """T + 1 of them."""
-    rewards: Tensor
-    """`[T, P, R]`: those that the model expects."""
-    bonuses: Tensor
-    """`[T, P, R]`: the sum of the reward terms."""
-    survivals: Tensor
-    """`[T, P, R]`: the chance that the episode goes on after a step."""
+    """T + 1 of them. Each other list has T entries."""
+    actions: list[Tensor]
+    rewards: list[Tensor]
+    """`[P, R]`: those that the model expects, plus the reward terms."""
+    survivals: list[Tensor]
+    """`[P, R]`: the chance that the episode goes on after a step."""
 
 
 def imagine(
     model: Model,
-    policy: Policy,
-    decide: Decide,
+    actor: Actor,
     start: State,
     steps: int,
     temperature: float,
@@ -45,49 +74,42 @@ def imagine(
     terms: Sequence[RewardTerm] = (),
 ) -> Dream:
     """The candidates in one dream share its start `[1, R, ...]` and its noise."""
-    states, rewards, bonuses, survivals = [start], [], [], []
-    size = (start.z.shape[1], sum(model.shape.noise_sizes))
+    dream = Dream([start], [], [], [])
     for _ in range(steps):
-        state = states[-1]
-        uniform = upload(torch.from_numpy(rng.random(size, np.float32)), model.device)
-        noise = model.shape.noise(uniform)
-        with mixed_precision(model.device):
-            decision = decide(policy(state), noise.uniform).legal(model.shape.action, state.z)
-            step = model.imagine(state, decision.actions, noise, temperature)
-        gains = (term(state, decision, step.state) for term in terms)
-        states.append(step.state)
-        rewards.append(step.reward)
-        bonuses.append(sum(gains, torch.zeros_like(step.survival)))
-        survivals.append(step.survival)
-    return Dream(states, torch.stack(rewards), torch.stack(bonuses), torch.stack(survivals))
+        state = dream.states[-1]
+        actions = actor(state, rng)
+        step = predict(model, state, actions, temperature, rng)
+        dream.states.append(step.state)
+        dream.actions.append(actions)
+        dream.rewards.append(sum((term(state, actions, step) for term in terms), step.reward))
+        dream.survivals.append(step.survival)
+    return dream
 
 
-def reward_terms(model: Model, ensemble: Ensemble | None, recipe: Recipe) -> list[RewardTerm]:
-    """Those of both the critic's and evolution's dreams. A bonus or a penalty belongs here."""
-    terms: list[RewardTerm] = [pkgutil.resolve_name(name) for name in recipe.reward_terms]
-    if ensemble:
-        terms.append(lambda state, decision, _: -ensemble.penalty(model, state, decision, recipe))
-    return terms
+def predict(
+    model: Model, state: State, actions: Tensor, temperature: float, rng: Generator
+) -> Transition:
+    """One step of R dreams, for states `[..., R, size]`."""
+    size = (state.z.shape[-2], sum(model.shape.noise_sizes))
+    noise = model.shape.noise(_uniform(rng, size, model.device))
+    with mixed_precision(model.device):
+        return model.imagine(state, actions, noise, temperature)
 
 
-def unsteady(shape: ControllerShape, recipe: Recipe) -> Decide:
-    """Decisions that vary as an actor's do."""
-    sampler, choices = replace(shape, sample=True), len(shape.action.categories)
-
-    def decide(outputs: Tensor, uniform: Tensor) -> Decision:
-        parts = []
-        if choices:
-            parts.append(
-                sampler.decision(recipe.sharpness * outputs, uniform).actions[..., :choices]
-            )
-        if shape.action.amounts:
-            jitter = recipe.jitter * (2 * uniform[..., choices:] - 1)
-            parts.append((outputs[..., -shape.action.amounts :].tanh() + jitter).clamp(-1, 1))
-        return Decision(torch.cat(parts, -1), outputs)
-
-    return decide
+def _uniform(rng: Generator, size: tuple[int, int], device: torch.device) -> Tensor:
+    return upload(torch.from_numpy(rng.random(size, np.float32)), device)
 
 
-def weights_of_steps(continues: Tensor) -> Tensor:
-    """`[T + 1, ...]`: how much each state counts, from the discounted survivals `[T, ...]`."""
-    return torch.cat([torch.ones_like(continues[:1]), continues.cumprod(0)])
+def lambda_returns(
+    rewards: Sequence[Tensor],
+    continues: Sequence[Tensor],
+    next_values: Sequence[Tensor],
+    traces: Sequence[Tensor | float],
+) -> list[Tensor]:
+    """One entry for each step. `continues` are the survivals times the discount, and a trace is
+    the weight of the steps that follow against the next value."""
+    returns = [next_values[-1]]
+    for step in reversed(range(len(rewards))):
+        later = next_values[step] + traces[step] * (returns[-1] - next_values[step])
+        returns.append(torch.addcmul(rewards[step], continues[step], later))
+    return returns[:0:-1]

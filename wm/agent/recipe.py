@@ -32,15 +32,16 @@ _CHECKED = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstri
 
 @dataclass(frozen=True, config=_CHECKED)
 class Recipe:
-    """The defaults are those for a short vector with one Box action. `derive` changes some."""
+    """The defaults are for any task. `derive` has the few that follow the spaces and the budget."""
 
     # The budget
-    rounds: Count = 100
-    """About how many rounds the budget is cut into. A round costs the same whatever its length."""
-    shortest_round: Count = 400
-    """The fewest steps in a round, unless that is over `largest_round_share` of the budget."""
+    rounds: Count | None = None
+    """About how many rounds the budget is cut into. A round costs the same whatever its length.
+    Empty: by the next setting."""
+    rounds_per_root: Positive = 0.3
+    """The rounds are about this times the square root of the budget."""
     largest_round_share: Half = 0.1
-    """It also limits a validation episode."""
+    """The most of the budget that such a round takes, or a validation episode."""
     short_episode_share: Half = 0.05
     """Time limits are short up to this share of the budget. Validation then gets more of them."""
     round_steps: Count = 1000
@@ -75,30 +76,33 @@ class Recipe:
     """Of the prefill's noise from one decision to the next. Slow noise gets far from the start."""
     prefill_hold: Count = 3
     """The prefill holds a random choice for 1 to so many decisions."""
-    exploration: Exploration = Field(default=[0, 0.9])
+    exploration: Exploration = Field(default=[0, 0.6])
     """The noise that actors add to Box actions, or their chance of a random choice. With
     `[from, to]` each episode draws its own, so the model also learns where the controller gets
     stuck by itself."""
-    exploration_correlation: Share | None = 0.7
+    exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
-
-    # What makes a task large
-    longest_vector: Count = 512
-    """An observation of up to so many numbers is only standardised. A longer one gets a VAE."""
-    narrow_latent: Count = 64
-    """A model of more latents is slower, and gets fewer rounds."""
-    simple_body: Count = 12
-    """With more numbers than this, or several Box actions, the model is wrong sooner. Dreams are
-    then shorter, and the controller wider."""
-    few_choices: Count = 6
-    """With a VAE, the controller looks ahead if it has up to so many choices."""
+    novelty: Weight = 0.5
+    """The bonus for a step that is twice as new to the model as usual, in units of the rewards'
+    root mean square. 0: no search for novelty."""
+    novelty_share: Fraction = 0.7
+    """It fades out over this share of the budget, once there is any reward to seek."""
+    novelty_decisions: Count = 70_000
+    """That share, in decisions."""
+    largest_novelty: Positive = 5.0
+    """No step counts as more than so many times as new as usual."""
+    novelty_ridge: Positive = 1e-3
+    """The prior of the regression that measures it, in mean variances of the model's features."""
 
     # Replay
     half_life: Annotated[Real, Field(ge=0.1)] | None = 50
     """An episode this many rounds old is drawn half as often as a new one. Empty: as often."""
-    repeated_share: Share = 0.5
-    """Where more than this share of the steps repeat an observation, the feed-forward model counts
-    each distinct one once. A game's opening would else crowd out the rest."""
+    working_steps: Count = 65_536
+    """A round draws so many of the stored steps, and learns from those."""
+    piece_steps: Count = 256
+    """They come in pieces of at most so many."""
+    warmup: Annotated[Whole, Field(le=1000)] = 64
+    """The steps before a piece that fill the memory."""
     mirror: Mirror = Field(default=[])
     """For pictures whose left and right are alike: what each Discrete action becomes in a mirror,
     such as `[0, 2, 1]`. Episodes then count mirrored too. `auto`: found from the prefill."""
@@ -138,7 +142,11 @@ class Recipe:
 
     # The encoder
     encoder: Literal["auto", "vae"] = "auto"
-    """`auto`: a VAE only for an observation beyond `longest_vector`."""
+    """`auto`: a VAE for a picture. Everything else is only standardised."""
+    longest_grid: Count = 16
+    """An image with no side above this is no picture but a grid, in which each cell counts."""
+    units_growth: Positive = 0.15
+    """The standardising takes new units whenever the data have grown by this share."""
     widest_range: Positive = 8.0
     """No standardised number's range is over so many units. A rare flag would else be huge."""
     angle_damping: Positive = 30.0
@@ -174,41 +182,35 @@ class Recipe:
 
     # The model
     model: Literal["auto", "feed_forward", "lstm"] = "auto"
-    """`auto`: the LSTM with a VAE, or where the step before helps to predict the next."""
-    memory_gain: Positive = 5.0
-    """For that, the step before must divide a small network's error by so much. It also helps
-    where nothing is hidden, but only two or three times."""
-    memory_explains: Share = 0.05
-    """And it must explain this share of the variance."""
-    memory_probe_updates: Count = 400
-    """Gradient steps of that network."""
-    memory_probe_fewest_steps: Count = 100
-    """With fewer steps, `auto` takes no memory."""
-    memory_probe_steps: Count = 4096
-    """The most that it reads."""
-    memory_probe_width: Size = 64
-    """The width of the network's layer."""
-    memory_probe_batch_size: Size = 128
-    """Steps in a batch."""
-    memory_probe_rate: Positive = 0.02
-    """The peak learning rate."""
-    memory_probe_decay: Share = 0.1
-    """AdamW's weight decay."""
+    """`auto`: the LSTM with a VAE, and else two layers on the latent and the memory below."""
+    memory_channels: Annotated[Whole, Field(le=1024)] = 8
+    """The most things that it can learn to follow in the past. 0: no memory."""
+    memory_lags: Size = 5
+    """The latest steps, which it keeps apart."""
+    memory_fadings: list[Fraction] = Field(default=[0.8, 0.97])
+    """Older steps merge in traces. These are the shares of each that outlast a step."""
+    memory_width: Size = 32
+    """The most numbers that it keeps of a latent."""
+    memory_noise: Positive = 0.3
+    """Added to the channels in training, so that a faint one carries nothing."""
+    memory_price: Weight = 0.6
+    """What a nat through that noise adds to the loss. A free memory would learn episodes by
+    heart."""
     model_size: Size = 128
     """The size of the LSTM's state. The feed-forward model has two layers of twice that."""
     gaussians: Annotated[Size, Field(le=64)] = 3
     """The components of the LSTM's mixture."""
     shared_components: bool = False
     """One component is drawn for the whole latent, not one for each number."""
-    model_first_updates: Count = 800
+    model_first_updates: Count = 500
     """Gradient steps on the prefill."""
-    model_updates: Count = 200
+    model_updates: Count = 100
     """And in each round."""
     batch_size: Size = 16
     """Windows in a batch. The feed-forward model takes as many single steps as they would hold."""
-    sequence_length: Size = 16
+    sequence_length: Size = 32
     """Decisions in a window."""
-    model_rate: Positive = 6e-3
+    model_rate: Positive = 8e-3
     """The peak learning rate."""
     model_schedule: Schedule = "one_cycle"
     """As `encoder_schedule`."""
@@ -231,7 +233,7 @@ class Recipe:
     flag_tolerance: Share = 0.01
     """A number is a flag if all its values lie within this share of its range from either end."""
     flag_weight: Weight = 5.0
-    """The weight of the cross-entropy of numbers that have shown only two values."""
+    """The weight of the cross-entropy of one-hot entries and of flags."""
 
     # Pessimism
     pessimism: Weight = 0.0
@@ -246,89 +248,79 @@ class Recipe:
     ensemble_width: Size = 64
     """The width of their two layers."""
     ensemble_updates: Count = 1500
-    """Their gradient steps, on the first data alone; at most `model_first_updates`."""
+    """Their gradient steps, whenever the latents take new units; at most `model_first_updates`."""
     ensemble_batch_size: Size = 256
     """Steps in a batch."""
-    ensemble_window: Size = 8
-    """With a memory, they come in windows of so many."""
     ensemble_rate: Positive = 0.01
     """The peak learning rate."""
 
     # The critic
     discount: Fraction | Literal["auto"] | None = "auto"
-    """For each decision. `auto`: by the next four settings. Empty: no critic, and no discount."""
-    view_share: Positive = 1 / 3
-    """The share of the time limit that `auto` looks ahead."""
+    """For each decision. `auto`: it looks a time limit ahead, within the next two settings.
+    Empty: no critic, and no discount."""
     shortest_view: Count = 20
     """The fewest decisions that it looks ahead."""
-    longest_view: Count = 50
-    """The most. A long view gathers the model's errors, and drowns a single choice."""
-    longest_view_with_endings: Count = 200
-    """The most once episodes have ended by themselves: a fall must cost more than the dash before
-    it pays."""
-    critic_width: Size = 128
-    """The width of its two layers."""
-    critic_updates: Count = 200
-    """Its gradient steps in each round."""
-    critic_batch_size: Size = 384
-    """Dreamt states in a batch."""
-    critic_rate: Positive = 3e-3
+    longest_view: Count = 100
+    """The most. A long view drowns a single choice."""
+    critics: Size = 1
+    """Networks whose lowest value counts."""
+    critics_with_endings: Size = 2
+    """And once episodes have ended by themselves: one that is too hopeful runs into a fall."""
+    critic_width: Size = 256
+    """The width of their two layers."""
+    critic_first_updates: Count = 500
+    """Their gradient steps on the prefill."""
+    critic_updates: Count = 250
+    """And in each round."""
+    critic_batch_size: Size = 512
+    """Steps in a batch."""
+    critic_rate: Positive = 1.5e-3
     """The peak learning rate."""
-    critic_decay: Share = 0.01
+    critic_decay: Share = 0.05
     """AdamW's weight decay."""
-    critic_steps_per_update: Count = 100
-    """Steps that it dreams for each gradient step."""
-    critic_lead: Whole = 8
-    """Without a memory, its dreams outlast evolution's by up to so many steps: it must know the
-    states at which those end."""
-    critic_lead_divisor: Count = 3
-    """That lead is the square of `horizon` over this, as a short one means a model that is soon
-    wrong."""
-    critic_view_share: Share = 0.0
-    """Its dreams last at least this share of what the discount looks ahead. Without new steps to
-    correct it, the critic can else grow without end."""
-    critic_longest_dream: Count = 50
-    """The most steps that this share asks for."""
-    critic_fewest_dreams: Count = 1
-    """The fewest dreams in a round."""
-    critic_stretch: Count = 16
-    """With a memory, so many neighbouring starts of its dreams share one warm-up."""
-    trace: Share = 0.9
-    """The λ of TD(λ)."""
-    trace_reach: Positive = 0.5
-    """A long dream gets a higher λ, so that a trace reaches over this share of it."""
-    target_updates: Count = 25
-    """Its targets stay fixed for so many gradient steps. Else its guesses feed on themselves."""
+    target_updates: Count = 5
+    """Its targets stay fixed for so many gradient steps."""
+    trace: Share = 0.6
+    """The λ of the returns along real steps."""
+    segment_steps: Size = 8
+    """Those come in segments of so many."""
+    dreamt_share: Share = 0.5
+    """The share of its steps that are dreamt, if the model is trusted fully."""
+    jitter: Weight = 0.4
+    """Up to this much is added to the Box action of such a step, to learn of untried ones."""
+    sharpness: Positive = 0.3
+    """And its choice is drawn from the logits times this."""
+    target_jitter: Weight = 0.17
+    """Up to this much is added to the action that a target assumes next, so that no path is only
+    for a steady hand."""
 
     # Dreams
-    horizon: Annotated[Count, Field(le=100_000)] = 5
+    trust: Share | Literal["auto"] = "auto"
+    """The weight of one more dreamt step against the critic's value. `auto`: as each has predicted
+    the latest real steps. 0: nothing is dreamt."""
+    first_trust: Share = 0.5
+    """That of `auto` on the prefill."""
+    trust_steps: Count = 1024
+    """The real steps that it draws."""
+    horizon: Annotated[Count, Field(le=100_000)] = 2
     """Decisions in one of evolution's dreams."""
     temperature: Positive = 0.01
     """Multiplies the model's variances. Independent noise on each number gives impossible
     states."""
-    warmup: Annotated[Whole, Field(le=1000)] = 12
-    """Real steps that an LSTM observes before a dream begins."""
-    jitter: Weight = 0.35
-    """Up to this much is added to a dreamt Box action, so that no path is only for a steady
-    hand."""
-    sharpness: Positive = 2.0
-    """Multiplies the logits from which a dreamt choice is drawn. Drawing makes the fitness change
-    smoothly with them."""
-    restraint: Weight = 0.02
-    """What outputs beyond `large_output` cost with Box actions, in units of the critic. No mutation
-    moves a saturated action."""
-    large_output: Weight = 1.5
-    """Where that cost begins."""
     reward_terms: Names = Field(default=[])
-    """Functions of your own, as `module:function`, whose results are added to a dream's rewards."""
+    """Functions of your own, as `module:function`, whose results are added to the rewards."""
 
     # The controller
-    features: Size | None = 256
-    """Fixed random tanh features that the controller reads the state through. Empty: none."""
+    features: Size | None = 1024
+    """The tanh units that the controller reads the state through. Empty: none."""
+    feature_rate: Weight = 1.5e-3
+    """Adam's rate as it fits them to the mutations that won. 0: they stay random."""
+    feature_decay: Share = 0.03
+    """Its weight decay."""
     feature_bias: Weight = 0.7
     """The deviation of their biases. Without any, they could only make odd functions."""
     feature_blur: Size = 3
-    """On a small picture their weights are blurred over so many cells, so that what is learned in
+    """On a grid their first weights are blurred over so many cells, so that what is learned in
     one place carries over to the next."""
     memory_scale: Positive = 4.0
     """The features and the critic read the LSTM's state so many times larger, as it varies that
@@ -341,23 +333,25 @@ class Recipe:
     # The search
     optimiser: OptimiserName = "low_rank"
     """`low_rank`, `cma`, or a class of your own as `module:Class`."""
-    first_generations: Count = 40
+    first_generations: Count = 100
     """Generations on the prefill's model."""
-    generations: Count = 40
+    generations: Count = 50
     """And in each round."""
-    averaged_generations: Count = 10
+    averaged_generations: Count = 15
     """A round's controller is the average of the means of its last generations."""
-    population: Annotated[Count, Field(ge=2, le=100_000)] = 768
+    population: Annotated[Count, Field(ge=2, le=100_000)] = 512
     """Candidates in a generation."""
     dreams_per_candidate: Size = 1
     """Dreams whose mean return is a candidate's fitness."""
-    dreams_per_task: Count = 768
+    dreams_per_task: Count = 512
     """Dreams that run as one batch. A generation of several tasks is shared among the workers."""
-    sigma: Positive = 0.4
+    sigma: Positive = 0.35
     """By how much a mutation shifts the outputs; for another optimiser, its first step size."""
-    search_rate: Positive = 0.04
+    choice_gain: Positive = 6.0
+    """A logit's mutation is so many times larger, as it counts only if it changes the choice."""
+    search_rate: Positive = 0.055
     """The size of a step, as a share of a mutation."""
-    search_decay: Weight = 0.03
+    search_decay: Weight = 0.016
     """The weight decay, as a share of that rate."""
     largest_lead: Positive = 3.0
     """A pair counts by how far one member leads the other, up to so many mean leads. A few dreams,
@@ -366,9 +360,3 @@ class Recipe:
     """Damps the regression that moves the mean, in mean variances of the features."""
     regression_starts: Count = 4096
     """The starts from which it takes the features' second moments."""
-    fewest_starts: Count = 4096
-    """Replayed states that a round's dreams begin from."""
-    starts_per_feature: Count = 16
-    """There are at least so many for each feature, or the search would learn them by heart."""
-    most_starts: Count = 16_384
-    """But no more than this."""

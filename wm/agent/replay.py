@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -41,9 +41,12 @@ class Replay:
 
     training: Sequences
     held_out: Sequences
+    unseen: Sequences
+    """The episodes of the latest round, or where there are none the held-out ones."""
 
     def __init__(self) -> None:
         self.played: Sequence[Played] = ()
+        self.round = 0
         self.mirror: Sequence[int] = ()
         """What each action becomes in a mirror, where training episodes count mirrored too."""
         self._encoder: Arrays = {}
@@ -58,6 +61,9 @@ class Replay:
                         played.reflection = Played(image, played.round, held_out)
                     yield played.reflection
 
+    def newest(self) -> list[Played]:
+        return [played for played in self.played if played.round == self.round]
+
     def encode(self, encoder: Vae, recipe: Recipe) -> None:
         """Make `training` and `held_out`. The first draws recent episodes more often."""
         before, self._encoder = self._encoder, arrays_of(encoder)
@@ -71,6 +77,7 @@ class Replay:
                 if not played.columns["std"].any():
                     del played.columns["std"]
         self.training, self.held_out = _joined(training), _joined(held_out)
+        self.unseen = _joined([replace(played) for played in self.newest()] or held_out)
         if recipe.half_life:
             born = np.array([played.round for played in training])
             self.training.priorities = 0.5 ** ((born.max() - born) / recipe.half_life)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +32,43 @@ def tensors(arrays: Arrays, device: torch.device) -> Batch:
     return {name: upload(torch.from_numpy(array), device) for name, array in arrays.items()}
 
 
+class Trainer:
+    """One training of a network, step by step."""
+
+    def __init__(self, network: nn.Module, descent: Descent) -> None:
+        self.network, self.descent = network.requires_grad_(), descent
+        self._optimiser = Adam(network, descent.decay)
+        self.precision = mixed_precision(self._optimiser.parameters[0].device)
+        self._losses: list[Tensor] = []
+
+    @property
+    def updates(self) -> int:
+        """Those that it has made."""
+        return len(self._losses)
+
+    def step(self, loss_of_a_batch: Callable[[], Tensor]) -> None:
+        descent = self.descent
+        with torch.enable_grad(), self.precision:
+            loss = loss_of_a_batch()
+        loss.backward()
+        if descent.gradient_limit:
+            self._optimiser.limit_gradients(descent.gradient_limit)
+        factor = one_cycle(self.updates / descent.updates) if descent.schedule == "one_cycle" else 1
+        self._optimiser.step(descent.rate * factor)
+        self._losses.append(loss.detach())
+
+    def finish(self) -> float:
+        """Returns the mean of the last tenth of the losses."""
+        self.network.requires_grad_(False)
+        last = float(torch.stack(self._losses[-math.ceil(self.updates / 10) :]).mean())
+        if not math.isfinite(last):
+            name = self.descent.name
+            raise RunFailed(
+                f"the {name}'s loss became NaN or infinite. Try a lower agent.{name}_rate"
+            )
+        return last
+
+
 def descend(
     network: nn.Module,
     descent: Descent,
@@ -42,33 +80,19 @@ def descend(
 
     With `held_out`, the weights stay that gave its least value in so many `checks`.
     """
-    optimiser = Adam(network.requires_grad_(), descent.decay)
-    precision = mixed_precision(optimiser.parameters[0].device)
-    upcoming = iter(losses)
-    seen = []
+    trainer = Trainer(network, descent)
+    upcoming = partial(next, iter(losses))
     best = None
     least = math.inf
     for update in range(descent.updates):
-        with torch.enable_grad(), precision:
-            loss = next(upcoming)
-        loss.backward()
-        if descent.gradient_limit:
-            optimiser.limit_gradients(descent.gradient_limit)
-        done = update / descent.updates
-        optimiser.step(descent.rate * (one_cycle(done) if descent.schedule == "one_cycle" else 1))
-        seen.append(loss.detach())
+        trainer.step(upcoming)
         check_is_due = (update + 1) * checks // descent.updates > update * checks // descent.updates
         if held_out and check_is_due:
-            with torch.no_grad(), precision:
+            with torch.no_grad(), trainer.precision:
                 error = held_out()
             if error < least:
                 best = {name: x.clone() for name, x in network.state_dict().items()}
                 least = error
     if best:
         network.load_state_dict(best)
-    network.requires_grad_(False)
-    last = float(torch.stack(seen[-math.ceil(len(seen) / 10) :]).mean())
-    if not math.isfinite(last):
-        advice = f"Try a lower agent.{descent.name}_rate"
-        raise RunFailed(f"the {descent.name}'s loss became NaN or infinite. {advice}")
-    return last
+    return trainer.finish()

@@ -81,6 +81,14 @@ def linear_of_two(
     return linear(first, weights[0], bias) + linear(second, weights[1])
 
 
+def second_moments(rows: Tensor, ridge: float) -> Tensor:
+    """`[F, F]` of `[N, F]`, with `ridge` times the mean of its diagonal added to that."""
+    columns = rows.float().T.contiguous()
+    moments = linear(columns, columns) / len(rows)
+    moments.diagonal().add_(ridge * moments.diagonal().mean() + 1e-12)
+    return moments
+
+
 def _numbers(x: Tensor, weight: Tensor) -> int:
     return x.shape[:-1].numel() * sum(weight.shape)
 

@@ -49,7 +49,6 @@ class Sequences:
         self.first_rows = np.cumsum(lengths + 1) - lengths - 1
         self.priorities: np.ndarray | None = None
         """How often each episode's steps are drawn, relative to the others'. None: equally."""
-        self._chances: np.ndarray | None = None
 
     def reward_moments(self) -> np.ndarray:
         """`[4, 2]`: the means, deviations, minima and maxima of running rewards and of final ones.
@@ -74,35 +73,16 @@ class Sequences:
         z, next_z = pairs.to(model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
 
-    def level_repeats(self, share: float = 0.5) -> None:
-        """Where over this `share` of the steps repeat an observation, draw each one equally often.
-
-        The well-known opening of a game would else crowd out the states that few episodes reach.
-        """
-        bits = self.columns["mean"].view(np.uint32)
-        keys = np.einsum(
-            "ij,j", bits, np.random.default_rng(0).bit_generator.random_raw(len(bits.T))
-        )
-        decides = np.ones(len(keys), bool)
-        decides[self.first_rows + self.lengths] = False
-        _, kinds, counts = np.unique(keys[decides], return_inverse=True, return_counts=True)
-        if len(counts) < (1 - share) * len(kinds):
-            own = 1 if self.priorities is None else self.priorities.repeat(self.lengths)
-            self._chances = np.cumsum(own / counts[kinds])
-
     def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
 
         The chance of a position never depends on what follows it, which would bias the hazard.
         """
         ends = np.cumsum(self.lengths + lead)
-        if self._chances is not None and not lead:
-            drawn = np.searchsorted(self._chances, self._chances[-1] * rng.random(count))
-        elif self.priorities is not None:
+        if self.priorities is not None:
             episodes = self._favoured(rng, count, self.lengths + lead)
             return episodes, np.maximum(rng.integers(-lead, self.lengths[episodes]), 0)
-        else:
-            drawn = rng.integers(ends[-1], size=count)
+        drawn = rng.integers(ends[-1], size=count)
         episodes = np.searchsorted(ends, drawn, side="right")
         return episodes, np.maximum(self.lengths[episodes] - (ends[episodes] - drawn), 0)
 

@@ -35,10 +35,6 @@ class Decision(NamedTuple):
         return Decision(action.within_mask(self.actions, self.outputs, z), self.outputs)
 
 
-def latent_and_memory(state: State) -> Tensor:
-    return state.seen
-
-
 @dataclass(frozen=True)
 class ControllerShape:
     kind: ClassVar[str] = "controller"
@@ -76,7 +72,7 @@ class ControllerShape:
         return np.pad(first, (0, self.size - len(first)))
 
     def features_of(self, model: Model) -> Features:
-        return latent_and_memory
+        return model.features
 
     def decide(self, network: Network, seen: Any, uniform: Tensor) -> Decision:
         """From features `[P, R, F]`. `uniform` `[R, A]` draws sampled actions."""

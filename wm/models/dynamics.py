@@ -35,7 +35,8 @@ class State:
     h: Tensor
     cell: Tensor
     extra: Tensor
-    _seen: Tensor | None = field(default=None, init=False, repr=False)
+    features: Tensor | None = field(default=None, repr=False)
+    """The model's reading of it, once that has been worked out."""
 
     @property
     def memory(self) -> Memory:
@@ -44,9 +45,15 @@ class State:
     @property
     def seen(self) -> Tensor:
         """`[z, h]`, joined once. torch.compile cannot follow Python 3.11's `cached_property`."""
-        if self._seen is None:
-            self._seen = torch.cat([self.z, self.h], -1) if self.h.shape[-1] else self.z
-        return self._seen
+        if not self.h.shape[-1]:
+            return self.z
+        if self.features is None:
+            self.features = torch.cat([self.z, self.h], -1)
+        return self.features
+
+    def as_one_row(self) -> "State":
+        """`[R, ...]` as `[1, R, ...]`: the same states for any number of controllers."""
+        return State(self.z[None], self.h[None], self.cell[None], self.extra[None])
 
 
 class Noise(NamedTuple):
@@ -68,6 +75,8 @@ class Transition(NamedTuple):
     """`[..., 2]`: if the episode goes on, and if it ends here."""
     survival: Tensor
     """`[...]`: the chance that it goes on."""
+    hidden: Tensor
+    """`[..., W]`: the model's last hidden layer, from which it predicted all that."""
 
     @property
     def reward(self) -> Tensor:
@@ -92,6 +101,11 @@ class ModelShape:
     def memory(self) -> tuple[int, int, int]:
         """The size of each part of the `Memory`."""
         return 0, 0, 0
+
+    @property
+    def features(self) -> int:
+        """The size of `Model.features`."""
+        return self.latents + self.memory[0]
 
     @property
     def mixture(self) -> tuple[int, int]:
@@ -145,6 +159,10 @@ class Model(nn.Module):
     def blank(self, *batch: int) -> Memory:
         """The memory at the start of episodes."""
         return Memory(*(self.low.new_zeros(*batch, size) for size in self.shape.memory))
+
+    def features(self, state: State) -> Tensor:
+        """`[..., F]`: what a controller reads of a state. It begins with `z`."""
+        return state.seen
 
     def observe(self, state: State, actions: Tensor) -> Memory:
         """The memory after `actions` `[..., A]`. It does not depend on the next observation."""

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from wm.envs.observations import ObservationCodec
 from wm.models.vae import Vae, VaeShape
 
-MOST_NUMBERS = 512
 WIDEST_RANGE = 8.0
 
 
@@ -40,13 +39,8 @@ class StandardiserShape(VaeShape):
         return Standardiser(self)
 
 
-def standardiser_shape(
-    codec: ObservationCodec, longest: int = MOST_NUMBERS
-) -> StandardiserShape | None:
-    """None for an observation that is too long to go uncompressed."""
+def standardiser_shape(codec: ObservationCodec) -> StandardiserShape:
     pixels, vector = math.prod(codec.image_shape or (0,)), codec.vector_size
-    if pixels + vector + codec.mask > longest:
-        return None
     sizes = (vector, pixels, vector, (), 0, 0)
     return StandardiserShape(codec.image_shape, *sizes, mask=codec.mask, angles=codec.angles)
 

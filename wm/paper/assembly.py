@@ -31,11 +31,19 @@ from wm.paper.starts import Starts
 from wm.pool import Pool, Shared, worker_index
 from wm.seeds import Purpose, private_global_random, seed
 
+_LONGEST_PLAIN = 512
+"""`vae.form: auto` only standardises an observation of up to so many numbers."""
+
 
 def vae_shape(settings: VaeConfig, interface: Interface) -> VaeShape:
-    plain = settings.form == "auto" and standardiser_shape(interface.observation)
+    plain = standardiser_shape(interface.observation)
+    if (
+        settings.form == "auto"
+        and plain.image_latents + plain.vector + plain.mask <= _LONGEST_PLAIN
+    ):
+        return plain
     layers = (settings.channels, settings.patch, settings.hidden_size)
-    return plain or vae.vae_shape(interface.observation, settings.latent_size, *layers)
+    return vae.vae_shape(interface.observation, settings.latent_size, *layers)
 
 
 def core_shape(settings: RnnConfig, interface: Interface, latents: int) -> RnnShape:

@@ -35,7 +35,7 @@ _MOVED = {
 _LENGTH = "controller.max_generations"
 _BUDGETS = {"loop.max_rounds", "loop.max_steps", "loop.max_seconds", "loop.target_return"}
 _FOLLOW_THE_BUDGET = {"loop.round_steps", "loop.validation_episodes", "loop.validation_steps"}
-_FOLLOW_THE_BUDGET |= {"agent.model_updates", "agent.encoder_updates"}
+_FOLLOW_THE_BUDGET |= {"agent.model_updates", "agent.encoder_updates", "agent.novelty_decisions"}
 """In `wm learn`. They change the rounds to come, and leave the past ones as they are."""
 
 Settings = dict[str, Any]

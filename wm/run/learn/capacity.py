@@ -4,11 +4,9 @@ import math
 
 from wm.agent.controller import controller_shape
 from wm.agent.encoders import compresses, encoder_shape
-from wm.agent.model import model_shape, surely_remembers
-from wm.agent.search import start_count
+from wm.agent.model import model_shape
 from wm.config import Config
 from wm.envs import Interface
-from wm.models.actions import action_shape
 from wm.run.learn.keys import recipe_of
 
 Needs = dict[str, int]
@@ -19,11 +17,10 @@ _COPIES_TO_TRAIN = 4
 
 
 def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
-    """In memory and on disk. Where the data will choose the model, the smaller one counts."""
+    """In memory and on disk."""
     recipe, limits = recipe_of(config), config.loop.limits
     encoder, pictures = encoder_shape(interface, recipe), compresses(interface, recipe)
-    remembers = surely_remembers(interface, recipe)
-    model = model_shape(encoder.latents, action_shape(interface), remembers, recipe)
+    model = model_shape(interface, recipe)
     controller = controller_shape(model, recipe)
     rounds = min(limits.rounds, (limits.steps - config.collect.steps) / recipe.round_steps)
     if limits.seconds < math.inf or limits.target < math.inf:  # They may end it at any round.
@@ -41,8 +38,9 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
         "agent.model_size": _COPIES_TO_TRAIN * weights,
         "agent.batch_size": batch * 4 * recipe.model_size,
         "agent.critic_width": _COPIES_TO_TRAIN * recipe.critic_width**2,
-        "agent.critic_updates": recipe.critic_updates * recipe.critic_steps_per_update * 3,
-        "agent.features": width * (start_count(controller, recipe) + 3 * width),
+        "agent.critic_batch_size": recipe.critic_batch_size * recipe.target_updates * width,
+        "agent.working_steps": min(recipe.working_steps, decisions) * sum(model.memory),
+        "agent.features": width * (recipe.regression_starts + 3 * width),
         "agent.population": recipe.population * candidate,
         "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
     }

@@ -3,7 +3,7 @@
 import pkgutil
 
 from wm import optimisers
-from wm.agent.model import surely_remembers
+from wm.agent.model import model_shape
 from wm.config import Config
 from wm.data.episodes import check_mirror
 from wm.envs import Interface
@@ -16,8 +16,8 @@ from wm.run.learn.keys import recipe_of
 def check_agent(config: Config, interface: Interface) -> None:
     recipe = recipe_of(config)
     if recipe.look_ahead:
-        if not surely_remembers(interface, recipe):
-            raise BadInput("needs a memory: set agent.model to lstm", "agent.look_ahead")
+        if not model_shape(interface, recipe).memory[0]:
+            raise BadInput("needs an LSTM: set agent.model to lstm", "agent.look_ahead")
         count_choices(action_shape(interface), "agent.look_ahead")
     if recipe.mirror != "auto":
         check_mirror(recipe.mirror, interface)

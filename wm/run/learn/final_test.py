@@ -11,7 +11,6 @@ import torch
 
 from wm import files
 from wm.agent.derive import short_test_steps
-from wm.agent.starts import Starts
 from wm.config import Config
 from wm.data.episodes import Entry
 from wm.data.sequences import encode
@@ -188,7 +187,6 @@ def _dreamt(job: Job, snapshot: Snapshot, decisions: int) -> dict[str, float]:
     entries = job.store.entries[:: -(-len(job.store.entries) // _DREAMS)]
     firsts = [{k: x[0].copy() for k, x in job.store.read(e).observations.items()} for e in entries]
     seen = {name: np.stack([each[name] for each in firsts]) for name in firsts[0]}
-    mean, std = map(torch.from_numpy, encode(agent.encoder, seen))
-    starts = Starts(mean, std, agent.model.blank(len(mean)))
+    mean, _ = encode(agent.encoder, seen)
     rng = generator(job.config.seed, Purpose.REPORT)
-    return describe(agent.dreamt_returns(starts, _DREAMS, decisions, rng))
+    return describe(agent.dreamt_returns(torch.tensor(rng.choice(mean, _DREAMS)), decisions, rng))

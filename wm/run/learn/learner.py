@@ -8,13 +8,13 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from threadpoolctl import threadpool_limits
 
 from wm.agent.agent import Agent, new_agent
 from wm.agent.encoders import compresses, encoder_shape
-from wm.agent.fitness import Dreamer, Score, score_here
+from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
-from wm.agent.starts import episode_starts
 from wm.agent.symmetry import found_mirror
 from wm.compute.devices import repeatable_gradients, using_threads
 from wm.data.episodes import Entry, Episode, EpisodeStore
@@ -86,13 +86,15 @@ class AgentLearner:
             _tell_of(agent)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
-        figures = agent.improve(replay, rng, self._scoring)
+        figures = agent.improve(replay, rng, self._score)
         write_snapshot(stage / round.snapshot_name, snapshot_of(agent))
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
         dreamt = np.zeros(0)
         if round.validated:
-            starts = episode_starts(replay.training, agent.model)
-            dreamt = agent.dreamt_returns(starts, _WHOLE_DREAMS, compared_decisions(job), rng)
+            data = replay.training
+            z = data.columns["mean"][rng.choice(data.first_rows, _WHOLE_DREAMS)]
+            starts = torch.tensor(z, device=job.device)
+            dreamt = agent.dreamt_returns(starts, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
             "fresh": fresh,
@@ -102,7 +104,7 @@ class AgentLearner:
             "rescored": describe(figures.evolution.first_fitness),
             "dream": describe(dreamt),
             "losses": figures.held_out,
-            "scalars": figures.losses | _baselines(figures.held_out),
+            "scalars": figures.scalars | _baselines(figures.held_out),
             "updates_per_second": speed,
             "dream_steps_per_second": figures.evolution.dream_steps_per_second,
         }
@@ -132,6 +134,7 @@ class AgentLearner:
             self._played[entry.file] = Played(episode, born, entry.file in held_out)
         self._played = {entry.file: self._played[entry.file] for entry in store.entries}
         self._replay.played = list(self._played.values())
+        self._replay.round = newest
 
     def _episodes(self, store: EpisodeStore, entries: list[Entry]) -> list[Episode]:
         """Long observations are too many for the memory, and are mapped from a file."""
@@ -149,19 +152,13 @@ class AgentLearner:
         seen = ({name: x[first:end] for name, x in table.items()} for first, end in edges)
         return [replace(x, observations=own) for x, own in zip(episodes, seen, strict=True)]
 
-    def _scoring(self, dreamer: Dreamer) -> Score:
+    def _score(self, dreamer: Dreamer, tasks: list[Candidates]) -> list[np.ndarray]:
         """On the workers, where they and the tasks are several. The sums are the same."""
-        pool, here = self._job.pool, score_here(dreamer)
-        if pool.size == 1 or dreamer.model.device.type != "cpu":
-            return here
+        pool = self._job.pool
+        if pool.size == 1 or len(tasks) == 1 or dreamer.model.device.type != "cpu":
+            return score_here(dreamer, tasks)
         shared = Shared("dream", _as_it_is, dreamer)
-
-        def score(tasks: list[Any]) -> list[np.ndarray]:
-            if len(tasks) == 1:
-                return here(tasks)
-            return list(pool.map(Dreamer.score, [(shared, task) for task in tasks]))
-
-        return score
+        return list(pool.map(Dreamer.score, [(shared, task) for task in tasks]))
 
 
 def _baselines(held_out: dict[str, float]) -> dict[str, float]:
@@ -169,9 +166,8 @@ def _baselines(held_out: dict[str, float]) -> dict[str, float]:
 
 
 def _tell_of(agent: Agent) -> None:
-    encoder, remembers = agent.encoder.shape, any(agent.model.shape.memory)
+    encoder = agent.encoder.shape
     how = "a VAE" if encoder.kind == "vae" else "standardising"
     log.info("encoder: %s, to %d number(s)", how, encoder.latents)
-    log.info("model: %s", "an LSTM" if remembers else "feed-forward, without a memory")
     if agent.interface.observation.angles and encoder.kind == "vae":
         log.warning("Naming angles has no effect on an observation that a VAE compresses")

@@ -6,12 +6,14 @@ import numpy as np
 
 from wm import files
 from wm.files import Arrays
+from wm.models import ActionShape
 
 Facts = dict[str, Any]
 
 _MEMORY_SCALE = 4.0
 _FEED_FORWARD_NAMES = {"input": "body.0", "second": "body.1", "habit": "flag_prior"}
-_CRITIC_NAMES = {"first": "body.0", "second": "body.3"}
+_CRITIC_NAMES = {"first": "members.0.body.0", "second": "members.0.body.3"}
+_CRITIC_NAMES["head"] = "members.0.head"
 
 
 def migrated_weights(arrays: Arrays, facts: Facts) -> tuple[Arrays, Facts]:
@@ -66,7 +68,12 @@ def _networks(arrays: Arrays, facts: Facts) -> dict[str, tuple[Arrays, Facts]]:
         own = _feed_forward(own, facts["latents"])
     networks = {"model": (own, facts | {"kind": kind})}
     if critic := _renamed(_inside("value", arrays), _CRITIC_NAMES):
-        width, inputs = critic["body.0.weight"].shape
+        first = "members.0.body.0.weight"
+        if kind == "feed_forward":  # It read no action, so it values them all alike.
+            critic[first] = np.pad(
+                critic[first], ((0, 0), (ActionShape(**facts["action"]).features, 0))
+            )
+        width, inputs = critic[first].shape
         sizes = {"inputs": inputs, "width": width, "memory_scale": _MEMORY_SCALE}
         networks["critic"] = (critic, {"kind": "critic"} | sizes)
     if ensemble := _inside("doubt", arrays):

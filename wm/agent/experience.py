@@ -1,0 +1,128 @@
+"""The real steps that a round learns from, each with the model's state on reaching it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.recipe import Recipe
+from wm.compute.devices import mixed_precision, upload
+from wm.data.sequences import Sequences
+from wm.models import Model, State
+
+_AT_ONCE = 1024
+"""The layers of so many states stay in a CPU's cache."""
+
+
+class Steps(NamedTuple):
+    """Each is `[N, ...]`."""
+
+    state: State
+    actions: Tensor
+    next_z: Tensor
+    rewards: Tensor
+    ended: Tensor
+
+
+class Experience:
+    """Pieces of episodes as one table. A row is a state, and the step from it leads to the next.
+
+    It holds at most about `recipe.working_steps` steps, so a round costs the same in any run.
+    """
+
+    def __init__(self, data: Sequences, model: Model, recipe: Recipe, rng: Generator) -> None:
+        self._device = model.device
+        counts = -(-data.lengths // recipe.piece_steps)
+        episodes = np.arange(len(counts)).repeat(counts)
+        firsts = recipe.piece_steps * _counting(counts)
+        lengths = np.minimum(data.lengths[episodes] - firsts, recipe.piece_steps)
+        priorities = np.ones(len(counts)) if data.priorities is None else data.priorities
+        kept, weights = _priority_sample(priorities[episodes], lengths, recipe.working_steps, rng)
+        self.is_whole = len(kept) == len(episodes)
+        episodes, firsts, lengths = episodes[kept], firsts[kept], lengths[kept]
+
+        warmups = np.minimum(firsts, recipe.warmup)
+        self._sizes = warmups + lengths + 1
+        places = _counting(self._sizes) - warmups.repeat(self._sizes)
+        rows = (data.first_rows[episodes] + firsts).repeat(self._sizes) + places
+        z = data.columns["mean"][rows]
+        if "std" in data.columns:
+            z += data.columns["std"][rows] * rng.standard_normal(z.shape, np.float32)
+        ended = np.isin(rows, (data.first_rows + data.lengths - 1)[data.terminated])
+        self._z = self._tensor(z)
+        self.actions = self._tensor(data.columns["action"][rows])
+        self.rewards = self._tensor(data.columns["reward"][rows])
+        self.ended = self._tensor(ended.astype(np.float32))
+        (self._steps,) = np.nonzero((places >= 0) & (places < lengths.repeat(self._sizes)))
+        """The rows that count. The others warm a memory up, or end a piece."""
+        self._chances = np.cumsum(weights.repeat(lengths))
+        self._remember(model)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return upload(torch.from_numpy(array), self._device)
+
+    def _remember(self, model: Model) -> None:
+        """Let the model observe all pieces, side by side."""
+        order = np.argsort(-self._sizes, kind="stable")
+        sizes = self._sizes[order]
+        firsts = self._tensor((np.cumsum(self._sizes) - self._sizes)[order])
+        self._memory = model.blank(len(self._z))
+        memory = model.blank(len(sizes))
+        for step in range(1, sizes[0] if any(model.shape.memory) else 0):
+            count = int((sizes > step).sum())
+            rows = firsts[:count] + step
+            state = State(self._z.index_select(0, rows - 1), *(part[:count] for part in memory))
+            with mixed_precision(self._device):
+                memory = model.observe(state, self.actions.index_select(0, rows - 1))
+            for column, part in zip(self._memory, memory, strict=True):
+                column.index_copy_(0, rows, part)
+
+    def draw(self, rng: Generator, count: int) -> Tensor:
+        """Rows of steps, those of recent episodes more often."""
+        return self._tensor(self._steps[self._drawn(rng, count)])
+
+    def segments(self, rng: Generator, length: int, count: int) -> tuple[Tensor, Tensor]:
+        """Rows `[length, count]` of steps in their order, and 1 where the next row follows on.
+
+        A segment runs on into the next piece, so that no place in a piece is rarer than another.
+        """
+        places = self._drawn(rng, count) + np.arange(length + 1)[:, None] - length // 2
+        rows = self._steps[places % len(self._steps)]
+        follows = np.diff(rows, axis=0) == 1
+        return self._tensor(rows[:-1]), self._tensor(follows.astype(np.float32))
+
+    def _drawn(self, rng: Generator, count: int) -> np.ndarray:
+        return np.searchsorted(self._chances, self._chances[-1] * rng.random(count))
+
+    def batches(self) -> Iterator[Tensor]:
+        """The rows of all steps."""
+        yield from self._tensor(self._steps).split(_AT_ONCE)
+
+    def states(self, rows: Tensor) -> State:
+        return State(*(column.index_select(0, rows) for column in (self._z, *self._memory)))
+
+    def steps(self, rows: Tensor) -> Steps:
+        own = (column.index_select(0, rows) for column in (self.actions, self.rewards, self.ended))
+        actions, rewards, ended = own
+        return Steps(self.states(rows), actions, self._z.index_select(0, rows + 1), rewards, ended)
+
+
+def _counting(counts: np.ndarray) -> np.ndarray:
+    """From 0 up to each count, one after the other."""
+    return np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
+
+
+def _priority_sample(
+    priorities: np.ndarray, sizes: np.ndarray, most: int, rng: Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Items that hold about `most` in all, and weights that make up for the others' absence
+    (Duffield, Lund and Thorup, 2007)."""
+    keys = priorities / (1 - rng.random(len(priorities)))
+    order = np.argsort(-keys, kind="stable")
+    count = int(np.searchsorted(np.cumsum(sizes[order]), most)) + 1
+    threshold = keys[order[count]] if count < len(keys) else 0
+    kept = np.sort(order[:count])
+    return kept, np.maximum(priorities[kept], threshold)

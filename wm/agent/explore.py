@@ -1,0 +1,61 @@
+"""A bonus for the steps that the model knows least about."""
+
+from dataclasses import dataclass
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.experience import Experience
+from wm.agent.imagine import predict
+from wm.agent.recipe import Recipe
+from wm.compute.devices import mixed_precision
+from wm.compute.products import linear, second_moments
+from wm.data.sequences import Sequences
+from wm.models import Model, State, Transition
+
+
+@dataclass
+class Novelty:
+    """The deviation of a Bayesian linear regression on the model's last hidden layer.
+
+    It is large where few real steps have had such features. Unlike the model's error, it shrinks
+    with visits even where the outcome stays random.
+    """
+
+    whitening: Tensor
+    """`[W, W]`, scaled so that real steps have a mean deviation of 1."""
+    weight: float
+    largest: float
+
+    def deviation(self, hidden: Tensor) -> Tensor:
+        with mixed_precision(hidden.device):
+            return linear(hidden, self.whitening).float().norm(dim=-1)
+
+    def __call__(self, state: State, actions: Tensor, step: Transition) -> Tensor:
+        """Its mean over real steps is 0, so it neither pays for staying alive nor for ending."""
+        return self.weight * (self.deviation(step.hidden).clamp(max=self.largest) - 1)
+
+
+def novelty_weight(data: Sequences, recipe: Recipe) -> float:
+    """In units of the reward. It fades, unless there is nothing else to seek yet."""
+    means, deviations, lowest, highest = data.reward_moments()
+    ending = data.terminated.sum() / data.lengths.sum()
+    squares = means**2 + deviations**2
+    size = float((1 - ending) * squares[0] + ending * squares[1]) ** 0.5
+    nothing_to_seek = lowest.min() == highest.max() and not (ending and size)
+    left = 1 if nothing_to_seek else max(0, 1 - data.lengths.sum() / recipe.novelty_decisions)
+    return float(recipe.novelty * (size or 1) * left)
+
+
+def fit_novelty(
+    model: Model, experience: Experience, weight: float, recipe: Recipe, rng: Generator
+) -> Novelty:
+    steps = experience.steps(experience.draw(rng, recipe.regression_starts))
+    hidden = predict(model, steps.state, steps.actions, recipe.temperature, rng).hidden
+    factor = torch.linalg.cholesky_ex(second_moments(hidden, recipe.novelty_ridge)).L
+    identity = torch.eye(len(factor), device=factor.device)
+    whitening = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
+    novelty = Novelty(whitening, weight, recipe.largest_novelty)
+    novelty.whitening = whitening / novelty.deviation(hidden).mean().clamp(min=1e-12)
+    return novelty

@@ -1,0 +1,157 @@
+"""What the critic learns from: real steps, and dreamt ones as far as the model has earned it."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.critic import Critic
+from wm.agent.experience import Experience
+from wm.agent.fitness import Dreamer
+from wm.agent.imagine import Actor, imagine, lambda_returns, predict
+from wm.agent.recipe import Recipe
+from wm.agent.training import Descent, Trainer
+from wm.compute.devices import upload
+from wm.data.sequences import Sequences
+from wm.models import Model, State
+from wm.seeds import private_global_random
+
+
+def discount_for(decisions: int, recipe: Recipe) -> float:
+    """`decisions` are the most in an episode."""
+    if isinstance(recipe.discount, float):
+        return recipe.discount
+    return 1 - 1 / min(max(decisions, recipe.shortest_view), recipe.longest_view)
+
+
+def earned_trust(
+    model: Model, critic: Critic, actor: Actor, unseen: Experience, recipe: Recipe, rng: Generator
+) -> float:
+    """The weight of a dreamt step against the critic alone, from 0 to 1.
+
+    Both predict what real steps were worth that neither has learned from. Each is weighted by the
+    inverse of its squared error.
+    """
+
+    def worth(rewards: Tensor, survivals: Tensor, after: State) -> Tensor:
+        after = after.as_one_row()
+        return rewards + critic.discount * survivals * critic(model, after, actor(after, rng))[0]
+
+    rows = unseen.draw(rng, recipe.trust_steps)
+    real = unseen.steps(rows)
+    truth = worth(real.rewards, 1 - real.ended, unseen.states(rows + 1))
+    step = predict(model, real.state, real.actions, recipe.temperature, rng)
+    guesses = [worth(step.reward, step.survival, step.state)]
+    guesses.append(critic(model, real.state, real.actions))
+    of_dream, of_critic = ((torch.stack(guesses) - truth).abs().mean(1).double() ** 2).tolist()
+    return of_critic / (of_critic + of_dream) if of_critic + of_dream > 0 else 0.5
+
+
+def _bonuses(dreamer: Dreamer, experience: Experience, rng: Generator) -> Tensor:
+    """For each row, the reward terms that its step would get in a dream."""
+    bonuses = torch.zeros_like(experience.rewards)
+    for rows in experience.batches() if dreamer.terms else ():
+        state, actions = experience.states(rows).as_one_row(), experience.actions[rows][None]
+        step = predict(dreamer.model, state, actions, dreamer.recipe.temperature, rng)
+        step = step._replace(state=experience.states(rows + 1).as_one_row())
+        for term in dreamer.terms:
+            bonuses[rows] += term(state, actions, step)[0]
+    return bonuses
+
+
+def _set_limits(
+    critic: Critic, model: Model, data: Sequences, bonuses: Tensor, fresh: bool
+) -> None:
+    """A `fresh` critic begins at the return of the mean reward."""
+    discount = float(critic.discount)
+    running, final = data.reward_moments()[2:].T
+    returns = [*running / (1 - discount), *(final if data.terminated.any() else ())]
+    critic.limits.copy_(torch.tensor([min(returns), max(returns)], dtype=torch.float32))
+    critic.limits += torch.stack(bonuses.aminmax()) / (1 - discount)
+    if fresh:
+        hazard = model.hazard_logit.sigmoid()
+        reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
+        critic.centre.copy_(reward / (1 - discount * (1 - hazard)))
+
+
+class CriticTraining:
+    """A round's updates. They alternate with the generations, so that the values are those of
+    the controller as it is."""
+
+    def __init__(
+        self, dreamer: Dreamer, data: Sequences, experience: Experience, rng: Generator, fresh: bool
+    ) -> None:
+        assert dreamer.critic
+        self.recipe, self.model, self.critic = dreamer.recipe, dreamer.model, dreamer.critic
+        self.experience, self.terms, self._rng = experience, dreamer.terms, rng
+        recipe = self.recipe
+        self._dreamt_share = recipe.dreamt_share * dreamer.trust
+        bonuses = _bonuses(dreamer, experience, rng)
+        self.rewards = experience.rewards + bonuses
+        _set_limits(self.critic, self.model, data, bonuses, fresh)
+        wanted = recipe.critics_with_endings if data.terminated.any() else recipe.critics
+        with private_global_random(int(rng.integers(2**31))):
+            for _ in range(self.critic.shape.members, wanted):
+                self.critic.add_member()
+        updates = recipe.critic_first_updates if fresh else recipe.critic_updates
+        descent = Descent("critic", updates, recipe.critic_rate, recipe.critic_decay)
+        self._trainer = Trainer(self.critic, descent)
+
+    def advance(self, actor: Actor, share: float) -> None:
+        """Until this `share` of the updates is made. Several have the same targets, or the
+        critic's guesses would feed on themselves."""
+        recipe, critic, trainer = self.recipe, self.critic, self._trainer
+        actor = replace(actor, jitter=recipe.target_jitter)
+        while trainer.updates < math.ceil(share * trainer.descent.updates):
+            updates = min(recipe.target_updates, trainer.descent.updates - trainer.updates)
+            inputs, returns = self._targets(actor, updates * recipe.critic_batch_size)
+            if not trainer.updates:
+                critic.rescale(returns)
+            returns = (returns - critic.centre) / critic.scale
+            order = self._rng.permutation(len(returns))[: updates * recipe.critic_batch_size]
+            for rows in upload(torch.from_numpy(order), inputs.device).chunk(updates):
+                batch = (inputs.index_select(0, rows), returns.index_select(0, rows))
+                trainer.step(partial(critic.loss, *batch))
+
+    def finish(self) -> float:
+        """Returns the last loss."""
+        return self._trainer.finish()
+
+    def _targets(self, actor: Actor, count: int) -> tuple[Tensor, Tensor]:
+        """The critic's inputs `[N, F]` and their returns `[N]`, for at least `count` steps."""
+        dreamt = int(self._dreamt_share * count)
+        parts = [self._dreamt(actor, dreamt, self._rng)] if dreamt else []
+        if dreamt < count:
+            parts.append(self._real(actor, count - dreamt, self._rng))
+        inputs, returns = map(torch.cat, zip(*parts, strict=True))
+        return inputs, returns
+
+    def _real(self, actor: Actor, count: int, rng: Generator) -> tuple[Tensor, Tensor]:
+        """Peng's Q(λ) along segments. A choice that the actor would not make cuts the trace."""
+        experience, length = self.experience, self.recipe.segment_steps
+        rows, follows = experience.segments(rng, length, -(-count // length))
+        flat = rows.flatten()
+        after = experience.states(flat + 1).as_one_row()
+        actions = actor(after, rng)
+        values = self.critic(self.model, after, actions).view_as(rows)
+        choices = len(actor.shape.action.categories)
+        agrees = (actions[0, :, :choices] == experience.actions[flat + 1, :choices]).all(1)
+        traces = self.recipe.trace * follows * agrees.view_as(rows)
+        continues = self.critic.discount * (1 - experience.ended[rows])
+        returns = lambda_returns(*map(list, (self.rewards[rows], continues, values, traces)))
+        inputs = self.critic.inputs(self.model, experience.states(flat), experience.actions[flat])
+        return inputs, torch.cat(returns)
+
+    def _dreamt(self, actor: Actor, count: int, rng: Generator) -> tuple[Tensor, Tensor]:
+        """One step from real states, with actions around the actor's that were never tried."""
+        recipe, model = self.recipe, self.model
+        start = self.experience.states(self.experience.draw(rng, count)).as_one_row()
+        trying = replace(actor, jitter=recipe.jitter, sharpness=recipe.sharpness)
+        dream = imagine(model, trying, start, 1, recipe.temperature, rng, self.terms)
+        after = dream.states[1]
+        values = self.critic(model, after, actor(after, rng))
+        returns = dream.rewards[0] + self.critic.discount * dream.survivals[0] * values
+        return self.critic.inputs(model, start, dream.actions[0])[0], returns[0]
