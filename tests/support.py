@@ -38,26 +38,39 @@ LEARNS_MATCH = {
     "evaluation.episodes": 10,
 }
 QUIET = {f"logging.{key}": value for key, value in TINY["logging"].items()} | {"device": "cpu"}
-BRIEF_LEARN = QUIET | {
+SMALL_BATCHES = {
+    "agent.critic_width": 32,
+    "agent.critic_batch_size": 128,
+    "agent.regression_starts": 512,
+    "agent.trust_steps": 128,
+}
+BRIEF_LEARN = QUIET | SMALL_BATCHES
+BRIEF_LEARN |= {
     "agent.model_size": 8,
     "agent.model_first_updates": 4,
     "agent.model_updates": 2,
-    "agent.memory_probe_updates": 2,
+    "agent.critic_first_updates": 2,
     "agent.critic_updates": 2,
     "agent.features": 8,
     "agent.population": 16,
     "agent.first_generations": 2,
     "agent.generations": 2,
-    "agent.fewest_starts": 64,
+    "agent.batch_size": 4,
+    "agent.regression_starts": 64,
 }
 """It learns next to nothing, and leaves the use of the budget as it is by default."""
-TINY_LEARN = QUIET | {
+TINY_LEARN = QUIET | SMALL_BATCHES
+TINY_LEARN |= {
     "env.time_limit": 20,
     "collect.steps": 400,
     "agent.model_size": 16,
     "agent.model_first_updates": 200,
     "agent.model_updates": 80,
+    "agent.batch_size": 8,
+    "agent.critic_first_updates": 100,
     "agent.critic_updates": 50,
+    "agent.critic_rate": 0.005,
+    "agent.features": 64,
     "agent.population": 128,
     "agent.first_generations": 30,
     "agent.generations": 20,
@@ -71,14 +84,15 @@ GPU_RUNS = {
     "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},
 }
 """Each takes other code of the paper's pipeline to the device."""
-_SMALL_VAE = {"agent.encoder_channels": [4], "agent.encoder_width": 8, "agent.latent_size": 4}
-_SMALL_VAE |= {"agent.encoder_first_updates": 4, "agent.encoder_updates": 2, "agent.checks": 2}
+SMALL_VAE = {"agent.encoder_channels": [4], "agent.encoder_width": 8, "agent.latent_size": 4}
+SMALL_VAE |= {"agent.encoder_first_updates": 4, "agent.encoder_updates": 2, "agent.checks": 2}
+SMALL_VAE |= {"agent.encoder": "vae", "env.resize": [16, 16]}
 GPU_LEARNS = {
-    "vectors": ("toy_envs:Slider-v0", {"agent.model": "feed_forward"}),
-    "flags": ("toy_envs:Match-v0", {"agent.model": "feed_forward"}),
-    "look-ahead": ("wm/Dodge-v0", _SMALL_VAE | {"env.resize": [16, 16], "agent.warmup": 2}),
+    "vectors": ("toy_envs:Slider-v0", {}),
+    "categories": ("toy_envs:Match-v0", {"env.kwargs.hazard": 0.2}),
+    "look-ahead": ("wm/Dodge-v0", SMALL_VAE | {"agent.look_ahead": True, "agent.warmup": 2}),
     "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
-    "masks": ("odd_envs:Fenced", {"agent.model": "feed_forward", "agent.optimiser": "cma"}),
+    "masks": ("odd_envs:Fenced", {"agent.features": 8, "agent.optimiser": "cma"}),
 }
 """The same for `wm learn`: an environment, and settings."""
 
