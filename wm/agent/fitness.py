@@ -52,7 +52,8 @@ class Dreamer:
         recipe, model, critic = self.recipe, self.model, self.critic
         rng = np.random.default_rng(candidates.seed)
         # Drawing the choices makes the fitness change smoothly with their logits.
-        actor = Actor(self.controller, candidates.outputs(self.controller, model), sharpness=1)
+        outputs = candidates.outputs(self.controller, model)
+        actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1)
         steps = recipe.horizon if self.trust else 0
         dream = imagine(model, actor, candidates.starts, steps, recipe.temperature, rng, self.terms)
         actions = [*dream.actions, actor(dream.states[-1], rng)]

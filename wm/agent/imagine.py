@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wm.compute.devices import mixed_precision, upload
 from wm.models import Controllers, ControllerShape, Decision, Model, State, Transition
+from wm.models.actions import vigour
 
 Outputs = Callable[[State], Tensor]
 """Those of P controllers `[P, R, O]`, in states `[P or 1, R, ...]`."""
@@ -25,7 +26,7 @@ class Actor:
     shape: ControllerShape
     outputs: Outputs
     jitter: float = 0.0
-    """Up to this much is added to an amount."""
+    """Up to this much is added to an amount, in units of the action's `vigour`."""
     sharpness: float | None = None
     """A choice is drawn from its logits times this. None: as in real play."""
 
@@ -42,8 +43,9 @@ class Actor:
             logits = (self.sharpness or 1) * outputs
             parts.append(chooser.decision(logits, uniform).actions[..., :choices])
         if action.amounts:
-            noise = self.jitter * (2 * uniform[..., choices:] - 1)
-            parts.append((outputs[..., -action.amounts :].tanh() + noise).clamp(-1, 1))
+            amounts = outputs[..., -action.amounts :].tanh()
+            noise = vigour(amounts) * (2 * uniform[..., choices:] - 1)
+            parts.append(amounts.add(noise, alpha=self.jitter).clamp(-1, 1))
         return Decision(torch.cat(parts, -1), outputs).legal(action, state.z).actions
 
 

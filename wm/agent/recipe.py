@@ -76,10 +76,10 @@ class Recipe:
     """Of the prefill's noise from one decision to the next. Slow noise gets far from the start."""
     prefill_hold: Count = 3
     """The prefill holds a random choice for 1 to so many decisions."""
-    exploration: Exploration = Field(default=[0, 0.6])
-    """The noise that actors add to Box actions, or their chance of a random choice. With
-    `[from, to]` each episode draws its own, so the model also learns where the controller gets
-    stuck by itself."""
+    exploration: Exploration = Field(default=[0, 0.9])
+    """The noise that actors add to a Box action, as a share of its size, or their chance of a
+    random choice. With `[from, to]` each episode draws its own, so the model also learns where
+    the controller gets stuck by itself."""
     exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
     novelty: Weight = 0.5
@@ -191,7 +191,7 @@ class Recipe:
     """Older steps merge in traces. These are the shares of each that outlast a step."""
     memory_width: Size = 32
     """The most numbers that it keeps of a latent."""
-    memory_noise: Positive = 0.3
+    memory_noise: Positive = 0.1
     """Added to the channels in training, so that a faint one carries nothing."""
     memory_price: Weight = 0.6
     """What a nat through that noise adds to the loss. A free memory would learn episodes by
@@ -286,13 +286,10 @@ class Recipe:
     """Those come in segments of so many."""
     dreamt_share: Share = 0.5
     """The share of its steps that are dreamt, if the model is trusted fully."""
-    jitter: Weight = 0.4
-    """Up to this much is added to the Box action of such a step, to learn of untried ones."""
-    sharpness: Positive = 0.3
-    """And its choice is drawn from the logits times this."""
-    target_jitter: Weight = 0.17
-    """Up to this much is added to the action that a target assumes next, so that no path is only
-    for a steady hand."""
+    trial_jitter: Weight = 0.6
+    """The `jitter` of such a step, from which it learns of actions that were never tried."""
+    trial_sharpness: Positive = 0.3
+    """Its choice is drawn from the logits times this."""
 
     # Dreams
     trust: Share | Literal["auto"] = "auto"
@@ -307,6 +304,9 @@ class Recipe:
     temperature: Positive = 0.01
     """Multiplies the model's variances. Independent noise on each number gives impossible
     states."""
+    jitter: Weight = 0.35
+    """Up to this share of a Box action's size is added to it, so that no path is only for a steady
+    hand."""
     reward_terms: Names = Field(default=[])
     """Functions of your own, as `module:function`, whose results are added to the rewards."""
 
@@ -345,13 +345,14 @@ class Recipe:
     """Dreams whose mean return is a candidate's fitness."""
     dreams_per_task: Count = 512
     """Dreams that run as one batch. A generation of several tasks is shared among the workers."""
-    sigma: Positive = 0.35
-    """By how much a mutation shifts the outputs; for another optimiser, its first step size."""
-    choice_gain: Positive = 6.0
+    sigma: Positive = 0.55
+    """By how much a mutation shifts the outputs, as a share of the Box actions' usual size. For
+    another optimiser, its first step size."""
+    choice_gain: Positive = 4.0
     """A logit's mutation is so many times larger, as it counts only if it changes the choice."""
-    search_rate: Positive = 0.055
+    search_rate: Positive = 0.045
     """The size of a step, as a share of a mutation."""
-    search_decay: Weight = 0.016
+    search_decay: Weight = 0.025
     """The weight decay, as a share of that rate."""
     largest_lead: Positive = 3.0
     """A pair counts by how far one member leads the other, up to so many mean leads. A few dreams,

@@ -27,6 +27,7 @@ from wm.compute.adam import Adam
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.products import linear, second_moments
 from wm.models import Controllers, ControllerShape, Model, State
+from wm.models.actions import vigour
 
 
 class Search(Protocol):
@@ -109,11 +110,12 @@ class PairedSearch:
         *hidden, self._last = dreamer.controller.layers(self.mean)  # They are views.
         self._hidden = nn.ParameterList(hidden)
         self._adam = Adam(self._hidden, self._recipe.feature_decay) if hidden else None
-        action = dreamer.controller.action
-        gains = [self._recipe.choice_gain] * sum(action.categories) + [1.0] * action.amounts
-        self._gains = upload(torch.tensor(gains), mean.device)
         sample = experience.states(experience.draw(rng, self._recipe.regression_starts))
-        inputs = functional.pad(self._last_inputs(sample.as_one_row()), (0, 1), value=1)
+        inputs = functional.pad(self._last_inputs(sample.as_one_row()).float(), (0, 1), value=1)
+        choices = sum(dreamer.controller.action.categories)
+        outputs = inputs @ self._last
+        self._gains = torch.full_like(outputs[0], self._recipe.choice_gain)
+        self._gains[choices:] = vigour(outputs[:, choices:].tanh()).mean()
         factor = torch.linalg.cholesky_ex(second_moments(inputs, self._recipe.ridge)).L
         self._regression = torch.cholesky_inverse(factor).T
 

@@ -104,7 +104,7 @@ class CriticTraining:
         """Until this `share` of the updates is made. Several have the same targets, or the
         critic's guesses would feed on themselves."""
         recipe, critic, trainer = self.recipe, self.critic, self._trainer
-        actor = replace(actor, jitter=recipe.target_jitter)
+        actor = replace(actor, jitter=recipe.jitter)
         while trainer.updates < math.ceil(share * trainer.descent.updates):
             updates = min(recipe.target_updates, trainer.descent.updates - trainer.updates)
             inputs, returns = self._targets(actor, updates * recipe.critic_batch_size)
@@ -149,7 +149,7 @@ class CriticTraining:
         """One step from real states, with actions around the actor's that were never tried."""
         recipe, model = self.recipe, self.model
         start = self.experience.states(self.experience.draw(rng, count)).as_one_row()
-        trying = replace(actor, jitter=recipe.jitter, sharpness=recipe.sharpness)
+        trying = replace(actor, jitter=recipe.trial_jitter, sharpness=recipe.trial_sharpness)
         dream = imagine(model, trying, start, 1, recipe.temperature, rng, self.terms)
         after = dream.states[1]
         values = self.critic(model, after, actor(after, rng))

@@ -7,6 +7,9 @@ from torch import Tensor
 
 from wm.envs import Interface
 
+_LEAST_VIGOUR = 0.3
+"""Or a controller that does nothing would never try anything."""
+
 
 @dataclass(frozen=True)
 class ActionShape:
@@ -59,6 +62,14 @@ class ActionShape:
         """`[N, size]`: every combination of the `categories`."""
         entries = (torch.arange(count, device=device) for count in self.categories)
         return torch.cartesian_prod(*entries).view(-1, self.size).float()
+
+
+def vigour(amounts: Tensor) -> Tensor:
+    """`[..., 1]`: the root mean square of an action's amounts, which is the unit of its noise.
+
+    Noise that a gait at full power needs would throw a delicate one over.
+    """
+    return amounts.square().mean(-1, keepdim=True).sqrt().clamp(min=_LEAST_VIGOUR)
 
 
 def action_shape(interface: Interface) -> ActionShape:

@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from wm.config import Config, EnvConfig
 from wm.envs import Observation, Policy, explorer, seeded_env
 from wm.envs.objects import for_workers
+from wm.models.actions import vigour
 from wm.pool import Pool, Shared
 from wm.real.collect import Collected, Shard, play_shard
 from wm.real.play import Rules, play
@@ -29,12 +31,18 @@ class Environments:
 class NoisyPolicy:
     """Each row's explorer is added to continuous actions, and now and then replaces others.
 
-    Each episode draws its strength from a range.
+    Each episode draws its strength from a range. If it is `relative`, that is in units of the
+    action's own size.
     """
 
     def __init__(
-        self, policy: ControllerPolicy, explorers: list[Policy], strength: float | list[float]
+        self,
+        policy: ControllerPolicy,
+        explorers: list[Policy],
+        strength: float | list[float],
+        relative: bool = False,
     ) -> None:
+        self._relative = relative
         self._policy, self._explorers = policy, explorers
         self._range = strength if isinstance(strength, list) else [strength, strength]
         self._rows: dict[int, tuple[Any, np.random.Generator, float]] = {}
@@ -54,7 +62,10 @@ class NoisyPolicy:
     def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
         (walk, rng, strength), shape = self._rows[row], self._policy.model.shape.action
         (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
-        added = (action + strength * other).clip(-1, 1)
+        size = 1.0
+        if self._relative and shape.amounts:
+            size = float(vigour(torch.from_numpy(action[-shape.amounts :])))
+        added = (action + strength * size * other).clip(-1, 1)
         if shape.continuous:
             return added
         choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
@@ -80,7 +91,7 @@ def act_shard(
     own = config.loop.correlation
     settings = config.collect if own is None else config.collect.changed(correlation=own)
     explorers = [explorer(settings, rules.interface.action, env) for env in envs]
-    noisy = NoisyPolicy(policy, explorers, config.loop.exploration)
+    noisy = NoisyPolicy(policy, explorers, config.loop.exploration, config.method == "agent")
     if config.loop.environments == 1:
         return play_shard(rules, envs[0], noisy, shard)
     episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
