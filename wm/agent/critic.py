@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from wm.agent.recipe import Recipe
 from wm.compute.devices import full_precision, mixed_precision
 from wm.compute.products import Dense, tanh
-from wm.models import Batch, Model, ModelShape, State
+from wm.models import Model, ModelShape, State
 
 
 @dataclass(frozen=True)
@@ -103,24 +103,3 @@ class Critic(nn.Module):
             member.head.bias.copy_((member.head.bias * self.scale + self.centre - centre) / scale)
         self.centre.copy_(centre)
         self.scale.copy_(scale)
-
-
-@torch.no_grad()
-def promise_and_truth(critic: Critic, model: Model, batch: Batch) -> tuple[float, float]:
-    """Over the steps of real episodes: the critic's mean value, and the mean discounted return.
-
-    What it expects at the last step before a cut is taken off both.
-    """
-    valid, ended = batch["valid"], batch["ended"]
-    values = critic(model, model.states_along(batch["z"][:, :-1], batch["action"]), batch["action"])
-    goes_on = torch.cat([valid[:, 1:], torch.zeros_like(valid[:, :1])], 1)
-    counts = (goes_on + ended) > 0
-    truth = beyond = torch.zeros(len(valid))
-    sums = torch.zeros(2)
-    for step in reversed(range(valid.shape[1])):
-        carried = critic.discount * (1 - ended[:, step])
-        truth = torch.where(counts[:, step], batch["reward"][:, step] + carried * truth, 0)
-        beyond = torch.where(counts[:, step], carried * beyond, values[:, step])
-        sums += torch.stack([values[:, step] - beyond, truth]).sum(1)
-    promise, real = (sums / counts.sum().clamp(min=1)).tolist()
-    return promise, real

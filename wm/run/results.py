@@ -11,7 +11,7 @@ Results = dict[str, Any]
 PLAYERS = ("dream", "real", "random", "suggested", "logged")
 TALLY = "calls"
 """In a stage of `wm learn`: a file with a byte for each call of `step`."""
-_ENOUGH_TO_TELL = 20
+ENOUGH_TO_TELL = 20
 """With fewer episodes, overlapping intervals say more of the test than of the controller."""
 _INTERNAL = ("findings", "first_digest")
 _ENDING = ("generations", "stop_reason")
@@ -146,9 +146,9 @@ def verdict(results: Results) -> tuple[str, str]:
             return "good", "The controller beats random play on the real environment."
         if real["ci95"][1] < random["ci95"][0]:
             return "bad", "The controller does worse than random play on the real environment."
-    if min(real["episodes"], random["episodes"]) < _ENOUGH_TO_TELL:
-        return "open", (
-            "The test was too short to tell whether the controller beats random play. "
-            "`wm evaluate RUN` makes a longer one."
-        )
+    if min(real["episodes"], random["episodes"]) < ENOUGH_TO_TELL:
+        sentence = "The test was too short to tell whether the controller beats random play."
+        if results.get("short_test") and (real.get("cut") or random.get("cut")):
+            return "open", sentence  # The remark on the cut has named `wm evaluate`.
+        return "open", f"{sentence} `wm evaluate RUN` makes a longer one."
     return "bad", "The controller is not clearly better than random play on the real environment."

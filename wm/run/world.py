@@ -33,7 +33,6 @@ class World:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.critic: Weights[Any] | None = None
         self.round: int | None = None
         """That of the loop's snapshot, if the models are one's."""
         self._latents: dict[bool, Latents] = {}
@@ -54,7 +53,7 @@ class World:
         world.add_rounds(stored)
         snapshot = round_snapshot(run, chosen)
         world.vae, world.rnn, world.losses = snapshot.encoder, snapshot.model, chosen["losses"]
-        world.critic, world.round = snapshot.critic, chosen["round"]
+        world.round = chosen["round"]
         return world
 
     def add_rounds(self, numbers: list[int]) -> None:

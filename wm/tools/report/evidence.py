@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wm.agent.critic import promise_and_truth
 from wm.data.episodes import Entry, Episode
 from wm.data.sequences import encode
 from wm.envs import Interface, Observation
@@ -77,23 +76,10 @@ class Evidence:
 
     @cached_property
     def batch(self) -> dict[str, Tensor]:
-        return self._batch(self.entries)
-
-    def critic_against_truth(self) -> tuple[float, float, float] | None:
-        """On the episodes of the controller that the critic was trained for: what it promises,
-        what they gave, and its own spread."""
-        if not self.world.critic:
-            return None
-        store, critic = self.world.store, frozen(self.world.critic)
-        played = [entry for entry in store.entries if store.rounds[entry.file] == self.world.round]
-        batch = self._batch(played[:_MOST_EPISODES]) if played else self.batch
-        return *promise_and_truth(critic, self.model, batch), float(critic.scale)
-
-    def _batch(self, entries: list[Entry]) -> dict[str, Tensor]:
         """The episodes, padded to one batch for a model's losses, with `mean` and `std` as well."""
-        length = min(max(entry.length for entry in entries), _LONGEST)
+        length = min(max(entry.length for entry in self.entries), _LONGEST)
         rows = []
-        for entry in entries:
+        for entry in self.entries:
             episode = self.episode(entry)
             steps, pad = np.arange(length), (0, length - len(episode.actions))
             posterior = encode(self.encoder, episode.observations)

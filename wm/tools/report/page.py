@@ -16,7 +16,8 @@ from wm.run.lineage import AGENT_STAGES, STAGES
 from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
 from wm.run.stages.evaluation import EPISODES
 from wm.tools.report import logged, panels, rounds
-from wm.tools.report.diagnosis import Problem, diagnose
+from wm.tools.report.checks import Problem
+from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import WARMUP, Evidence
 from wm.tracking.charts import COLOURS, Panel
 
@@ -44,8 +45,13 @@ def _agent_sections(evidence: Evidence, results: Results) -> list[Section]:
         return []
     errors = "On held-out episodes. Each error should fall well below a trivial predictor's."
     rewards = "Held-out steps, each predicted from the real past. The dashed line is perfect."
+    trust = (
+        "How far the search relies on a dreamt step rather than on the critic alone: near 1 where "
+        "the model predicted the latest real steps far better than the critic, near 0 where worse."
+    )
     return [
         Section("The model", errors, rounds.model_errors(evidence)),
+        Section("Trust in the model", trust, rounds.trust(evidence)),
         *_episode_sections(evidence),
         Section("Predicted against real reward", rewards, rounds.rewards(evidence)),
         Section("Training errors", "At the end of each round.", rounds.training_errors(evidence)),

@@ -64,6 +64,10 @@ def model_errors(evidence: Evidence) -> list[Panel]:
     return panels
 
 
+def trust(evidence: Evidence) -> list[Panel]:
+    return _over_rounds(evidence, "Trust", "weight of a dreamt step", Line("trust", "", DREAM))
+
+
 def training_errors(evidence: Evidence) -> list[Panel]:
     critic, encoder = Line("critic_loss", "", DREAM), Line("encoder_loss", "", DREAM)
     return [
