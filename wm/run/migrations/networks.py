@@ -70,9 +70,8 @@ def _networks(arrays: Arrays, facts: Facts) -> dict[str, tuple[Arrays, Facts]]:
     if critic := _renamed(_inside("value", arrays), _CRITIC_NAMES):
         first = "members.0.body.0.weight"
         if kind == "feed_forward":  # It read no action, so it values them all alike.
-            critic[first] = np.pad(
-                critic[first], ((0, 0), (ActionShape(**facts["action"]).features, 0))
-            )
+            action = ActionShape(facts["action"]["size"], facts["action"].get("categories", ()))
+            critic[first] = np.pad(critic[first], ((0, 0), (action.features, 0)))
         width, inputs = critic[first].shape
         sizes = {"inputs": inputs, "width": width, "memory_scale": _MEMORY_SCALE}
         networks["critic"] = (critic, {"kind": "critic"} | sizes)
