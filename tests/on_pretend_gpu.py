@@ -23,9 +23,10 @@ DEVICE, counts = torch.device("pretend"), pretend_gpu.counts
 BRIEF = {"env.time_limit": 8, "collect.steps": 48, "evaluation.episodes": 1, "vae.batches": 6}
 BRIEF |= {"rnn.batches": 6, "rnn.sequence_length": 3, "controller.time_limit": 3}
 BRIEF |= {"controller.validation_episodes": 1, "controller.save_every": 4}
-AGENT = {"model_first_updates": 4, "critic_updates": 3, "critic_batch_size": 16, "horizon": 2}
-AGENT |= {"first_generations": 2, "generations": 2, "population": 8, "fewest_starts": 16}
-AGENT |= {"most_starts": 16, "batch_size": 4, "sequence_length": 3, "critic_stretch": 2}
+AGENT = {"model_first_updates": 4, "batch_size": 4, "sequence_length": 3, "horizon": 2}
+AGENT |= {"critic_first_updates": 3, "critic_updates": 3, "critic_batch_size": 16}
+AGENT |= {"first_generations": 2, "generations": 2, "population": 8, "regression_starts": 64}
+AGENT |= {"target_updates": 2, "segment_steps": 2, "trust_steps": 16, "features": 8}
 SHORT_LEARN = TINY_LEARN | {"env.time_limit": 8, "collect.steps": 48, "evaluation.episodes": 1}
 SHORT_LEARN |= {"loop.round_steps": 16, "loop.updates_per_step": 0.2, "loop.max_rounds": 1}
 SHORT_LEARN |= {f"agent.{name}": value for name, value in AGENT.items()}
@@ -56,7 +57,7 @@ def learned_run(env, settings, run):
     """The losses and the fitness of each round."""
     wm.learn(env, 400, output=run, overrides=SHORT_LEARN | settings, debug=True)
     snapshot = read_snapshot(run)
-    assert (snapshot.controller.kind == "look_ahead") == (snapshot.encoder.shape.kind == "vae")
+    assert (snapshot.controller.kind == "look_ahead") == ("agent.look_ahead" in settings)
     assert bool(snapshot.ensemble) == ("agent.pessimism" in settings)
     names = ("validation_latent", "validation_reward", "critic_loss", "fitness")
     return [row[name] for row in metrics(run, "loop") for name in names]

@@ -92,7 +92,7 @@ GPU_LEARNS = {
     "categories": ("toy_envs:Match-v0", {"env.kwargs.hazard": 0.2}),
     "look-ahead": ("wm/Dodge-v0", SMALL_VAE | {"agent.look_ahead": True, "agent.warmup": 2}),
     "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
-    "masks": ("odd_envs:Fenced", {"agent.features": 8, "agent.optimiser": "cma"}),
+    "masks": ("odd_envs:Fenced", {"agent.optimiser": "cma"}),
 }
 """The same for `wm learn`: an environment, and settings."""
 

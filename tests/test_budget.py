@@ -16,12 +16,11 @@ from wm.run.results import table, verdict
 from wm.seeds import Purpose
 
 ENV = "toy_envs:Metered"
-FEW_ROUNDS = BRIEF_LEARN | {"agent.model": "feed_forward"}
 
 
 def settings(folder, overrides=None, **kwargs):
     kwargs["meter"] = str(folder / "meter")
-    return FEW_ROUNDS | {f"env.kwargs.{k}": x for k, x in kwargs.items()} | (overrides or {})
+    return BRIEF_LEARN | {f"env.kwargs.{k}": x for k, x in kwargs.items()} | (overrides or {})
 
 
 def options(values):
@@ -49,7 +48,7 @@ def scores_of_the_test(folder):
         pytest.param(1000, {"env.time_limit": 20}, {}, id="declared"),
         pytest.param(1000, {}, {"length": 20}, id="undeclared"),
         pytest.param(3000, {}, {}, id="endless"),
-        pytest.param(10_000, {"agent.shortest_round": 1000}, {}, id="endless, a whole test"),
+        pytest.param(10_000, {"agent.round_steps": 1000}, {}, id="endless, a whole test"),
         pytest.param(300, {}, {"length": 1}, id="one step"),
         pytest.param(1000, {}, {"hazard": 0.03}, id="of any length"),
         pytest.param(700, {"env.time_limit": 10**5}, {}, id="longer than the budget"),

@@ -59,7 +59,7 @@ def test_what_cannot_fit_is_refused_with_its_key(tmp_path, key, value, others, w
 @pytest.mark.parametrize(
     "overrides",
     [
-        {"agent.critic_updates": 10**8},
+        {"agent.critic_batch_size": 16384, "agent.target_updates": 10**6},
         {"agent.model_size": 16384},
         {"agent.horizon": 10**5, "agent.dreams_per_task": 10**5, "agent.population": 10**5},
     ],

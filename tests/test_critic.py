@@ -1,15 +1,38 @@
-"""The critic that ends the agent's dreams."""
+"""The critic that ends the agent's dreams, what it learns from, and the trust in the model."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from agent_parts import network, sequences
 
-from wm.agent.critic import CriticShape, fit_critic, gathered, lambda_returns
-from wm.agent.imagine import Dream
+from wm.agent.critic import critic_shape
+from wm.agent.experience import Experience
+from wm.agent.fitness import Dreamer
+from wm.agent.imagine import Actor, lambda_returns
 from wm.agent.recipe import Recipe
-from wm.models import State
+from wm.agent.targets import CriticTraining, earned_trust
+from wm.models import ActionShape, ControllerShape, Model, ModelShape, State, Transition
+
+STAY_OR_GO = ActionShape(1, (2,))
+DISCOUNT = 0.7
+RECIPE = Recipe(
+    critic_width=32,
+    critic_batch_size=64,
+    critic_first_updates=200,
+    critic_updates=100,
+    critic_rate=0.01,
+    critic_decay=0,
+    target_updates=5,
+    dreamt_share=0.5,
+)
+GOING = Actor(
+    ControllerShape(3, STAY_OR_GO), lambda state: torch.arange(2.0).expand(*state.z.shape[:2], 2)
+)
+ONE_LAP = DISCOUNT ** np.array([[3, 2], [2, 1], [1, 0]])
+"""The worth of staying and of going at each place, for one who then always goes."""
+ALL_LAPS = ONE_LAP / (1 - DISCOUNT**3)
 
 
 @pytest.fixture(autouse=True)
@@ -19,37 +42,126 @@ def without_gradients():
         yield
 
 
-def test_with_a_memory_it_reads_all_of_that_and_not_the_latent():
-    critic, state = CriticShape(10, 16, 4).build(), State(*torch.randn(4, 9, 5))
-    critic.head.weight.normal_()
-    changed = (replace(state, **{part: torch.randn(9, 5)}) for part in ("z", "h", "cell"))
-    alike = [torch.equal(critic(critic.inputs(x)), critic(critic.inputs(state))) for x in changed]
-    assert alike == [True, False, False]
+class Ring(Model):
+    """Three places. Action 1 goes on, and from the last it pays 1. Staying pays the `lie`."""
+
+    def __init__(self, lie=0):
+        super().__init__(ModelShape(3, STAY_OR_GO))
+        self.lie = lie
+
+    def imagine(self, state, actions, noise, temperature):
+        z = state.z.lerp(state.z.roll(1, -1), actions)
+        reward = actions * state.z[..., 2:] + self.lie * (1 - actions)
+        rewards, survival = torch.cat([reward] * 2, -1), torch.ones_like(reward[..., 0])
+        return Transition(State(z, *self.blank(*z.shape[:-1])), rewards, survival, z)
+
+
+def laps(terminated, stays=4):
+    """Each episode is one lap, with fewer than so many `stays` at each place."""
+    rng, z, actions, rewards = np.random.default_rng(0), [], [], []
+    for _ in range(100):
+        places = np.append(np.arange(3).repeat(1 + rng.integers(stays, size=3)), 3)
+        z.append(np.eye(3)[places % 3])
+        actions.append(np.diff(places)[:, None])
+        rewards.append(places[1:] == 3)
+    return sequences(z, actions, rewards, terminated)
+
+
+def trained(model, data, trust=0, critic=None, terms=(), **settings):
+    recipe, rng, fresh = replace(RECIPE, **settings), np.random.default_rng(0), critic is None
+    critic = critic or critic_shape(model.shape, recipe).build()
+    critic.discount.fill_(DISCOUNT)
+    dreamer = Dreamer(recipe, model, critic, GOING.shape, terms, trust)
+    training = CriticTraining(dreamer, data, Experience(data, model, recipe, rng), rng, fresh)
+    training.advance(GOING, 1)
+    training.finish()
+    return critic
+
+
+def values(critic):
+    """`[place, action]`"""
+    model = Ring()
+    state = State(torch.eye(3)[:, None], *model.blank(3, 1))
+    return critic(model, state, torch.arange(2.0).view(1, 2, 1)).numpy()
+
+
+def trust_in(model, critic, data):
+    rng = np.random.default_rng(0)
+    return earned_trust(model, critic, GOING, Experience(data, model, RECIPE, rng), RECIPE, rng)
+
+
+def random_critic(model):
+    critic = critic_shape(model.shape, RECIPE).build()
+    critic.add_member()
+    for weights in critic.parameters():
+        weights += torch.randn_like(weights) / 3
+    return critic
+
+
+def random_state(model):
+    return State(torch.randn(9, 5), *map(torch.rand_like, model.blank(9)))
+
+
+@pytest.mark.parametrize(("memory", "parts"), [("history", ["extra"]), ("lstm", ["h", "cell"])])
+def test_it_reads_the_latent_the_memory_and_the_action(memory, parts):
+    model = network(5, memory=memory)
+    critic, state, actions = random_critic(model), random_state(model), torch.rand(9, 1)
+    usual = critic(model, state, actions)
+    assert not torch.allclose(critic(model, state, -actions), usual)
+    for part in ["z", *parts]:
+        changed = replace(state, features=None, **{part: -getattr(state, part)})
+        assert not torch.allclose(critic(model, changed, actions), usual)
 
 
 def test_lambda_returns_mix_the_returns_of_every_length():
-    rewards, survivals, values = torch.tensor([[1.0, 2], [0.5, 0.8], [10, 20]])
+    rewards, continues, later = map(list, torch.tensor([[1.0, 2], [0.5, 0.8], [10, 20]]))
     one, two = 1 + 0.5 * 10, 1 + 0.5 * (2 + 0.8 * 20)
-    expected = [0.1 * one + 0.9 * two, 2 + 0.8 * 20]
-    assert lambda_returns(rewards, survivals, values, 0.9).tolist() == pytest.approx(expected)
+    found = torch.stack(lambda_returns(rewards, continues, later, [0.9, 0.9]))
+    assert found.tolist() == pytest.approx([0.1 * one + 0.9 * two, 2 + 0.8 * 20])
 
 
 def test_new_units_leave_its_values_as_they_were():
-    critic, seen = CriticShape(4, 16, 4).build(), torch.randn(9, 4)
-    critic.head.weight.normal_()
-    before = critic(seen)
+    model = network(5)
+    critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
+    before = critic(*step)
     critic.rescale(300 + 50 * torch.randn(100))
-    torch.testing.assert_close(critic(seen), before, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(critic(*step), before, atol=1e-3, rtol=1e-3)
     assert 30 < critic.scale < 70
 
 
-def test_it_learns_the_discounted_sum_of_rewards_and_bonuses():
-    """A state never changes. It pays its first number, and its bonus is the second."""
-    z, critic = 2 * torch.rand(1, 500, 2) - 1, CriticShape(2, 32, 4).build()
-    rewards, bonuses = z.expand(4, 1, 500, 2).unbind(-1)
-    dream = Dream([State(z, *[z[..., :0]] * 3)] * 5, rewards, bonuses, torch.full((4, 1, 500), 0.9))
-    critic.discount.fill_(0.8)
-    fit_critic(
-        critic, gathered(critic, [dream]), Recipe(critic_rate=0.02), np.random.default_rng(0)
-    )
-    assert (critic(z) - z.sum(-1) / (1 - 0.8 * 0.9)).abs().mean() < 0.1
+@pytest.mark.parametrize(("terminated", "worth"), [(True, ONE_LAP), (False, ALL_LAPS)])
+def test_real_steps_give_the_worth_of_the_actor_and_only_a_termination_ends_it(terminated, worth):
+    """The data dawdle, which the actor would not."""
+    critic = trained(Ring(lie=1), laps(terminated), critics=1, critics_with_endings=2)
+    np.testing.assert_allclose(values(critic), worth, atol=0.05)
+    assert critic.shape.members == 1 + terminated
+
+
+def test_dreamt_steps_give_the_worth_of_an_action_that_was_never_tried():
+    critic = trained(Ring(), laps(False, stays=1), trust=1)
+    np.testing.assert_allclose(values(critic), ALL_LAPS, atol=0.05)
+
+
+@pytest.mark.parametrize("trust", [0, 1])
+def test_a_reward_term_counts_in_real_and_in_dreamt_steps(trust):
+    def toll(state, actions, step):
+        return -2 * actions[..., 0] * step.state.z[..., 0]
+
+    critic = trained(Ring(), laps(False), trust, terms=[toll], dreamt_share=1)
+    np.testing.assert_allclose(values(critic), -ALL_LAPS, atol=0.05)
+
+
+def test_trust_goes_to_whichever_predicts_real_steps_better():
+    data = laps(False)
+    rough, good = trained(Ring(), data, critic_first_updates=10), trained(Ring(), data)
+    assert trust_in(Ring(), rough, data) > 0.99
+    assert trust_in(Ring(lie=1), good, data) < 0.01
+
+
+def test_real_steps_correct_a_model_that_lies():
+    data, liar = laps(False), Ring(lie=1)
+    critic = trained(liar, data, trust=1, dreamt_share=1)
+    assert values(critic).argmax(1).tolist()[:2] == [0, 0]
+    for _ in range(3):
+        trained(liar, data, trust_in(liar, critic, data), critic)
+    np.testing.assert_allclose(values(critic), ALL_LAPS, atol=0.05)

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
-import torch
 from support import train
 
-from wm.agent.starts import replayed_starts
-from wm.compute.devices import has_bfloat16
 from wm.data.episodes import EpisodeStore
 from wm.data.frames import Frames
 from wm.data.latents import Latents
@@ -61,32 +58,6 @@ def test_both_models_learn_from_mirrored_episodes_and_validate_on_real_ones(tmp_
     assert list(training.columns["action"][rows][:-1]) == list(-episode.actions % 3)
     other = World(run).latents(settings.model_copy(update={"mirror": [1, 0, 2]}), "cpu", False)
     assert not set(other.files) & set(training.files)
-
-
-@pytest.mark.parametrize("stretch", [1, 16])
-@pytest.mark.parametrize("warmup", [0, 1000])
-def test_replayed_starts_are_even_and_have_the_memory_that_came_before(run, warmup, stretch):
-    world = World(Run(run))
-    latents, rnn = world.latents(Run(run).config().collect, "cpu", False), frozen(world.rnn)
-    z = np.random.default_rng(0).standard_normal(latents.columns["mean"].shape, np.float32)
-    z[:, 0] = np.arange(len(z)) / 128
-    latents.columns = dict(latents.columns, mean=z, std=0 * z)
-    rng, count = np.random.default_rng(1), 160 if warmup else 16_000
-    starts = replayed_starts(latents, rnn, rng, count, warmup, stretch)
-    rows = (128 * starts.mean[:, 0]).round().long().numpy()
-    assert not set(rows) & set(latents.first_rows + latents.lengths)
-    if not warmup:
-        assert len(rows) == pytest.approx(16_000, rel=0.05)
-        firsts = np.isin(rows, latents.first_rows).mean()
-        assert firsts == pytest.approx(1 / latents.lengths.mean(), rel=0.2)
-        return
-    assert len(rows) > 100
-    for row, h, cell in zip(rows, *starts.memory[:2], strict=False):
-        before = slice(latents.first_rows[latents.first_rows <= row][-1], row)
-        steps = (torch.tensor(latents.columns[name][None, before]) for name in ("mean", "action"))
-        memory = rnn.remember(*steps, rnn.blank(1))[1] if before.start < row else rnn.blank(1)
-        rounding = 0.02 if has_bfloat16(rnn.device) else 1e-5
-        np.testing.assert_allclose(torch.stack([h, cell]), torch.cat(memory[:2]), atol=rounding)
 
 
 def test_windows_line_up_and_never_span_two_episodes(tmp_path):

@@ -13,14 +13,14 @@ import wm
 from wm.agent.fitness import Dreamer, Vectors
 from wm.agent.model import FeedForward
 from wm.agent.recipe import Recipe
-from wm.agent.starts import Starts
-from wm.models import MdnRnn, controller, frozen
+from wm.models import ControllerShape, MdnRnn, State, controller, frozen
 from wm.run.snapshots import read_snapshot
 
 MANUAL = (ROOT / "docs/architecture.md").read_text()
 SLIDER = "toy_envs:Slider-v0"
 BRIEF = TINY_LEARN | {"rnn.batches": 20, "controller.max_generations": 5, "loop.generations": 1}
-BRIEF |= {"rnn.value_batches": 5, "loop.max_rounds": 1, "evaluation.episodes": 0}
+BRIEF |= {"agent.critic_first_updates": 10, "rnn.value_batches": 5}
+BRIEF |= {"loop.max_rounds": 1, "evaluation.episodes": 0}
 SEEN = np.random.default_rng(0).uniform(-1, 1, (6, 2))
 
 
@@ -75,18 +75,21 @@ def test_the_manuals_optimiser_learns(tmp_path, monkeypatch):
     assert learned["real"]["mean"] > learned["random"]["mean"] / 2
 
 
+@pytest.mark.parametrize("model", ["lstm", "feed_forward"])
 def test_the_manuals_features_hide_the_memory_from_the_search_play_and_export(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, model
 ):
-    exec(example("latent_and_memory"), names := dict(vars(controller)))
-    monkeypatch.setattr(controller, "latent_and_memory", names["latent_and_memory"])
-    learn(run := tmp_path / "run", BRIEF | {"agent.model": "lstm", "agent.features": None})
+    exec(example("features_of"), names := dict(vars(controller)))
+    monkeypatch.setattr(ControllerShape, "features_of", names["features_of"])
+    learn(run := tmp_path / "run", BRIEF | {"agent.model": model, "agent.features": None})
     weights = read_snapshot(run).parameters
-    assert weights[:2].all() and not weights[2:-1].any()
+    assert weights[:2].all() and len(weights) > 3 and not weights[2:-1].any()
 
-    learn(run := tmp_path / "wide", BRIEF | {"agent.model": "lstm"})
+    learn(run := tmp_path / "wide", BRIEF | {"agent.model": model})
     without_a_past = wm.load(run).predict(SEEN)[0][:, 0]
-    np.testing.assert_allclose([played(run), exported(run)], [without_a_past] * 2, atol=1e-5)
+    np.testing.assert_allclose(played(run), without_a_past, atol=1e-5)
+    if model == "lstm":  # An export takes seconds.
+        np.testing.assert_allclose(exported(run), without_a_past, atol=1e-5)
     monkeypatch.undo()
     assert np.abs(played(run) - without_a_past).max() > 1e-3
 
@@ -110,10 +113,9 @@ def test_a_layer_added_to_a_model_reaches_training_dreams_play_and_export(
     def dreams():
         snapshot, env = read_snapshot(run), wm.DreamEnv(run)
         dynamics = frozen(snapshot.model)
-        starts = Starts(torch.tensor(SEEN).float(), None, dynamics.blank(len(SEEN)))
-        player = (snapshot.controller, snapshot.parameters)
-        dreamer = Dreamer(Recipe(), dynamics, None, None, starts, *player)
-        (fitness,) = dreamer.score(Vectors(snapshot.parameters[None], np.arange(len(SEEN)), 0))
+        starts = State(torch.tensor(SEEN[None]).float(), *dynamics.blank(1, len(SEEN)))
+        dreamer = Dreamer(Recipe(), dynamics, None, snapshot.controller)
+        (fitness,) = dreamer.score(Vectors(torch.tensor(snapshot.parameters[None]), starts, 0))
         env.reset(seed=0)
         return np.array([fitness, env.step([1])[1]])
 
@@ -123,6 +125,6 @@ def test_a_layer_added_to_a_model_reaches_training_dreams_play_and_export(
     dreamt, actions = dreams(), played(run)
     Norm.sign = -1
     assert (np.abs(dreams() - dreamt) > 0.01).all()
-    if model == "lstm":  # A model without a memory has no part in play.
+    if model == "lstm":  # Of the other model, only the memory has a part in play.
         assert np.abs(played(run) - actions).max() > 1e-3
         np.testing.assert_allclose(exported(run), played(run), atol=1e-5)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from wm.agent.experience import Steps
 from wm.agent.model import FeedForwardShape
 from wm.agent.recipe import Recipe
 from wm.compute.adam import Adam
@@ -39,11 +40,11 @@ def touching():
     then = closed | ((height < 0) & (torch.rand(ROWS) < 0.3))
     z = torch.stack([torch.stack([height, 3.0 * x - 1], 1) for x in (closed, then)], 1)
     model, nothing = calibrated(*z.unbind(1)), torch.zeros(ROWS, 1)
-    batch = {"z": z, "action": nothing[..., None], "reward": nothing, "ended": nothing}
-    batch["valid"] = 1 + nothing
+    state = State(z[:, 0], *model.blank(ROWS))
+    steps = Steps(state, nothing, z[:, 1], nothing[:, 0], nothing[:, 0])
     optimiser, recipe = Adam(model, 0), Recipe(reward_weight=0, termination_weight=0)
     for step in range(400):
-        model.loss(batch, recipe).backward()
+        model.loss(steps, nothing, recipe).backward()
         optimiser.step(0.03 * (1 - step / 400))
     return model.requires_grad_(False)
 

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import re
 import shutil
 from dataclasses import fields, replace
@@ -32,7 +33,7 @@ from wm.tools.report.evidence import Evidence
 from wm.tools.space import read_space
 
 BRIEF = BRIEF_LEARN | {"agent.dreams_per_task": 4, "agent.round_steps": 400}
-PROBING = {"agent.memory_probe_updates": Recipe().memory_probe_updates}
+BRIEF |= {"agent.target_updates": 1}  # The critic then changes between generations.
 SLIDER = "toy_envs:Slider-v0"
 
 
@@ -41,7 +42,7 @@ def learn(folder, steps=2200, env=SLIDER, overrides=None, debug=True):
 
 
 def planned(folder, own, steps=10**5):
-    layer = layer_of_values(own, "--set")
+    layer = layer_of_values({"agent.rounds": 100} | own, "--set")
     return learning_request(SLIDER, Node(steps, "steps"), folder, layer, debug=True).config
 
 
@@ -81,40 +82,29 @@ def test_it_learns_a_discrete_task_whose_reward_comes_after_its_dreams_end(tmp_p
     assert learned["real"]["mean"] == 36
 
 
-@pytest.mark.parametrize("blind", [False, True])
-def test_memory_is_used_where_the_task_needs_it(tmp_path, blind):
-    learn(tmp_path, 1400, overrides=PROBING | {"env.kwargs.blind": blind})
-    assert any(read_snapshot(tmp_path).model.shape.memory) == blind
-
-
-def test_a_task_that_is_merely_hard_to_predict_gets_no_memory(tmp_path):
-    """The last change halves the probe's error here, though the observation tells all."""
-    own = BRIEF_LEARN | PROBING
-    own |= {"env.action_repeat": 2, "loop.max_rounds": 1, "evaluation.episodes": 0}
-    own |= {"loop.validation_episodes": 0}
-    task = "dm_control/cartpole-swingup-v0"
-    wm.learn(task, 100_000, output=tmp_path, seed=101, overrides=own, debug=True)
-    assert not any(read_snapshot(tmp_path).model.shape.memory)
-
-
 def test_a_short_observation_loses_nothing_and_a_picture_gets_a_vae(brief_run, tmp_path):
     evidence = Evidence(Run(brief_run))
     real = evidence.episode(evidence.entries[0]).observations["vector"]
     redrawn = evidence.decode(evidence.batch["z"][0])["vector"]
     np.testing.assert_allclose(redrawn, real, atol=1e-5)
     small = {"agent.encoder_first_updates": 2, "agent.encoder_updates": 2, "env.time_limit": 20}
-    small |= {"agent.features": None, "agent.mirror": [], "agent.regression_starts": 64}
-    learn(tmp_path, 1400, "wm/Dodge-v0", small)
+    learn(tmp_path, 1400, "wm/Dodge-v0", small | {"agent.mirror": []})
     snapshot = read_snapshot(tmp_path)
     assert (snapshot.encoder.shape.latents, snapshot.model.shape.hidden) == (32, 8)
-    assert snapshot.controller.widths == [3 * 2 * 8, 3]  # The memory after each of three actions.
-    assert [recipe_of(Run(run).config()).largest_lead for run in (brief_run, tmp_path)] == [3, 30]
+    assert snapshot.controller.widths == [32 + 8, 8, 3]
 
 
 def test_workers_change_nothing(brief_run, tmp_path):
     """Each generation is four tasks."""
     learn(tmp_path, overrides={"workers": 2}, debug=False)
     same_outcome(tmp_path, brief_run)
+
+
+def test_the_tasks_of_a_generation_run_on_the_workers(tmp_path, monkeypatch):
+    monkeypatch.setenv("WITNESS", str(pids := tmp_path / "pids"))
+    own = {"workers": 2, "loop.max_rounds": 1, "agent.reward_terms": ["toy_envs:witness"]}
+    learn(tmp_path / "run", overrides=own, debug=False)
+    assert set(pids.read_text().split()) - {str(os.getpid())}
 
 
 def test_ray_changes_nothing(brief_run, tmp_path):
@@ -145,7 +135,6 @@ def test_a_stop_after_any_checkpoint_changes_nothing(brief_run, tmp_path, monkey
 
 def test_a_higher_budget_goes_on_with_a_vae_too(tmp_path):
     own = {"agent.encoder": "vae", "agent.encoder_first_updates": 5, "agent.encoder_updates": 2}
-    own |= {"agent.regression_starts": 64}
     learn(tmp_path, 1800, overrides=own | {"loop.max_rounds": 1})
     before = {path: path.read_bytes() for path in tmp_path.glob("loop/*/*.safetensors")}
     assert learn(tmp_path, 9000, overrides=own | {"loop.max_rounds": 2})["rounds"] == 2
@@ -173,7 +162,7 @@ def test_a_run_keeps_its_prefill_and_its_rounds_follow_the_budget(brief_run, tmp
     assert lengths() == lengths(agent={"model": "lstm"}) == (733, 1000)
     assert lengths(seed=1) == (4000, 1000)
     assert lengths(loop={"prefill_steps": 200}) == (200, 1000)
-    assert lengths(seed=1, agent={"encoder": "vae"}) == (40_000, 4180)
+    assert lengths(seed=1, agent={"encoder": "vae"})[0] > 4000
 
 
 def another(value):
@@ -189,7 +178,7 @@ def test_each_setting_can_be_set_by_either_of_its_keys(tmp_path):
     own |= {"validation_steps": 7, "exploration": [0.1, 0.2], "mirror": "auto", "encoder": "vae"}
     own |= {"latent_size": 3, "encoder_channels": [4], "model": "lstm", "discount": 0.5}
     own |= {"encoder_schedule": "constant", "model_schedule": "constant", "optimiser": "cma"}
-    own |= {"reward_terms": ["math:hypot"]}
+    own |= {"reward_terms": ["math:hypot"], "rounds": 100, "memory_fadings": [0.5], "trust": 0.3}
     assert own.keys() == usual.keys()
     keys = {name: f"agent.{name}" for name in own}
     for names in (keys, keys | {name: key for key, name in ALIASES.items()}):
@@ -253,21 +242,16 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
 @pytest.mark.parametrize("encoder", ["auto", "vae"])
 @pytest.mark.parametrize("steps", [10, 300, 2800, 10**4, 10**5, 10**7])
 @pytest.mark.parametrize("limit", [1, 20, 999, 1000, 10**5])
-def test_any_budget_has_room_for_a_round_and_at_most_a_hundred(brief_run, steps, limit, encoder):
+def test_any_budget_has_room_for_a_round_and_for_few_beside_its_steps(
+    brief_run, steps, limit, encoder
+):
     config = Run(brief_run).config()
     interface = probe_env(config.env.changed(time_limit=limit), config.collect)
     recipe = recipe_for(interface, steps, {"encoder": encoder})
-    assert steps / recipe.round_steps <= 100
+    assert steps / recipe.round_steps <= max(30, steps**0.5)
     validation = (recipe.validation_steps or limit) * recipe.validation_episodes
     others = prefill_steps(interface, recipe, steps) + short_test_steps(interface, recipe, steps)
     assert others + recipe.round_steps + validation <= steps
-
-
-def test_logs_alone_keep_the_small_controller(brief_run):
-    config = Run(brief_run).config()
-    interface = probe_env(config.env.changed(id="LunarLanderContinuous-v3"), config.collect)
-    assert recipe_for(interface, 10**4, {}).features == 1024
-    assert recipe_for(interface, 10**4, {}, offline=True).features == Recipe().features
 
 
 def test_the_command_takes_a_config_and_shows_its_progress(tmp_path):

@@ -11,11 +11,7 @@ from test_forecasts import PAIRS, TWO_CHOICES
 import wm
 from wm.agent.controller import controller_shape
 from wm.agent.recipe import Recipe
-from wm.config import layer_of_values
-from wm.config.document import Node
 from wm.models import Memory, State
-from wm.run.learn.keys import recipe_of
-from wm.run.learn.request import learning_request
 
 MATCH = "toy_envs:Match-v0"
 AHEAD = TINY_LEARN | {"agent.look_ahead": True, "agent.model": "lstm"}
@@ -55,8 +51,8 @@ def test_it_learns_and_its_exports_play_alike(tmp_path):
     [
         ("Pendulum-v1", {}, "agent.look_ahead: needs at most 64 discrete actions"),
         ("odd_envs:Dosing", {}, "agent.look_ahead: does not go with mixed actions"),
-        (MATCH, {"agent.model": "feed_forward"}, "agent.look_ahead: needs a memory"),
-        (MATCH, {"agent.model": "auto"}, "agent.look_ahead: needs a memory"),
+        (MATCH, {"agent.model": "feed_forward"}, "agent.look_ahead: needs an LSTM"),
+        (MATCH, {"agent.model": "auto"}, "agent.look_ahead: needs an LSTM"),
         (MATCH, {"rnn.forecasts": [2]}, "rnn.forecasts: belongs to the paper's pipeline"),
         (MATCH, {"controller.foresight": [2]}, "foresight: belongs to the paper's pipeline"),
     ],
@@ -65,17 +61,3 @@ def test_what_it_cannot_go_with_is_refused_before_any_work(tmp_path, env, settin
     with pytest.raises(wm.BadInput, match=message):
         wm.learn(env, 2000, output=tmp_path / "run", overrides=AHEAD | settings, debug=True)
     assert not (tmp_path / "run/collect").exists()
-
-
-@pytest.mark.parametrize(
-    ("own", "expected"),
-    [
-        ({}, (True, None)),
-        ({"controller.look_ahead": False}, (False, 1024)),
-        ({"rnn.form": "feed_forward"}, (False, 1024)),
-    ],
-)
-def test_the_recipe_for_pictures_keeps_its_features_unless_it_looks_ahead(tmp_path, own, expected):
-    given = (Node(50_000, "--steps"), tmp_path, layer_of_values(own, "--set"))
-    recipe = recipe_of(learning_request("wm/Dodge-v0", *given, debug=True).config)
-    assert (recipe.look_ahead, recipe.features) == expected

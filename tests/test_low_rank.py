@@ -5,152 +5,179 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from agent_parts import PUSH, network, sequences
 from test_models import ACTIONS
 
 from wm.agent.controller import controller_shape, first_parameters
 from wm.agent.critic import critic_shape
+from wm.agent.experience import Experience
 from wm.agent.fitness import Dreamer, Vectors
-from wm.agent.model import model_shape
 from wm.agent.recipe import Recipe
-from wm.agent.search import PairedSearch, start_count
-from wm.agent.starts import Starts
+from wm.agent.search import PairedSearch
 from wm.compute.devices import has_bfloat16, mixed_precision
-from wm.models import ActionShape, ControllerShape, VaeShape
+from wm.models import Controllers, State, VaeShape
 
 BOX, CHOICES = ACTIONS[:2]
-SMALL = Recipe(model_size=12, features=6, population=14, sigma=0.5, temperature=1)
+SMALL = Recipe(features=6, population=14, sigma=0.5, temperature=1, regression_starts=500)
 ROUNDING = 0.05 if has_bfloat16(torch.device("cpu")) else 1e-3
 ENCODER = VaeShape(None, 5, 0, 5, (), 1, 4).build()
 
 
-def dreamer(action=BOX, remembers=True, z=None, **settings):
-    """With random weights, a last layer of zeros, and no critic."""
-    torch.manual_seed(0)
-    recipe, z = replace(SMALL, **settings), torch.randn(9, 5) if z is None else torch.tensor(z)
-    model = model_shape(z.shape[1], action, remembers, recipe).build().requires_grad_(False)
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.no_grad():
+        yield
+
+
+class InTurn(Experience):
+    """A sample of as many steps as it has holds each once."""
+
+    def draw(self, rng, count):
+        rows = torch.cat(list(self.batches()))
+        return rows[rng.permutation(max(count, len(rows)))[:count] % len(rows)]
+
+
+def searching(action=BOX, memory="lstm", z=None, last_layer=0, **settings):
+    """A dreamer with random weights and no critic, and a search in episodes `z` `[N, T, Z]`."""
+    recipe, rng = replace(SMALL, **settings), np.random.default_rng(0)
+    z = rng.standard_normal((3, 4, 5)) if z is None else z
+    model = network(z.shape[2], action, memory)
     for weights in model.parameters():
         weights += torch.randn_like(weights) / 5
-    memory = model.blank(len(z))
-    starts = Starts(z, None, memory._make(map(torch.rand_like, memory)))
+    data = sequences(z, np.zeros((*z[:, 1:].shape[:2], action.size)))
     shape = controller_shape(model.shape, recipe)
-    parameters = first_parameters(shape, ENCODER, z.numpy(), recipe, np.random.default_rng(0))
-    return Dreamer(recipe, model, None, None, starts, shape, parameters)
+    mean = first_parameters(shape, model.shape, ENCODER, data.columns["mean"], recipe, rng)
+    shape.layers(mean)[-1][:] = last_layer
+    dream = Dreamer(recipe, model, None, shape)
+    return dream, PairedSearch(dream, torch.tensor(mean), InTurn(data, model, recipe, rng), rng)
 
 
-def asked(dream):
-    search = PairedSearch(dream, np.random.default_rng(0))
-    return search, search.ask()
+def told(fitness, **settings):
+    """The mean after one generation."""
+    _, search = searching(last_layer=0.3, **settings)
+    search.ask()
+    search.tell(fitness)
+    return search.mean.numpy()
 
 
-@torch.no_grad()
-def last_inputs(dream):
-    """`[S, F + 1]`: those of the controller's last layer at each start, in float64."""
+def last_inputs(dream, mean, state):
+    """`[R, F + 1]`: those of the controller's last layer, in float64."""
     with mixed_precision(dream.model.device):
-        (x,) = dream.first.hidden(
-            dream.starts.state(np.arange(len(dream.starts.mean))).seen
-        ).double()
-    return np.c_[x, np.ones(len(x))]
+        (x,) = Controllers(dream.controller, mean[None]).hidden(dream.model.features(state))
+    return np.c_[x.double(), np.ones(len(x))]
 
 
-def full_weights(dream, pairs):
-    """`[2 N, size]`: the candidates as the module's docstring describes them."""
-    rows = []
-    for u, v in zip(pairs.u, last_inputs(dream)[pairs.starts], strict=True):
-        for sign in (1, -1):
-            rows.append(dream.parameters.copy())
-            dream.controller.layers(rows[-1])[-1][:] = pairs.layer + sign * np.outer(v / (v @ v), u)
-    return np.stack(rows)
+def full_weights(dream, pair):
+    """`[2, size]`: a pair's candidates as the module's docstring describes them."""
+    (v,), weights = last_inputs(dream, pair.mean, pair.starts), np.stack([pair.mean] * 2)
+    mutation = np.outer(v / (v @ v), pair.u)
+    dream.controller.layers(weights)[-1][:] += [mutation, -mutation]
+    return torch.tensor(weights)
 
 
-@pytest.mark.parametrize("remembers", [True, False])
+def without_a_past(dream, z):
+    return State(torch.tensor(z[None], dtype=torch.float32), *dream.model.blank(1, len(z)))
+
+
+@pytest.mark.parametrize("memory", [None, "history", "lstm"])
 @pytest.mark.parametrize("action", [BOX, CHOICES])
-def test_pairs_dream_as_their_full_weights_would(action, remembers):
-    dream = dreamer(action, remembers, sigma=2, horizon=3)
-    dream.controller.layers(dream.parameters)[-1][:] = 0.3
-    _, pairs = asked(dream)
-    expected = []
-    for number, weights in enumerate(full_weights(dream, pairs)):
-        pair = slice(number // 2, number // 2 + 1)
-        expected += [*dream.score(Vectors(weights[None], pairs.starts[pair], 3))]
-    alone = (replace(part, seed=3) for part in pairs.split(2))
-    assert np.abs(np.subtract(expected[::2], expected[1::2])).max() > 0.2
-    found = np.concatenate([dream.score(part) for part in alone])
-    np.testing.assert_allclose(found, expected, atol=ROUNDING)
+def test_pairs_dream_as_their_full_weights_would(action, memory):
+    dream, search = searching(action, memory, last_layer=0.3, sigma=2, choice_gain=1, horizon=3)
+    pairs = search.ask().split(2)
+    expected = [dream.score(Vectors(full_weights(dream, x), x.starts, x.seed)) for x in pairs]
+    assert np.abs(np.diff(expected)).max() > 2 * ROUNDING
+    np.testing.assert_allclose([dream.score(pair) for pair in pairs], expected, atol=ROUNDING)
 
 
 def test_a_pair_is_mirrored_and_shifts_the_outputs_at_its_start_by_its_noise():
-    dream = dreamer()
-    dream.controller.layers(dream.parameters)[-1][:] = 0.3
-    _, pairs = asked(dream)
-    start = dream.starts.state(pairs.starts)
-    (mean,) = dream.controllers(dream.parameters[None]).network(start.seen).numpy()
-    np.testing.assert_allclose(
-        pairs.policy(dream)(start), [mean + pairs.u, mean - pairs.u], atol=1e-5
-    )
+    dream, search = searching(last_layer=0.3)
+    pairs = search.ask()
+    (mean,) = Controllers(dream.controller, search.mean[None]).network(pairs.starts.seen)
+    outputs = pairs.outputs(dream.controller, dream.model)(pairs.starts)
+    torch.testing.assert_close(outputs, torch.stack([mean + pairs.u, mean - pairs.u]))
 
 
 @pytest.mark.parametrize("repeats", [1, 3])
 @pytest.mark.parametrize("dreams", [1, 2, 5, 14, 99])
 def test_tasks_of_any_size_hold_each_candidate_once_and_in_order(dreams, repeats):
-    dream = dreamer(dreams_per_candidate=repeats)
-    _, pairs = asked(dream)
+    dream, search = searching(memory="history", dreams_per_candidate=repeats)
+    pairs = search.ask()
     parts = pairs.split(dreams)
     assert sum(len(dream.score(part)) for part in parts) == 14
-    np.testing.assert_array_equal(np.concatenate([part.u for part in parts]), pairs.u)
-    np.testing.assert_array_equal(np.concatenate([part.starts for part in parts]), pairs.starts)
-
-
-@pytest.mark.parametrize(("features", "count"), [(256, 4096), (512, 8192), (4096, 16_384)])
-def test_more_features_get_more_starts_up_to_a_limit(features, count):
-    assert start_count(ControllerShape(5, BOX, features), Recipe()) == count
+    assert torch.equal(torch.cat([part.u for part in parts]), pairs.u)
+    for name in ("z", "extra"):
+        joined = torch.cat([getattr(part.starts, name) for part in parts], 1)
+        assert torch.equal(joined, getattr(pairs.starts, name))
 
 
 def test_only_the_difference_within_a_pair_moves_the_mean():
-    (first, _), (second, _) = asked(dreamer()), asked(dreamer())
     fitness = np.random.default_rng(0).normal(size=14)
-    first.tell(fitness)
-    second.tell(1000 * fitness + 1e4 * np.arange(7).repeat(2))
-    assert first.mean[-1] != 0
-    np.testing.assert_allclose(first.mean, second.mean, atol=1e-5)
+    mean = told(fitness)
+    assert np.abs(mean - told(-fitness)).max() > 1e-3
+    np.testing.assert_allclose(told(1000 * fitness + 1e4 * np.arange(7).repeat(2)), mean, atol=1e-5)
+
+
+def test_the_same_fitness_gives_the_same_update_whatever_the_model_and_the_critic():
+    """So no gradient reaches the controller from either, and none leaves it for them."""
+    fitness, scores, means = np.random.default_rng(0).normal(size=(3, 14)), [], []
+    for sign in (1, -1):
+        dream, search = searching(memory="history", last_layer=0.3)
+        dream.critic = critic_shape(dream.model.shape, SMALL).build()
+        for weights in [*dream.critic.parameters(), *dream.model.body.parameters()]:
+            weights += sign * torch.randn_like(weights) / 5
+        dream.model.requires_grad_()
+        for own in fitness:
+            scores.append(dream.score(search.ask()))
+            search.tell(own)
+        means.append(search.mean)
+        assert all(x.grad is None for x in [*dream.model.parameters(), *dream.critic.parameters()])
+    assert not np.allclose(scores[:3], scores[3:], atol=0.1)
+    assert torch.equal(*means)
 
 
 def test_a_broken_pair_counts_as_a_tie():
-    (first, _), (second, _) = asked(dreamer()), asked(dreamer())
-    first.tell(np.r_[np.nan, 1, np.inf, 0, np.arange(10)])
-    second.tell(np.r_[1, 1, 0, 0, np.arange(10)])
-    np.testing.assert_array_equal(first.mean, second.mean)
+    broken = told(np.r_[np.nan, 1, np.inf, 0, np.arange(10)])
+    np.testing.assert_array_equal(broken, told(np.r_[1, 1, 0, 0, np.arange(10)]))
 
 
-def test_a_lone_lead_among_ties_counts_up_to_the_largest_lead():
-    """One pair of seven differs, so its lead is seven mean leads."""
-    means = []
-    for largest, lead in [(3, 0), (3, 5), (30, 5)]:
-        search, _ = asked(dreamer(largest_lead=largest))
-        search.tell(lead * np.eye(14)[0])
-        means.append(search.mean)
-    tied, limited, whole = means
+def test_a_lead_counts_up_to_the_largest_lead_and_ties_do_not_shrink_it():
+    """Beside six faint leads, the first pair's is seven mean leads. Beside six ties it is one."""
+    lead, faint = 5 * np.eye(14)[0], np.tile([1e-9, 0], 7)
+    tied, alone, limited, whole = (
+        told(fitness, largest_lead=largest, feature_rate=0)
+        for fitness, largest in [(0 * lead, 3), (lead, 3), (lead + faint, 3), (lead + faint, 30)]
+    )
     assert np.abs(whole - tied).max() > 1e-3
     np.testing.assert_allclose(limited - tied, (whole - tied) * 3 / 7, atol=1e-6)
+    np.testing.assert_allclose(alone - tied, (whole - tied) / 7, atol=1e-6)
 
 
-def test_it_reaches_outputs_that_no_odd_function_gives_and_leaves_the_hidden_layer():
-    seen = np.random.default_rng(0).standard_normal((500, 2), np.float32)
-    settings = {"features": 64, "population": 200, "sigma": 0.4, "search_rate": 0.05}
-    dream, wanted = dreamer(ActionShape(1), False, seen, **settings), seen.prod(1).clip(-1, 1)
-    search, _ = asked(dream)
-    for _ in range(150):
-        pairs = search.ask()
-        outputs = pairs.policy(dream)(dream.starts.state(pairs.starts)).numpy()[..., 0]
-        search.tell(pairs.fitness(-((outputs - wanted[pairs.starts]) ** 2)))
-    outputs = dream.controllers(search.mean[None]).network(torch.tensor(seen[None])).numpy()
-    assert np.mean((outputs.ravel() - wanted) ** 2) < wanted.var() / 3
-    np.testing.assert_array_equal(search.mean[: 3 * 64], dream.parameters[: 3 * 64])
+def test_the_hidden_layer_learns_what_its_random_features_cannot_give():
+    """The product of two of 12 numbers, which no odd function comes near."""
+    z, errors = np.random.default_rng(0).standard_normal((500, 2, 12)), []
+    settings = {"features": 16, "population": 400, "sigma": 0.4, "search_rate": 0.1}
+
+    def wanted(state):
+        return state.z[..., :2].prod(-1).clamp(-1, 1)
+
+    for rate in (0, 0.02):
+        dream, search = searching(PUSH, None, z, feature_rate=rate, **settings)
+        first = dream.controller.layers(search.mean)[0].clone()
+        for _ in range(250):
+            pairs = search.ask()
+            outputs = pairs.outputs(dream.controller, dream.model)(pairs.starts)[..., 0]
+            search.tell(pairs.fitness(-(outputs - wanted(pairs.starts)).square().numpy()))
+        assert torch.equal(dream.controller.layers(search.mean)[0], first) == (not rate)
+        seen = without_a_past(dream, z[:, 1])
+        outputs = Controllers(dream.controller, search.mean[None]).network(seen.z)[..., 0]
+        errors.append((outputs - wanted(seen)).square().mean() / wanted(seen).var())
+    assert errors[0] > 2 / 3 > 1 / 3 > errors[1]
 
 
 def test_a_quiet_memory_moves_the_controller_as_much_as_the_latent_does():
-    loud = np.random.default_rng(0).standard_normal((500, 64), np.float32)
-    dream = dreamer(z=loud, model_size=64, features=64)
-    hidden, _ = dream.controller.layers(dream.parameters)
+    loud = np.random.default_rng(0).standard_normal((500, 12), np.float32)
+    dream, search = searching(z=loud.reshape(50, 10, 12), features=64, memory_scale=4)
+    hidden, _ = dream.controller.layers(search.mean.numpy())
     by_h, by_z = (
         (x @ hidden[:-1]).std(0).mean() for x in (np.c_[0 * loud, loud / 4], np.c_[loud, 0 * loud])
     )
@@ -158,33 +185,38 @@ def test_a_quiet_memory_moves_the_controller_as_much_as_the_latent_does():
 
 
 @pytest.mark.parametrize("features", [None, 300])
-@torch.no_grad()
 def test_the_step_is_a_ridge_regression(features):
     """Its features are nearly alike, which is the hardest case for float32."""
     rng = np.random.default_rng(0)
-    seen, fitness = 5 + rng.standard_normal((900, 3), np.float32) / 10, rng.normal(size=200)
+    z, fitness = 5 + rng.standard_normal((900, 2, 3)) / 10, rng.normal(size=200)
     settings = {"features": features, "population": 200, "search_rate": 1, "largest_lead": 1e9}
-    dream = dreamer(BOX, False, seen, **settings)
-    search, pairs = asked(dream)
+    settings |= {"ridge": 0.03, "feature_rate": 0, "regression_starts": 900}
+    dream, search = searching(BOX, None, z, **settings)
+    pairs = search.ask()
     search.tell(fitness)
-    x, leads = last_inputs(dream), fitness[::2] - fitness[1::2]
+    x = last_inputs(dream, search.mean, without_a_past(dream, z[:, 0]))
+    leads = fitness[::2] - fitness[1::2]
     moments = x.T @ x / len(x) + 0.03 * np.mean(x**2) * np.eye(x.shape[1])
-    calls = x[pairs.starts].T @ (leads[:, None] * pairs.u) / np.abs(leads).sum()
-    expected, step = x @ np.linalg.solve(moments, calls), dream.controller.layers(search.mean)[-1]
+    shifts = leads[:, None] * pairs.u.numpy() / np.abs(leads).sum()
+    expected = x @ np.linalg.solve(
+        moments, last_inputs(dream, search.mean, pairs.starts).T @ shifts
+    )
+    step = dream.controller.layers(search.mean.numpy())[-1]
     np.testing.assert_allclose(x @ step, expected, atol=np.abs(expected).max() / 1000)
 
 
-@torch.no_grad()
-def test_a_fitness_is_discounted_unsteady_and_restrained_and_ends_with_the_critic():
-    dream = dreamer(BOX, False, horizon=1, restraint=0.1, jitter=1)
-    dream.critic = critic_shape(dream.model, dream.recipe).build()
+@pytest.mark.parametrize("trust", [0, 0.25, 1])
+def test_a_fitness_weighs_a_discounted_dream_and_its_terms_against_the_critic_alone(trust):
+    dream, search = searching(BOX, None, horizon=1, temperature=1e-9, jitter=0)
+    dream.critic, dream.trust = critic_shape(dream.model.shape, SMALL).build(), trust
+    dream.terms = [lambda state, actions, step: actions.sum(-1)]
     dream.critic.centre.fill_(7)
     dream.critic.discount.fill_(0.9)
-    weights, rows = np.zeros((1, dream.controller.size), np.float32), np.arange(9)
-    weights[0, -2:] = -3.5
-    numbers = np.random.default_rng(1).random((9, sum(dream.model.shape.noise_sizes)), np.float32)
-    noise = dream.model.shape.noise(torch.tensor(numbers))
-    actions = (float(np.tanh(-3.5)) + 2 * noise.uniform[None] - 1).clamp(-1, 1)
-    step = dream.model.imagine(dream.starts.state(rows), actions, noise, 1)
-    expected = float((step.reward - 0.1 * 2**2 + 0.9 * step.survival * 7).mean())
-    assert dream.score(Vectors(weights, rows, 1)) == pytest.approx([expected], abs=ROUNDING / 5)
+    starts, weights = search.ask().starts, torch.zeros(1, dream.controller.size)
+    weights[0, -2:] = -0.5
+    actions = torch.full((1, 7, 2), -0.5).tanh()
+    noise = dream.model.shape.noise(torch.rand(7, sum(dream.model.shape.noise_sizes)))
+    step = dream.model.imagine(starts, actions, noise, 1e-9)
+    dreamt = float((step.reward + actions.sum(-1) + 0.9 * step.survival * 7).mean())
+    expected = trust * dreamt + (1 - trust) * 7
+    assert dream.score(Vectors(weights, starts, 1)) == pytest.approx([expected], abs=ROUNDING / 5)

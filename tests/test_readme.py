@@ -36,11 +36,15 @@ SMALL = {
     "logging.comet": "off",
 }
 OPTIONS = ["--debug", *(f"--set={key}={value}" for key, value in SMALL.items())]
+AGENT = {"critic_first_updates": 2, "features": 16, "regression_starts": 64, "population": 16}
+AGENT_OPTIONS = [f"--set=agent.{name}={value}" for name, value in AGENT.items()]
 SHIM = """#!{python}
 import sys
 from wm.cli import main
 if sys.argv[1] in ("run", "loop", "check", "learn"):
     sys.argv += {options}
+if sys.argv[1] == "learn":
+    sys.argv += {agent}
 main()
 """
 
@@ -51,7 +55,9 @@ def shell(tmp_path):
     for name in ("Makefile", "pyproject.toml", "constraints.txt", "docs"):
         (shutil.copytree if name == "docs" else shutil.copy)(ROOT / name, tmp_path / name)
     (programs := tmp_path / ".venv/bin").mkdir(parents=True)
-    (programs / "wm").write_text(SHIM.format(python=sys.executable, options=OPTIONS))
+    (programs / "wm").write_text(
+        SHIM.format(python=sys.executable, options=OPTIONS, agent=AGENT_OPTIONS)
+    )
     (programs / "python").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
     for program in programs.iterdir():
         program.chmod(0o755)

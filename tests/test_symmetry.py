@@ -73,7 +73,7 @@ def test_wm_learn_mirrors_the_episodes_of_every_round(tmp_path):
         tmp_path,
         5000,
         "wm/Dodge-v0",
-        small | {"vae.batches": 2, "agent.encoder_updates": 0, "agent.most_starts": 64},
+        small | {"vae.form": "vae", "vae.batches": 2, "agent.encoder_updates": 0},
     )
     rounds = (StageFolder(round_folder(Run(tmp_path), n)).finished() for n in (0, 1))
     assert [record.summary["mirror"] for record in rounds] == [[0, 2, 1]] * 2

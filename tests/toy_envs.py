@@ -162,6 +162,23 @@ class Patience(gymnasium.Env):
         return self.waited, reward, False, False, {}
 
 
+class Recall(gymnasium.Env):
+    """It deals a card and tosses a coin, and pays for naming the card before."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.MultiDiscrete([3, 2])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.before, self.seen = None, self.np_random.integers([3, 2])
+        return self.seen, {}
+
+    def step(self, action):
+        reward = float(action == self.before)
+        self.before, self.seen = self.seen[0], self.np_random.integers([3, 2])
+        return self.seen, reward, False, False, {}
+
+
 class Faulty(Match):
     """Fails at its 30th step: once, with `once` naming a file to remember that by, or always."""
 
@@ -257,6 +274,12 @@ class Spaces(gymnasium.Env):
         )
 
 
+class Sized(Spaces):
+    def __init__(self, numbers, actions, discrete):
+        self.observation_space = spaces.Box(-1, 1, (numbers,))
+        self.action_space = spaces.Discrete(actions) if discrete else spaces.Box(-1, 1, (actions,))
+
+
 class Target(gymnasium.Env):
     """Pays for pointing at a square that jumps between two places when it is hit."""
 
@@ -282,8 +305,15 @@ class Target(gymnasium.Env):
 
 
 gymnasium.register("SelfTruncating-v0", SelfTruncating)
-for kind in (Counter, Match, Noise, Slider, Wheel, Patience, Faulty, Spaces, Target):
+for kind in (Counter, Match, Noise, Slider, Wheel, Patience, Recall, Faulty, Spaces, Sized, Target):
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)
+
+
+def witness(state, actions, step):
+    """A reward term of 0, which adds its process to the file that `WITNESS` names."""
+    with Path(os.environ["WITNESS"]).open("a") as file:
+        file.write(f"{os.getpid()}\n")
+    return 0 * step.reward
 
 
 class Metered(gymnasium.Env):

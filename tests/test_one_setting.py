@@ -1,0 +1,24 @@
+"""The recipe follows the kind of the spaces, and never their size."""
+
+import pytest
+
+from wm.agent.derive import recipe_for
+from wm.agent.encoders import compresses
+from wm.agent.model import model_shape
+from wm.config import CollectConfig, EnvConfig
+from wm.envs import probe_env
+
+
+@pytest.mark.parametrize("offline", [False, True])
+@pytest.mark.parametrize("discrete", [False, True])
+def test_vectors_and_actions_of_any_size_get_the_same_recipe_and_model(discrete, offline):
+    recipes = []
+    for numbers in (3, 30, 100, 600):
+        for actions in (1, 2, 7, 70):
+            sizes = {"numbers": numbers, "actions": actions + discrete, "discrete": discrete}
+            interface = probe_env(EnvConfig(id="toy_envs:Sized-v0", kwargs=sizes), CollectConfig())
+            recipes.append(recipe := recipe_for(interface, 10**5, {}, offline))
+            model = model_shape(interface, recipe)
+            assert not compresses(interface, recipe)
+            assert (model.kind, model.latents) == ("feed_forward", numbers) and any(model.memory)
+    assert recipes == [recipes[0]] * 16
