@@ -8,6 +8,8 @@ import numpy as np
 
 from wm.config.loading import read_config
 
+TEST_EPISODES = 50
+
 
 class Task(NamedTuple):
     env_id: str
