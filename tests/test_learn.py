@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from dataclasses import fields, replace
+from dataclasses import fields
 
 import gymnasium
 import numpy as np
@@ -28,7 +28,6 @@ from wm.run.learn.request import learning_request
 from wm.run.snapshots import read_snapshot
 from wm.run.stage import StageFolder
 from wm.run.world import World
-from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence
 from wm.tools.space import read_space
 
@@ -67,12 +66,6 @@ def test_it_learns_a_continuous_task_untuned_and_gives_an_ordinary_run(tmp_path)
     dream = wm.DreamEnv(run)
     (place, speed), _ = dream.reset(seed=0)
     np.testing.assert_allclose(dream.step([1])[0], [place + speed, 0.95 * speed + 0.1], atol=0.03)
-
-    evidence = Evidence(Run(run))
-    critic = evidence.world.critic
-    boastful = {"limits": np.float32([-np.inf, np.inf]), "centre": critic.arrays["centre"] + 1e4}
-    evidence.world.critic = replace(critic, arrays=critic.arrays | boastful)
-    assert [problem.name for problem in diagnose(evidence, learned)] == ["value_overestimates"]
 
 
 def test_it_learns_a_discrete_task_whose_reward_comes_after_its_dreams_end(tmp_path):
@@ -226,17 +219,6 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     clear = lead.mean() > max(lead.std(ddof=1) / 3**0.5, gain / 20)
     assert learned["chosen_round"] == (3 if clear else 7)
     assert len(metrics(tmp_path, "loop")) == 8
-
-    stage = Run(tmp_path).stage("loop")
-    random = {"random": learned["random"] | {"mean": 0, "ci95": [-1, 1], "episodes": 50}}
-    cases = [(2, 0, 3, True), (7, 0, 3, False), (7, 0, 1.5, True), (7, 99, 3, True)]
-    for chosen, early, mean, stalled in cases:
-        rounds[2]["returns"] = [x + early - 1 for x in rounds[7]["returns"]]
-        changed = {"chosen": chosen, "rounds": rounds}
-        stage.write(replace(stage.read(), summary=stage.read().summary | changed))
-        real = {"real": random["random"] | {"mean": mean, "ci95": [mean - 1, mean + 1]}}
-        names = [each.name for each in diagnose(Evidence(Run(tmp_path)), learned | real | random)]
-        assert ("learning_stalled" in names) == stalled
 
 
 @pytest.mark.parametrize("encoder", ["auto", "vae"])

@@ -15,8 +15,8 @@ from wm.tracking.charts import COLOURS
 BRIEF = {"rnn.batches": 5, "rnn.value_batches": 2, "loop.updates_per_step": 0.01}
 BRIEF |= {"controller.max_generations": 1, "loop.generations": 1, "evaluation.episodes": 2}
 BRIEF = TINY_LEARN | BRIEF | {"loop.max_rounds": 2}
-PICTURES = {"env.resize": [16, 16], "env.time_limit": 60, "agent.mirror": [], "vae.batches": 2}
-PICTURES |= {"agent.encoder_updates": 1, "agent.fewest_starts": 64, "agent.most_starts": 64}
+PICTURES = {"env.resize": [20, 20], "env.time_limit": 60, "agent.mirror": [], "vae.batches": 2}
+PICTURES |= {"agent.encoder_updates": 1, "agent.regression_starts": 64}
 SVG = "{http://www.w3.org/2000/svg}"
 
 
@@ -58,6 +58,7 @@ def page_of(run, env, settings=None, **options):
 
 
 def test_a_vector_run(tmp_path):
+    """Its model learns nothing, which is no problem as the critic learns from real steps."""
     page = page_of(tmp_path, "toy_envs:Slider-v0", {"agent.model_rate": 1e-9})
     page.check()
     assert page.titles[:4] == [
@@ -67,7 +68,8 @@ def test_a_vector_run(tmp_path):
         "Reward",
     ]
     assert "End of the episode" not in page.titles and "The critic" in page.titles
-    assert ("model", "constant_reward") in [(x["stage"], x["name"]) for x in page.problems]
+    assert "Trust" in page.titles and "relies on a dreamt step" in page.text
+    assert "beats random play" in page.text and page.problems == []
 
 
 def test_a_picture_run_with_a_constant_reward(tmp_path):
@@ -109,3 +111,4 @@ def test_a_run_of_format_1(tmp_path, name):
     page = Page(tmp_path / name)
     page.check(has_a_vae=name == "look-ahead")
     assert page.titles[0] == "Real return" and "Time" in page.headings
+    assert "Trust in the model" not in page.headings

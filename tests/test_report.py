@@ -1,9 +1,11 @@
 import re
+from dataclasses import replace
 
 import pytest
 from support import LEARNS_MATCH, command, results, train
 
 import wm
+from wm.real.evaluate import describe
 from wm.run.folder import Run
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence
@@ -152,6 +154,22 @@ def test_a_dream_that_promises_far_more_is_named(pixel_run, dream, real, random,
     scores = {"dream": score(dream), "same_horizon": {"real": score(real), "random": score(random)}}
     names = [problem.name for problem in diagnose(Evidence(Run(pixel_run)), scores)]
     assert ("dream_exploited" in names) == exploited
+
+
+def test_a_loop_whose_best_came_early_or_that_gains_nothing_has_stalled(tmp_path):
+    own = {"env.id": "toy_envs:Match-v0", "loop.max_rounds": 6, "loop.round_steps": 200}
+    train(tmp_path, own | {"loop.generations": 1, "loop.updates_per_step": 0.01}, stage="loop")
+    stage = Run(tmp_path).stage("loop")
+    rounds = stage.read().summary["rounds"]
+    cases = [(1, 0, 3, True), (6, 0, 3, False), (6, 0, 0, True), (6, 99, 3, True)]
+    for chosen, early, mean, stalled in cases:
+        for row in rounds:
+            row["returns"] = [row["round"] + early * (row["round"] == 1)] * 2
+        summary = stage.read().summary | {"chosen": chosen, "rounds": rounds}
+        stage.write(replace(stage.read(), summary=summary))
+        scores = {"real": describe([mean - 1, mean + 1] * 10), "random": describe([-1, 1] * 10)}
+        names = [problem.name for problem in diagnose(Evidence(Run(tmp_path)), scores)]
+        assert ("learning_stalled" in names) == stalled
 
 
 def test_the_terminal_shows_no_gain_where_the_diagnosis_finds_none(tmp_path, caplog):

@@ -144,7 +144,9 @@ def verdict(results: Results) -> tuple[str, str]:
     if measured(real, random):
         if real["ci95"][0] > random["ci95"][1]:
             return "good", "The controller beats random play on the real environment."
-        if real["ci95"][1] < random["ci95"][0]:
+        # A few equal returns have no interval, and may be the bad luck that random play has too.
+        unsure = real["ci95"][0] == real["ci95"][1] and real["episodes"] < ENOUGH_TO_TELL
+        if real["ci95"][1] < random["ci95"][0] and not (unsure and real["mean"] >= random["min"]):
             return "bad", "The controller does worse than random play on the real environment."
     if min(real["episodes"], random["episodes"]) < ENOUGH_TO_TELL:
         sentence = "The test was too short to tell whether the controller beats random play."

@@ -50,7 +50,7 @@ def _of_the_rewards(evidence: Evidence, results: Results) -> Problem | None:
         return None
     seen = "No reward was ever seen."
     if rates[0]:
-        seen = f"Every step has paid {number(rates[0])}, and no episode has ended early."
+        seen = f"Every step has paid {number(rates[0])}, and no episode has ended before the rest."
     advice = f"To search for longer, {_go_on(evidence.config, results)}."
     advice += _repeat(evidence.config, "If the goal is many steps away")
     advice += " A reward for progress towards the goal helps most."
