@@ -123,7 +123,8 @@ class PairedSearch:
         """`[R, F]`"""
         with mixed_precision(self.mean.device):
             with torch.no_grad():
-                x = self._features(state)[0]
+                # A dream may have cached them in inference mode, which autograd refuses.
+                x = self._features(state)[0].clone()
             for layer in self._hidden:
                 x = linear(x, layer[:-1].T, layer[-1], "tanh")
         return x
