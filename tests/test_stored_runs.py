@@ -11,14 +11,18 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium import spaces
-from support import ROOT, command, results
+from support import ROOT, SMALL_BATCHES, command, results
 
 import wm
+from wm.models import State, frozen
 from wm.run.snapshots import read_snapshot
 
 LEARNED = ["angles", "memory", "look-ahead", "small-picture", "logs", "masks", "mixed-actions"]
 STAGED = ["foresight", "forecasts", "pointer", "value-with-cma", "low-rank"]
+QUICK = SMALL_BATCHES | {"agent.critic_first_updates": 10}
+"""Format 1 lacked these."""
 every_kind = pytest.mark.parametrize("name", LEARNED + STAGED)
 
 
@@ -138,7 +142,7 @@ def calls_of_step(env, monkeypatch):
 
 def learn_again(stored, name, run, more=0, **overrides):
     call = call_of(stored, name)
-    own = call["overrides"] | overrides
+    own = call["overrides"] | QUICK | overrides
     return wm.learn(call["env"], call["steps"] + more, output=run, overrides=own, debug=True)
 
 
@@ -151,6 +155,16 @@ def test_the_same_command_takes_no_step_and_keeps_its_result(stored, name, tmp_p
         for key in ("controller_sha256", "real", "random", "real_steps", "rounds"):
             assert again[key] == before[key]
     assert not calls
+
+
+def test_a_critic_of_states_alone_values_all_actions_alike(stored):
+    snapshot = read_snapshot(stored / "angles")
+    model, critic = frozen(snapshot.model), frozen(snapshot.critic)
+    z = torch.linspace(-1, 1, 9)[:, None].expand(-1, model.shape.latents)
+    left, right = (
+        critic(model, State(z, *model.blank(9)), torch.full((9, 1), x)) for x in (-1.0, 1.0)
+    )
+    assert torch.equal(left, right) and left.std() > 0
 
 
 def test_its_own_config_repeats_an_old_run(stored, tmp_path):
@@ -190,10 +204,14 @@ def test_learning_goes_on_from_its_episodes(stored, name, taken, tmp_path, monke
     run, call = shutil.copytree(stored / name, tmp_path / "run"), call_of(stored, name)
     calls = calls_of_step(call["env"], monkeypatch)
     before, budget = episodes_in(run), call["steps"] + (0 if name == "killed" else 900)
-    learned = wm.learn(call["env"], budget, output=run, overrides=call["overrides"], debug=True)
+    learned = learn_again(stored, name, run, budget - call["steps"])
     assert 200 <= len(calls) <= budget - taken
     assert taken + len(calls) <= learned["real_steps"] <= budget
     assert before < episodes_in(run)
+    assert not list(run.glob("set-aside/*/collect")) + list(run.glob("set-aside/*/loop"))
+    if name == "look-ahead":  # Its picture got a VAE, and is now a grid.
+        kinds = [read_snapshot(x).encoder.shape.kind for x in sorted(run.glob("loop/*/step-*"))]
+        assert (kinds[0], kinds[-1]) == ("vae", "standardiser")
     assert np.isfinite(wm.evaluate(run, episodes=1, debug=True)["real"]["mean"])
 
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 _RUN = {"method": "agent", "evaluation.episodes": 50, "evaluation.time_limit": 27_000}
 _RUN |= {"loop.lag": 0, "loop.environments": 1, "loop.clip_every": 0}
 """The keys in which `wm learn` differs from `wm loop`, beside the recipe."""
-_PREFILL = ("collect.steps", "collect.task_steps")
+_PREFILL = ("collect.steps", "collect.task_steps", "collect.hold", "collect.correlation")
 _SCHEDULE = ("round_steps", "validation_episodes", "validation_steps")
 _OTHER_METHODS = (
     "rnn.forecasts",
@@ -111,8 +111,8 @@ def learning_request(
     derived = partial(_derived, interface, count, asked.offline, per_step)
     with first.blaming():
         final = request(derived(settings))
-        if begun and not asked.offline:
-            # Whatever the budget is now, a run keeps its prefill. Its rounds follow the budget.
+        if begun:
+            # Whatever the recipe is now, a run keeps its prefill. Its rounds follow the budget.
             prefill = {key: values[key] for key in _PREFILL}
             rounds = {x: values[key_of(x)] for x in _SCHEDULE if begun.loop.max_steps == count}
             going_on = request(derived(rounds | settings) | prefill)
