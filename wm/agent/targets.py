@@ -46,7 +46,7 @@ def earned_trust(
     step = predict(model, real.state, real.actions, recipe.temperature, rng)
     guesses = [worth(step.reward, step.survival, step.state)]
     guesses.append(critic(model, real.state, real.actions))
-    errors = (torch.stack(guesses) - truth).abs().mean(1).tolist()
+    errors = (torch.stack(guesses) - truth).abs().mean(1).cpu().numpy()
     of_dream, of_critic = (float(error) ** 2 for error in errors)
     return of_critic / (of_critic + of_dream) if of_critic + of_dream > 0 else 0.5
 
