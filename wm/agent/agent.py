@@ -85,7 +85,8 @@ class Agent:
         generations = recipe.first_generations if self.fresh else recipe.generations
         training = None
         if self.critic:
-            self.critic.discount.fill_(discount_for(self.interface.decisions, recipe))
+            discount = discount_for(self.interface.decisions, replay.training, recipe)
+            self.critic.discount.fill_(discount)
             training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh)
         search = new_search(dreamer, self._parameters(), experience, rng)
         means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)

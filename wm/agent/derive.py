@@ -10,8 +10,9 @@ from wm.envs import Interface
 
 Settings = dict[str, Any]
 
-_CHOICES = {"exploration": [0, 0.25]}
-"""A random choice undoes the controller's, where noise only blurs an amount."""
+_CHOICES = {"exploration": [0, 1], "exploration_skew": 4}
+"""A random choice undoes the controller's, so most episodes get few. The others break the loops
+that a controller of choices gets caught in."""
 _COMPRESSED = {
     "rounds": 24,
     "prefill_share": 0.4,  # An action shows only faintly, and best where it ignores the picture.

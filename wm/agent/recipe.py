@@ -80,6 +80,8 @@ class Recipe:
     """The noise that actors add to a Box action, as a share of its size, or their chance of a
     random choice. With `[from, to]` each episode draws its own, so the model also learns where
     the controller gets stuck by itself."""
+    exploration_skew: Positive = 1.0
+    """Above 1, most episodes draw from near `from`, and a few from all the way to `to`."""
     exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
     novelty: Weight = 0.5
@@ -256,12 +258,14 @@ class Recipe:
 
     # The critic
     discount: Fraction | Literal["auto"] | None = "auto"
-    """For each decision. `auto`: it looks a time limit ahead, within the next two settings.
-    Empty: no critic, and no discount."""
+    """For each decision. `auto`: by the next three settings. Empty: no critic, and no discount."""
+    view_per_root: Positive = 0.5
+    """It looks this times the square root of the stored decisions ahead, within the time limit. On
+    few data, a long view only gathers the critic's errors."""
     shortest_view: Count = 20
     """The fewest decisions that it looks ahead."""
-    longest_view: Count = 100
-    """The most. A long view drowns a single choice."""
+    longest_view: Count = 200
+    """The most."""
     critics: Size = 1
     """Networks whose lowest value counts."""
     critics_with_endings: Size = 2
@@ -313,7 +317,7 @@ class Recipe:
     # The controller
     features: Size | None = 1024
     """The tanh units that the controller reads the state through. Empty: none."""
-    feature_rate: Weight = 1.5e-3
+    feature_rate: Weight = 0.0
     """Adam's rate as it fits them to the mutations that won. 0: they stay random."""
     feature_decay: Share = 0.03
     """Its weight decay."""

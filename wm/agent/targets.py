@@ -20,11 +20,12 @@ from wm.models import Model, State
 from wm.seeds import private_global_random
 
 
-def discount_for(decisions: int, recipe: Recipe) -> float:
-    """`decisions` are the most in an episode."""
+def discount_for(longest: int, data: Sequences, recipe: Recipe) -> float:
+    """An episode has at most `longest` decisions."""
     if isinstance(recipe.discount, float):
         return recipe.discount
-    return 1 - 1 / min(max(decisions, recipe.shortest_view), recipe.longest_view)
+    view = min(recipe.view_per_root * math.sqrt(data.lengths.sum()), longest, recipe.longest_view)
+    return 1 - 1 / max(view, recipe.shortest_view)
 
 
 def earned_trust(

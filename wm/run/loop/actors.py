@@ -17,6 +17,7 @@ from wm.pool import Pool, Shared
 from wm.real.collect import Collected, Shard, play_shard
 from wm.real.play import Rules, play
 from wm.real.policy import ControllerPolicy
+from wm.run.learn.keys import recipe_of
 from wm.run.loop.rounds import Round, Summary, run_once
 from wm.run.stages.collect import collect_with
 
@@ -31,8 +32,8 @@ class Environments:
 class NoisyPolicy:
     """Each row's explorer is added to continuous actions, and now and then replaces others.
 
-    Each episode draws its strength from a range. If it is `relative`, that is in units of the
-    action's own size.
+    Each episode draws its strength from a range, as a uniform number to the power of `skew`. If it
+    is `relative`, it is in units of the action's own size.
     """
 
     def __init__(
@@ -40,11 +41,12 @@ class NoisyPolicy:
         policy: ControllerPolicy,
         explorers: list[Policy],
         strength: float | list[float],
+        skew: float = 1,
         relative: bool = False,
     ) -> None:
-        self._relative = relative
         self._policy, self._explorers = policy, explorers
         self._range = strength if isinstance(strength, list) else [strength, strength]
+        self._skew, self._relative = skew, relative
         self._rows: dict[int, tuple[Any, np.random.Generator, float]] = {}
 
     def start(self, seeds: Sequence[int]) -> Any:
@@ -56,7 +58,7 @@ class NoisyPolicy:
     def restart(self, state: Any, row: int, seed: int) -> None:
         self._policy.restart(state, row, seed)
         walk, (low, high) = self._explorers[row].start([seed]), self._range
-        strength = low + (high - low) * np.random.default_rng([seed, 3]).random()
+        strength = low + (high - low) * np.random.default_rng([seed, 3]).random() ** self._skew
         self._rows[row] = (walk, np.random.default_rng([seed, 2]), strength)
 
     def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
@@ -91,7 +93,9 @@ def act_shard(
     own = config.loop.correlation
     settings = config.collect if own is None else config.collect.changed(correlation=own)
     explorers = [explorer(settings, rules.interface.action, env) for env in envs]
-    noisy = NoisyPolicy(policy, explorers, config.loop.exploration, config.method == "agent")
+    of_the_agent = config.method == "agent"
+    skew = recipe_of(config).exploration_skew if of_the_agent else 1
+    noisy = NoisyPolicy(policy, explorers, config.loop.exploration, skew, relative=of_the_agent)
     if config.loop.environments == 1:
         return play_shard(rules, envs[0], noisy, shard)
     episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
