@@ -27,15 +27,17 @@ from options import device_option
 from wm.agent import fitness
 from wm.agent.controller import controller_shape
 from wm.agent.critic import critic_shape
-from wm.agent.model import model_shape
+from wm.agent.experience import Experience
+from wm.agent.memory import HistoryShape
+from wm.agent.model import FeedForwardShape
 from wm.agent.recipe import Recipe
 from wm.agent.search import new_search
-from wm.agent.starts import Starts as AgentStarts
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
+from wm.data.sequences import Sequences
 from wm.files import Arrays
-from wm.models import ActionShape, RnnShape, VaeShape, Weights, arrays_of
+from wm.models import ActionShape, ModelShape, RnnShape, VaeShape, Weights, arrays_of
 from wm.paper import assembly
 from wm.paper.dream import Dreamer
 from wm.paper.fit import Training, gradient_step, stepper
@@ -99,26 +101,31 @@ def check_dreams(device: str) -> Iterator[Row]:
         yield {"check": f"dreams, {name}", "error": error, "passed": error < 0.01}
 
 
-def agent_dreamer(remembers: bool, device: str) -> fitness.Dreamer:
-    """With random weights, the same on each device."""
+def agent_fitness(shape: ModelShape, device: str) -> np.ndarray:
+    """Of one generation, with random weights and episodes that are the same on each device."""
     torch.manual_seed(0)
-    recipe, z = Recipe(), torch.randn(64, 17)
-    model = model_shape(17, ActionShape(ACTIONS), remembers, recipe).build().to(device)
-    critic = critic_shape(model, recipe).build()
-    torch.nn.init.normal_(critic.head.weight)
-    starts = AgentStarts(z.to(device), None, model.blank(len(z)))
-    shape = controller_shape(model.shape, recipe)
-    parameters = shape.initial(np.random.default_rng(0)).astype(np.float32)
-    return fitness.Dreamer(recipe, model, critic.to(device), None, starts, shape, parameters)
+    recipe, rng = Recipe(), np.random.default_rng(0)
+    model, critic = shape.build(), critic_shape(shape, recipe).build()
+    for weights in critic.parameters():
+        weights += torch.randn_like(weights) / 20
+    sizes = {"mean": (72, shape.latents), "action": (72, ACTIONS), "reward": (72,)}
+    columns = {name: rng.standard_normal(size, np.float32) for name, size in sizes.items()}
+    data = Sequences(columns, np.full(8, 8), np.zeros(8, bool))
+    controller = controller_shape(shape, recipe)
+    mean = torch.tensor(controller.initial(rng), dtype=torch.float32, device=device)
+    dream = fitness.Dreamer(recipe, model.to(device), critic.to(device), controller, trust=0.5)
+    return dream.score(new_search(dream, mean, Experience(data, model, recipe, rng), rng).ask())
 
 
 @torch.no_grad()
 def check_agent_dreams(device: str) -> Iterator[Row]:
     """Those of `wm learn`. Either device may multiply in bfloat16."""
-    for name, remembers in {"feed-forward": False, "LSTM": True}.items():
-        pair = [agent_dreamer(remembers, place) for place in ("cpu", device)]
-        pairs = new_search(pair[0], np.random.default_rng(0)).ask()
-        expected, found = (dream.score(pairs) for dream in pair)
+    action, history = ActionShape(ACTIONS), HistoryShape(8, 5, (0.8, 0.97), 17, ACTIONS)
+    for name, shape in {
+        "feed-forward": FeedForwardShape(17, action, 256, history=history),
+        "LSTM": RnnShape(17, action, 128, 3),
+    }.items():
+        expected, found = (agent_fitness(shape, place) for place in ("cpu", device))
         error = float(np.quantile(np.abs(found - expected), 0.9) / expected.std())
         yield {"check": f"dreams, wm learn, {name}", "error": error, "passed": error < 0.1}
 

@@ -1,4 +1,4 @@
-"""The memory of a `wm learn` that goes on for ten times its usual 100 rounds (Linux).
+"""The memory of a `wm learn` that goes on for ten times 100 rounds (Linux).
 
 It is the resident memory less mapped file pages, which hold the stored data. Models and rounds are
 small, so that a leak stands out. A line of JSON gives the peaks of each tenth of the run.
@@ -24,7 +24,7 @@ def megabytes(processes: list[psutil.Process]) -> float:
 
 
 @click.command(help=__doc__)
-@click.option("--rounds", default=100, help="In the usual run.")
+@click.option("--rounds", default=100, help="In each tenth of the run.")
 def main(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         run, began, rows = Path(name) / "run", time.monotonic(), []
