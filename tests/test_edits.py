@@ -11,7 +11,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from support import TINY, command, config_file, contents, train
+from support import BRIEF_LEARN, command, config_file, contents, train
 
 import wm
 from wm.envs.definitions import canonical
@@ -288,9 +288,7 @@ def test_an_edited_reward_function_with_the_logs_at_hand_and_gone(project, tmp_p
     draw = np.random.default_rng(0).uniform
     ends = np.arange(400) % 20 == 19
     np.savez(logs, observations=draw(size=(400, 1)), actions=draw(size=(400, 1)), timeouts=ends)
-    quick = {f"logging.{key}": value for key, value in TINY["logging"].items()}
-    quick |= {"rnn.batches": 5, "rnn.value_batches": 5, "rnn.pessimism": 0, "loop.max_rounds": 1}
-    quick |= {"controller.max_generations": 1, "loop.generations": 1, "device": "cpu"}
+    quick = BRIEF_LEARN | {"rnn.pessimism": 0, "loop.max_rounds": 1}
 
     def learn(output, data=logs):
         reward = "tank:paid" if by_name else project.tank.paid

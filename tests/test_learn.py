@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import BRIEF_LEARN, QUIET, command, metrics, results, until_finished
+from support import BRIEF_LEARN, QUIET, TINY_LEARN, command, metrics, results, until_finished
 from test_loop import same_outcome
 
 import wm
@@ -70,7 +70,7 @@ def test_it_learns_a_continuous_task_untuned_and_gives_an_ordinary_run(tmp_path)
 
 def test_it_learns_a_discrete_task_whose_reward_comes_after_its_dreams_end(tmp_path):
     """Waiting pays 6 at the third step, which dreams of two steps see only through the value."""
-    own = QUIET | {"env.time_limit": 18, "agent.horizon": 2, "agent.round_steps": 360}
+    own = TINY_LEARN | {"env.time_limit": 18, "agent.horizon": 2, "agent.round_steps": 360}
     learned = wm.learn("toy_envs:Patience-v0", 2100, output=tmp_path, overrides=own, debug=True)
     assert learned["real"]["mean"] == 36
 

@@ -64,6 +64,7 @@ def test_an_agent_takes_and_gives_words(tmp_path, caplog):
     wm.export(tmp_path, tmp_path / "agent.safetensors")
     agent = wm.load(tmp_path / "agent.safetensors")
     heater, valve = agent.act(["low", 20.5])
+    agent.reset()
     assert heater in ("ON", "OFF") and agent.act({"temp": 20.5, "mode": "LOW"}) == (heater, valve)
     actions, _ = agent.predict(pd.DataFrame({"temp": 20.5, "mode": ["low", "high"]}))
     assert actions[0] == (heater, pytest.approx(valve)) and actions[1][1] != actions[0][1]

@@ -60,7 +60,9 @@ def test_a_controller_from_logs_beats_them_on_the_real_system(offline_run):
     real = wm.evaluate(offline_run, env=SLIDER, episodes=20, debug=True)["real"]["mean"]
     assert real > found["logged"]["mean"] / 2
     agent = wm.load(offline_run)
-    assert -0.9 <= agent.act({"Speed": 0, "<b>place": 1}) == agent.act([1, 0]) < -0.5
+    named = agent.act({"Speed": 0, "<b>place": 1})
+    agent.reset()
+    assert -0.9 <= named == agent.act([1, 0]) < -0.5
     both, _ = agent.predict(pd.DataFrame({"speed": [0, 0], "<b>place": [1, -1]}))
     np.testing.assert_array_equal(both, agent.predict(np.array([[1, 0], [-1, 0]]))[0])
     with pytest.raises(wm.BadInput, match="has no column 'speed'"):

@@ -96,5 +96,6 @@ def test_each_command_in_the_table_of_results_runs(tmp_path, monkeypatch, line):
     """In this process, and without the report, which saves most of their time."""
     monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 8)
     monkeypatch.chdir(tmp_path)
-    group.main([*line.split()[1:], *OPTIONS, "--set=logging.report=off"], standalone_mode=False)
+    options = OPTIONS + AGENT_OPTIONS * line.startswith("wm learn")
+    group.main([*line.split()[1:], *options, "--set=logging.report=off"], standalone_mode=False)
     assert results(tmp_path / "runs" / line.split()[-1])["real"]["episodes"] == 2
