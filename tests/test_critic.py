@@ -53,7 +53,7 @@ class Ring(Model):
         z = state.z.lerp(state.z.roll(1, -1), actions)
         reward = actions * state.z[..., 2:] + self.lie * (1 - actions)
         rewards, survival = torch.cat([reward] * 2, -1), torch.ones_like(reward[..., 0])
-        return Transition(State(z, *self.blank(*z.shape[:-1])), rewards, survival, z)
+        return Transition(State(z, *self.blank(*z.shape[:-1])), rewards, survival)
 
 
 def laps(terminated, stays=4):
@@ -144,7 +144,7 @@ def test_dreamt_steps_give_the_worth_of_an_action_that_was_never_tried():
 
 @pytest.mark.parametrize("trust", [0, 1])
 def test_a_reward_term_counts_in_real_and_in_dreamt_steps(trust):
-    def toll(state, actions, step):
+    def toll(state, actions, after):
         return -2 * actions[..., 0] * step.state.z[..., 0]
 
     critic = trained(Ring(), laps(False), trust, terms=[toll], dreamt_share=1)

@@ -52,7 +52,7 @@ class Cards(gymnasium.Env):
         return self.card, self.hit if hit else self.miss, bool(ended), False, {}
 
 
-def contrary(state, actions, step):
+def contrary(state, actions, after):
     """A reward term that makes the search seek the worst."""
     return -2 * step.reward
 

@@ -209,7 +209,7 @@ def test_the_step_is_a_ridge_regression(features):
 def test_a_fitness_weighs_a_discounted_dream_and_its_terms_against_the_critic_alone(trust):
     dream, search = searching(BOX, None, horizon=1, temperature=1e-9, jitter=0)
     dream.critic, dream.trust = critic_shape(dream.model.shape, SMALL).build(), trust
-    dream.terms = [lambda state, actions, step: actions.sum(-1)]
+    dream.terms = [lambda state, actions, after: actions.sum(-1)]
     dream.critic.centre.fill_(7)
     dream.critic.discount.fill_(0.9)
     starts, weights = search.ask().starts, torch.zeros(1, dream.controller.size)

@@ -1,4 +1,4 @@
-"""The bonus for steps that are new to the model."""
+"""The bonus for states that are new to the model."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from test_learn import learn
 
 from wm.agent.experience import Experience
 from wm.agent.explore import fit_novelty, novelty_weight
-from wm.agent.imagine import predict
 from wm.agent.recipe import Recipe
 from wm.models import State
 from wm.run.folder import Run
@@ -19,21 +18,21 @@ RECIPE = Recipe(novelty=0.5, novelty_decisions=1000, largest_novelty=5, regressi
 
 
 @pytest.mark.parametrize("memory", [None, "lstm"])
-def test_unseen_states_and_actions_gain_up_to_a_limit_and_real_steps_nothing_on_average(memory):
+def test_unseen_states_gain_up_to_a_limit_and_real_steps_nothing_on_average(memory):
     rng, model = np.random.default_rng(0), network(3, memory=memory)
     z, actions = rng.normal(0, [1, 1, 0.01], (2000, 2, 3)), rng.uniform(-1, -0.8, (2000, 1, 1))
     experience = Experience(sequences(z, actions), model, RECIPE, rng)
     novelty = fit_novelty(model, experience, 2, RECIPE, rng)
 
-    def bonus(z, actions):
-        z, actions = (torch.tensor(x[:, 0], dtype=torch.float32) for x in (z, actions))
-        state = State(z, *model.blank(len(z)))
-        return novelty(state, actions, predict(model, state, actions, 1, rng))
+    def bonus(z):
+        state = State(torch.tensor(z[:, 0], dtype=torch.float32), *model.blank(len(z)))
+        taken = torch.tensor(actions[:, 0], dtype=torch.float32)
+        after = State(torch.tensor(z[:, 1], dtype=torch.float32), *model.observe(state, taken))
+        return novelty(state, taken, after)
 
-    assert bonus(z, actions).mean() == pytest.approx(0, abs=0.1)
-    assert bonus(z, -actions).mean() > 1
-    assert bonus(np.add(z, [0, 0, 3]), actions).mean() > 1
-    assert bonus(100 * z, actions).max() == 2 * (5 - 1)
+    assert bonus(z).mean() == pytest.approx(0, abs=0.1)
+    assert bonus(np.add(z, [0, 0, 3])).mean() > 1
+    assert bonus(100 * z).max() == 2 * (5 - 1)
 
 
 def weight(episodes, rewards, terminated=False):

@@ -309,7 +309,7 @@ for kind in (Counter, Match, Noise, Slider, Wheel, Patience, Recall, Faulty, Spa
     gymnasium.register(f"{kind.__name__}-v0", kind, max_episode_steps=20)
 
 
-def witness(state, actions, step):
+def witness(state, actions, after):
     """A reward term of 0, which adds its process to the file that `WITNESS` names."""
     with Path(os.environ["WITNESS"]).open("a") as file:
         file.write(f"{os.getpid()}\n")

@@ -16,7 +16,7 @@ from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, descend
 from wm.compute.devices import full_precision
 from wm.data.sequences import CALIBRATION_STEPS
-from wm.models import Model, State, Transition
+from wm.models import Model, State
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Pessimism:
     model: Model
     largest: float
 
-    def __call__(self, state: State, actions: Tensor, step: Transition) -> Tensor:
+    def __call__(self, state: State, actions: Tensor, after: State) -> Tensor:
         ensemble = self.ensemble
         excess = ensemble.disagreement(_inputs(self.model, state, actions)) / ensemble.usual - 1
         return -ensemble.price * excess.clamp(0, self.largest)

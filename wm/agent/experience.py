@@ -49,6 +49,7 @@ class Experience:
         places = _counting(self._sizes) - warmups.repeat(self._sizes)
         rows = (data.first_rows[episodes] + firsts).repeat(self._sizes) + places
         z = data.columns["mean"][rows]
+        marks = _hashes(z)
         if "std" in data.columns:
             z += data.columns["std"][rows] * rng.standard_normal(z.shape, np.float32)
         ended = np.isin(rows, (data.first_rows + data.lengths - 1)[data.terminated])
@@ -58,7 +59,8 @@ class Experience:
         self.ended = self._tensor(ended.astype(np.float32))
         (self._steps,) = np.nonzero((places >= 0) & (places < lengths.repeat(self._sizes)))
         """The rows that count. The others warm a memory up, or end a piece."""
-        self._chances = np.cumsum(weights.repeat(lengths))
+        _, kinds, repeats = np.unique(marks[self._steps], return_inverse=True, return_counts=True)
+        self._chances = np.cumsum(weights.repeat(lengths) / repeats[kinds] ** recipe.levelling)
         self._remember(model)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -81,15 +83,16 @@ class Experience:
                 column.index_copy_(0, rows, part)
 
     def draw(self, rng: Generator, count: int) -> Tensor:
-        """Rows of steps, those of recent episodes more often."""
+        """Rows of steps: those of recent episodes and of rare observations more often."""
         return self._tensor(self._steps[self._drawn(rng, count)])
 
     def segments(self, rng: Generator, length: int, count: int) -> tuple[Tensor, Tensor]:
         """Rows `[length, count]` of steps in their order, and 1 where the next row follows on.
 
-        A segment runs on into the next piece, so that no place in a piece is rarer than another.
+        A segment begins at a drawn step, since a chance that depended on what follows a step would
+        bias its return. It runs on into the next piece, or the pieces' first steps would be rare.
         """
-        places = self._drawn(rng, count) + np.arange(length + 1)[:, None] - length // 2
+        places = self._drawn(rng, count) + np.arange(length + 1)[:, None]
         rows = self._steps[places % len(self._steps)]
         follows = np.diff(rows, axis=0) == 1
         return self._tensor(rows[:-1]), self._tensor(follows.astype(np.float32))
@@ -98,8 +101,9 @@ class Experience:
         return np.searchsorted(self._chances, self._chances[-1] * rng.random(count))
 
     def batches(self) -> Iterator[Tensor]:
-        """The rows of all steps."""
-        yield from self._tensor(self._steps).split(_AT_ONCE)
+        """The rows of all steps. The last batch is filled up with the first rows."""
+        count = -(-len(self._steps) // _AT_ONCE)
+        yield from self._tensor(np.resize(self._steps, (count, _AT_ONCE)))
 
     def states(self, rows: Tensor) -> State:
         return State(*(column.index_select(0, rows) for column in (self._z, *self._memory)))
@@ -108,6 +112,11 @@ class Experience:
         own = (column.index_select(0, rows) for column in (self.actions, self.rewards, self.ended))
         actions, rewards, ended = own
         return Steps(self.states(rows), actions, self._z.index_select(0, rows + 1), rewards, ended)
+
+
+def _hashes(rows: np.ndarray) -> np.ndarray:
+    factors = np.random.default_rng(0).bit_generator.random_raw(rows.shape[1])
+    return np.einsum("ij,j", rows.view(np.uint32), factors)
 
 
 def _counting(counts: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A bonus for the steps that the model knows least about."""
+"""A bonus for reaching the states that the model knows least about."""
 
 from dataclasses import dataclass
 
@@ -7,34 +7,35 @@ from numpy.random import Generator
 from torch import Tensor
 
 from wm.agent.experience import Experience
-from wm.agent.imagine import predict
 from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision
 from wm.compute.products import linear, second_moments
 from wm.data.sequences import Sequences
-from wm.models import Model, State, Transition
+from wm.models import Model, State
 
 
 @dataclass
 class Novelty:
-    """The deviation of a Bayesian linear regression on the model's last hidden layer.
+    """The deviation of a Bayesian linear regression on the model's embedding of a state.
 
-    It is large where few real steps have had such features. Unlike the model's error, it shrinks
-    with visits even where the outcome stays random.
+    It is large where few real states have had such features. Unlike the model's error, it shrinks
+    with visits even where the outcome stays random. The action does not count: the best plan would
+    else be to repeat one untried action that does nothing.
     """
 
+    model: Model
     whitening: Tensor
-    """`[W, W]`, scaled so that real steps have a mean deviation of 1."""
+    """`[W, W]`, scaled so that real states have a mean deviation of 1."""
     weight: float
     largest: float
 
-    def deviation(self, hidden: Tensor) -> Tensor:
-        with mixed_precision(hidden.device):
-            return linear(hidden, self.whitening).float().norm(dim=-1)
+    def deviation(self, state: State) -> Tensor:
+        with mixed_precision(self.model.device):
+            return linear(self.model.embedding(state), self.whitening).float().norm(dim=-1)
 
-    def __call__(self, state: State, actions: Tensor, step: Transition) -> Tensor:
+    def __call__(self, state: State, actions: Tensor, after: State) -> Tensor:
         """Its mean over real steps is 0, so it neither pays for staying alive nor for ending."""
-        return self.weight * (self.deviation(step.hidden).clamp(max=self.largest) - 1)
+        return self.weight * (self.deviation(after).clamp(max=self.largest) - 1)
 
 
 def novelty_weight(data: Sequences, recipe: Recipe) -> float:
@@ -51,11 +52,12 @@ def novelty_weight(data: Sequences, recipe: Recipe) -> float:
 def fit_novelty(
     model: Model, experience: Experience, weight: float, recipe: Recipe, rng: Generator
 ) -> Novelty:
-    steps = experience.steps(experience.draw(rng, recipe.regression_starts))
-    hidden = predict(model, steps.state, steps.actions, recipe.temperature, rng).hidden
-    factor = torch.linalg.cholesky_ex(second_moments(hidden, recipe.novelty_ridge)).L
+    states = experience.states(experience.draw(rng, recipe.regression_starts) + 1)
+    with mixed_precision(model.device):
+        embeddings = model.embedding(states)
+    factor = torch.linalg.cholesky_ex(second_moments(embeddings, recipe.novelty_ridge)).L
     identity = torch.eye(len(factor), device=factor.device)
     whitening = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
-    novelty = Novelty(whitening, weight, recipe.largest_novelty)
-    novelty.whitening = whitening / novelty.deviation(hidden).mean().clamp(min=1e-12)
+    novelty = Novelty(model, whitening, weight, recipe.largest_novelty)
+    novelty.whitening = whitening / novelty.deviation(states).mean().clamp(min=1e-12)
     return novelty

@@ -15,8 +15,8 @@ from wm.models.actions import vigour
 
 Outputs = Callable[[State], Tensor]
 """Those of P controllers `[P, R, O]`, in states `[P or 1, R, ...]`."""
-RewardTerm = Callable[[State, Tensor, Transition], Tensor]
-"""What a step gains `[P, R]` beside its reward, from its state, its actions and what follows."""
+RewardTerm = Callable[[State, Tensor, State], Tensor]
+"""What a step gains `[P, R]` beside its reward, from its state, its actions and the next state."""
 
 
 @dataclass
@@ -83,7 +83,8 @@ def imagine(
         step = predict(model, state, actions, temperature, rng)
         dream.states.append(step.state)
         dream.actions.append(actions)
-        dream.rewards.append(sum((term(state, actions, step) for term in terms), step.reward))
+        gains = (term(state, actions, step.state) for term in terms)
+        dream.rewards.append(sum(gains, step.reward))
         dream.survivals.append(step.survival)
     return dream
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
+from torch.nn import functional
 
 from wm.agent.categories import Categories, one_hot_places
 from wm.agent.encoders import compresses, encoder_shape
@@ -89,6 +90,10 @@ class FeedForward(Model):
             state.features = torch.cat([state.z, self.history(state.z, state.extra)], -1)
         return state.features
 
+    def embedding(self, state: State) -> Tensor:
+        """Its last hidden layer, before any action."""
+        return self.body(functional.pad(self.features(state), (self.shape.action.features, 0)))
+
     def observe(self, state: State, actions: Tensor) -> Memory:
         if not self.history:
             return state.memory
@@ -96,17 +101,19 @@ class FeedForward(Model):
         return Memory(past[..., :0], past[..., :0], past)
 
     def forward(self, features: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
-        """The last hidden layer, the change of `z` in units of `step_scale`, its log deviation,
-        and the `outcome`. The deviation follows the error, and changes nothing else."""
+        """The change of `z` in units of `step_scale`, its log deviation, and the `outcome`.
+
+        The deviation follows the error, and changes nothing else.
+        """
         hidden = self.body(self.inputs(features, actions))
         head = self.head(hidden).float()
-        return hidden, head[..., :-3], self.log_std(hidden.detach()).float(), *self.outcome(head)
+        return head[..., :-3], self.log_std(hidden.detach()).float(), *self.outcome(head)
 
     def imagine(
         self, state: State, actions: Tensor, noise: Noise, temperature: float
     ) -> Transition:
         """Flags are drawn at their chances, whatever the temperature."""
-        hidden, change, log_std, rewards, end_logit = self(self.features(state), actions)
+        change, log_std, rewards, end_logit = self(self.features(state), actions)
         std = log_std.clamp(*LOG_STD_RANGE).exp()
         drawn = torch.addcmul(change, std, noise.normal, value=math.sqrt(temperature))
         z = torch.addcmul(state.z, drawn, self.step_scale).clamp(self.low, self.high)
@@ -117,14 +124,14 @@ class FeedForward(Model):
             z = z.lerp(self.low.lerp(self.high, raised), self.flags)
         after = State(z, *self.observe(state, actions))
         rewards = rewards.clamp(*self.reward_range)
-        return Transition(after, rewards, torch.sigmoid(-end_logit), hidden)
+        return Transition(after, rewards, torch.sigmoid(-end_logit))
 
     def loss(self, steps: Steps, noise: Tensor, recipe: Recipe) -> Tensor:
         """The error's length counts, not its square, so that the few steps that cannot be
         predicted, such as impacts, do not blur the rest. `noise` is added to the features."""
         z, next_z, amounts = steps.state.z, steps.next_z, 1 - self.flags
         features = self.features(steps.state) + noise
-        _, change, log_std, rewards, end_logit = self(features, steps.actions)
+        change, log_std, rewards, end_logit = self(features, steps.actions)
         errors = (change - (next_z - z) / self.step_scale).square() * amounts
         mean_error = errors.sum(-1) / amounts.sum().clamp(min=1)
         latent = recipe.latent_weight * (mean_error + recipe.least_error).sqrt()
@@ -149,7 +156,7 @@ class FeedForward(Model):
         """Dreams follow its mean, so that is judged, in the way that the baseline is."""
         z, next_z = batch["z"][:, :-1], batch["z"][:, 1:]
         features = self.features(self.states_along(z, batch["action"]))
-        _, change, _, rewards, end_logit = self(features, batch["action"])
+        change, _, rewards, end_logit = self(features, batch["action"])
         flags = self.low.lerp(self.high, self.categories.chances(self.flag_logits(z, change)))
         mean = (z + change * self.step_scale).lerp(flags, self.flags)
         goes_on = (batch["valid"] > batch["ended"]).unsqueeze(-1)

@@ -84,21 +84,24 @@ class Recipe:
     """Above 1, most episodes draw from near `from`, and a few from all the way to `to`."""
     exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
-    novelty: Weight = 0.5
-    """The bonus for a step that is twice as new to the model as usual, in units of the rewards'
+    novelty: Weight = 0.3
+    """The bonus for a state that is twice as new to the model as usual, in units of the rewards'
     root mean square. 0: no search for novelty."""
     novelty_share: Fraction = 0.7
     """It fades out over this share of the budget, once there is any reward to seek."""
     novelty_decisions: Count = 70_000
     """That share, in decisions."""
     largest_novelty: Positive = 5.0
-    """No step counts as more than so many times as new as usual."""
+    """No state counts as more than so many times as new as usual."""
     novelty_ridge: Positive = 1e-3
     """The prior of the regression that measures it, in mean variances of the model's features."""
 
     # Replay
     half_life: Annotated[Real, Field(ge=0.1)] | None = 50
     """An episode this many rounds old is drawn half as often as a new one. Empty: as often."""
+    levelling: Share = 0.75
+    """An observation that was seen n times is drawn n to this power less often. A game's opening,
+    or a loop, would else crowd out the states that few episodes reach."""
     working_steps: Count = 65_536
     """A round draws so many of the stored steps, and learns from those."""
     piece_steps: Count = 256

@@ -1,6 +1,7 @@
 """What the critic learns from: real steps, and dreamt ones as far as the model has earned it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -11,13 +12,16 @@ from torch import Tensor
 from wm.agent.critic import Critic
 from wm.agent.experience import Experience
 from wm.agent.fitness import Dreamer
-from wm.agent.imagine import Actor, imagine, lambda_returns, predict
+from wm.agent.imagine import Actor, RewardTerm, imagine, lambda_returns, predict
 from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, Trainer
 from wm.compute.devices import upload
 from wm.data.sequences import Sequences
 from wm.models import Model, State
 from wm.seeds import private_global_random
+
+_SHARES = 20
+"""oneDNN keeps memory for each size of batch that it has met, so there must be few."""
 
 
 def discount_for(longest: int, data: Sequences, recipe: Recipe) -> float:
@@ -52,15 +56,13 @@ def earned_trust(
     return of_critic / (of_critic + of_dream) if of_critic + of_dream > 0 else 0.5
 
 
-def _bonuses(dreamer: Dreamer, experience: Experience, rng: Generator) -> Tensor:
-    """For each row, the reward terms that its step would get in a dream."""
+def _bonuses(terms: Sequence[RewardTerm], experience: Experience) -> Tensor:
+    """For each row, the sum of the reward terms for its step."""
     bonuses = torch.zeros_like(experience.rewards)
-    for rows in experience.batches() if dreamer.terms else ():
-        state, actions = experience.states(rows).as_one_row(), experience.actions[rows][None]
-        step = predict(dreamer.model, state, actions, dreamer.recipe.temperature, rng)
-        step = step._replace(state=experience.states(rows + 1).as_one_row())
-        for term in dreamer.terms:
-            bonuses[rows] += term(state, actions, step)[0]
+    for rows in experience.batches() if terms else ():
+        state, after = (experience.states(own).as_one_row() for own in (rows, rows + 1))
+        gains = [term(state, experience.actions[rows][None], after)[0] for term in terms]
+        bonuses[rows] = torch.stack(gains).sum(0)
     return bonuses
 
 
@@ -90,8 +92,8 @@ class CriticTraining:
         self.recipe, self.model, self.critic = dreamer.recipe, dreamer.model, dreamer.critic
         self.experience, self.terms, self._rng = experience, dreamer.terms, rng
         recipe = self.recipe
-        self._dreamt_share = recipe.dreamt_share * dreamer.trust
-        bonuses = _bonuses(dreamer, experience, rng)
+        self._dreamt_share = round(_SHARES * recipe.dreamt_share * dreamer.trust) / _SHARES
+        bonuses = _bonuses(dreamer.terms, experience)
         self.rewards = experience.rewards + bonuses
         _set_limits(self.critic, self.model, data, bonuses, fresh)
         wanted = recipe.critics_with_endings if data.terminated.any() else recipe.critics

@@ -75,8 +75,6 @@ class Transition(NamedTuple):
     """`[..., 2]`: if the episode goes on, and if it ends here."""
     survival: Tensor
     """`[...]`: the chance that it goes on."""
-    hidden: Tensor
-    """`[..., W]`: the model's last hidden layer, from which it predicted all that."""
 
     @property
     def reward(self) -> Tensor:
@@ -162,6 +160,10 @@ class Model(nn.Module):
 
     def features(self, state: State) -> Tensor:
         """`[..., F]`: what a controller reads of a state. It begins with `z`."""
+        return state.seen
+
+    def embedding(self, state: State) -> Tensor:
+        """`[..., W]`: what it has learned to tell states apart by."""
         return state.seen
 
     def observe(self, state: State, actions: Tensor) -> Memory:

@@ -151,7 +151,7 @@ class MdnRnn(Model):
         next_z = gaussian.sample(noise.gumbel[..., :1, :], noise.normal)
         rewards, end_logit = self.outcome(head)
         state = State(next_z.clamp(self.low, self.high), *memory)
-        return Transition(state, rewards, torch.sigmoid(-end_logit), memory.h)
+        return Transition(state, rewards, torch.sigmoid(-end_logit))
 
     def forward(self, z: Tensor, actions: Tensor, memory: Memory) -> Prediction:
         """For each step of sequences `[B, T, ...]`."""
