@@ -145,7 +145,7 @@ def test_dreamt_steps_give_the_worth_of_an_action_that_was_never_tried():
 @pytest.mark.parametrize("trust", [0, 1])
 def test_a_reward_term_counts_in_real_and_in_dreamt_steps(trust):
     def toll(state, actions, after):
-        return -2 * actions[..., 0] * step.state.z[..., 0]
+        return -2 * actions[..., 0] * after.z[..., 0]
 
     critic = trained(Ring(), laps(False), trust, terms=[toll], dreamt_share=1)
     np.testing.assert_allclose(values(critic), -ALL_LAPS, atol=0.05)

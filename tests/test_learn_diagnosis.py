@@ -54,7 +54,7 @@ class Cards(gymnasium.Env):
 
 def contrary(state, actions, after):
     """A reward term that makes the search seek the worst."""
-    return -2 * step.reward
+    return -2.0 * (actions[..., 0] == state.z.argmax(-1))
 
 
 def learn(run, settings, steps=2000, **kwargs):

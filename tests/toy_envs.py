@@ -313,7 +313,7 @@ def witness(state, actions, after):
     """A reward term of 0, which adds its process to the file that `WITNESS` names."""
     with Path(os.environ["WITNESS"]).open("a") as file:
         file.write(f"{os.getpid()}\n")
-    return 0 * step.reward
+    return 0 * actions[..., 0]
 
 
 class Metered(gymnasium.Env):

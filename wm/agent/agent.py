@@ -105,7 +105,7 @@ class Agent:
 
         if training:
             scalars["critic_loss"] = training.finish()
-        dreamt = generations * recipe.population * recipe.dreams_per_candidate * recipe.horizon
+        dreamt = generations * recipe.population * recipe.dreams_per_candidate * dreamer.steps
         evolution = Evolution(generations, scores[0], scores[-1], dreamt / seconds)
         return Figures(scalars, held_out_figures(model, replay.held_out, recipe, rng), evolution)
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from wm.agent.encoders import compresses
+from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.recipe import Recipe
 from wm.data.episodes import FEWEST_EPISODES, can_mirror
 from wm.envs import Interface
@@ -76,7 +76,8 @@ def _for_budget(interface: Interface, recipe: Recipe, own: Settings, steps: int)
     limit = interface.time_limit
     largest = max(1, int(recipe.largest_round_share * steps))
     short_episodes = int(recipe.short_episode_share * steps / limit)
-    rounds = recipe.rounds or recipe.rounds_per_root * math.sqrt(steps)
+    slowness = math.hypot(1, encoder_shape(interface, recipe).latents / recipe.slow_latents)
+    rounds = recipe.rounds or recipe.rounds_per_root * math.sqrt(steps) / slowness
     length = min(math.ceil(steps / rounds), steps if recipe.rounds else largest)
     if short_episodes:  # A round's end cuts an episode, and its late states would go unseen.
         length = limit * max(1, round(length / limit))

@@ -46,6 +46,13 @@ class Dreamer:
     trust: float = 1.0
     """At each step, the weight of dreaming on against asking the critic."""
 
+    @property
+    def steps(self) -> int:
+        """Those of a dream: as many as the trust lasts on average, within the horizon."""
+        if not self.trust:
+            return 0
+        return round(1 / max(1 - self.trust, 1 / self.recipe.horizon))
+
     @torch.inference_mode()
     def score(self, candidates: Candidates) -> np.ndarray:
         """Each candidate's fitness."""
@@ -54,7 +61,7 @@ class Dreamer:
         # Drawing the choices makes the fitness change smoothly with their logits.
         outputs = candidates.outputs(self.controller, model)
         actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1)
-        steps = recipe.horizon if self.trust else 0
+        steps = self.steps
         dream = imagine(model, actor, candidates.starts, steps, recipe.temperature, rng, self.terms)
         actions = [*dream.actions, actor(dream.states[-1], rng)]
         values = [

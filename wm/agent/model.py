@@ -24,7 +24,13 @@ from wm.data.sequences import Sequences
 from wm.envs import Interface
 from wm.models import Batch, MdnRnn, Memory, Model, ModelShape, Noise, RnnShape, State
 from wm.models.actions import action_shape
-from wm.models.dynamics import LOG_STD_RANGE, Transition, best_gaussian_loss, cross_entropy
+from wm.models.dynamics import (
+    LOG_STD_RANGE,
+    Transition,
+    best_gaussian_loss,
+    bounds_of,
+    cross_entropy,
+)
 from wm.models.standardiser import spread_of
 
 _LOGISTIC = 1.7
@@ -185,10 +191,9 @@ class FeedForward(Model):
             spread = spread_of(next_z - z, (next_z - z).square().mean(0).sqrt())
             self.step_scale.copy_(torch.where(spread > 0, spread, 0.25))
         self.reward_range.copy_(torch.stack([rewards[2].min(), rewards[3].max()]))
-        seen = torch.cat([z, next_z])
-        low, high = seen.amin(0), seen.amax(0)
-        from_an_end = torch.minimum(seen - low, high - seen)
-        flags = (from_an_end <= self.shape.flag_tolerance * (high - low)).all(0)
+        low, high = bounds_of(z, next_z)
+        nearest = [(x - (low + high) / 2).abs_().amin(0) for x in (z, next_z)]
+        flags = torch.minimum(*nearest) >= (0.5 - self.shape.flag_tolerance) * (high - low)
         self.low.copy_(low.where(flags, self.low))
         self.high.copy_(high.where(flags, self.high))
         self.flags.copy_(flags)

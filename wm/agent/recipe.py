@@ -40,6 +40,9 @@ class Recipe:
     Empty: by the next setting."""
     rounds_per_root: Positive = 0.3
     """The rounds are about this times the square root of the budget."""
+    slow_latents: Count = 500
+    """A longer latent makes a round slower, so they are divided by the root of
+    1 + (latents / this)²."""
     largest_round_share: Half = 0.1
     """The most of the budget that such a round takes, or a validation episode."""
     short_episode_share: Half = 0.05
@@ -287,7 +290,7 @@ class Recipe:
     """AdamW's weight decay."""
     target_updates: Count = 5
     """Its targets stay fixed for so many gradient steps."""
-    trace: Share = 0.6
+    trace: Share = 0.75
     """The λ of the returns along real steps."""
     segment_steps: Size = 8
     """Those come in segments of so many."""
@@ -306,8 +309,8 @@ class Recipe:
     """That of `auto` on the prefill."""
     trust_steps: Count = 1024
     """The real steps that it draws."""
-    horizon: Annotated[Count, Field(le=100_000)] = 2
-    """Decisions in one of evolution's dreams."""
+    horizon: Annotated[Count, Field(le=100_000)] = 5
+    """The most decisions in one of evolution's dreams. It has 1 / (1 - trust)."""
     temperature: Positive = 0.01
     """Multiplies the model's variances. Independent noise on each number gives impossible
     states."""

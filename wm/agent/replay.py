@@ -76,6 +76,7 @@ class Replay:
                 played.columns = encode_episodes(encoder, [played.episode])
                 if not played.columns["std"].any():
                     del played.columns["std"]
+                    played.columns["mean"] = played.columns["mean"].copy()  # It shared its buffer.
         self.training, self.held_out = _joined(training), _joined(held_out)
         self.unseen = _joined([replace(played) for played in self.newest()] or held_out)
         if recipe.half_life:

@@ -67,7 +67,7 @@ class Sequences:
         """Give a model the units of these data."""
         sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
         goes_on = sample["ended"][:, 0] == 0
-        pairs = torch.tensor(sample["z"][goes_on] if goes_on.any() else sample["z"])
+        pairs = torch.from_numpy(sample.pop("z")[goes_on if goes_on.any() else slice(None)])
         rewards = torch.tensor(self.reward_moments()).float().to(model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
         z, next_z = pairs.to(model.device).unbind(1)

@@ -237,12 +237,17 @@ class Model(nn.Module):
             self.head.weight[-3:-1] *= (self.reward_scale / unit).unsqueeze(-1)
             self.head.bias[-3:-1] = (before - mean) / unit
             self.head.bias[-1] += self.hazard_logit - hazard_logit
-        low, high = torch.cat([z, next_z]).aminmax(dim=0)
+        low, high = bounds_of(z, next_z)
         self.low.copy_(low - (high - low) / 2)
         self.high.copy_(high + (high - low) / 2)
         self.reward_mean.copy_(mean)
         self.reward_scale.copy_(scale)
         self.hazard_logit.copy_(hazard_logit)
+
+
+def bounds_of(z: Tensor, next_z: Tensor) -> tuple[Tensor, Tensor]:
+    """The least and the greatest `[Z]` in both."""
+    return z.amin(0).minimum(next_z.amin(0)), z.amax(0).maximum(next_z.amax(0))
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
