@@ -10,7 +10,7 @@ from wm.config.loading import read_config
 from wm.data.episodes import EpisodeStore
 from wm.errors import BadInput
 from wm.models import ActionShape
-from wm.run.loop.actors import NoisyPolicy
+from wm.run.loop.actors import Exploration, NoisyPolicy
 
 
 class Steady:
@@ -30,13 +30,42 @@ class Steady:
 
 @pytest.mark.parametrize(("strength", "ends"), [(0.3, (0.3, 0.3)), ([0.2, 0.6], (0.2, 0.6))])
 def test_each_episode_keeps_a_strength_of_its_own_from_the_range(strength, ends):
-    noisy, drawn = NoisyPolicy(Steady(), [Steady()], strength), []
+    noisy, drawn = NoisyPolicy(Steady(), [Steady()], Exploration(strength)), []
     for seed in range(100):
         state = noisy.start([seed])
         first, second = (noisy.act({}, state)[0].item() for _ in range(2))
         assert first == second
         drawn.append(first)
     assert (min(drawn), max(drawn)) == pytest.approx(ends, abs=0.02)
+
+
+class Fixed(Steady):
+    def __init__(self, action, shape=None):
+        self.action, self.model = action, SimpleNamespace(shape=SimpleNamespace(action=shape))
+
+    def act(self, observations, state, disturb=np.asarray):
+        return disturb(np.float32([self.action])), state
+
+
+@pytest.mark.parametrize(("amount", "noise"), [(0, 0.15), (-0.4, 0.2), (-1, 0.5)])
+def test_relative_noise_grows_with_the_action_and_never_vanishes(amount, noise):
+    exploration = Exploration(0.5, relative=True)
+    noisy = NoisyPolicy(Fixed([amount], ActionShape(1)), [Fixed([1])], exploration)
+    assert noisy.act({}, noisy.start([0]))[0].item() == pytest.approx(amount + noise)
+
+
+def test_only_an_observation_that_repeats_within_an_episode_brings_random_choices():
+    policy = Fixed([0], ActionShape(1, (2,)))
+    noisy = NoisyPolicy(policy, [Fixed([1])], Exploration(0, boredom=0.1))
+
+    def choices(readings):
+        state = noisy.start([0])
+        return [noisy.act({"vector": np.float32([[x]])}, state)[0].item() for x in readings]
+
+    looping = choices([1, 2] * 20)
+    assert looping[:2] == [0, 0]
+    assert looping[20:] == [1] * 20
+    assert choices(range(40)) == [0] * 40
 
 
 @pytest.mark.parametrize("wrong", [[], [0.5], [0, 2], [0, True], [0, 0.5, 1]])

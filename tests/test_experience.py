@@ -26,7 +26,7 @@ def table(data, model=None, seed=0, **settings):
 
 
 def all_rows(experience):
-    return torch.cat(list(experience.batches()))
+    return torch.cat(list(experience.batches())).unique()
 
 
 def places(experience, rows):
@@ -110,3 +110,12 @@ def test_a_latent_with_a_deviation_is_drawn_and_the_data_stay_as_they_are():
     deviations = experience.states(all_rows(experience)).z.std(0)
     assert deviations.tolist() == pytest.approx([0.1, 2], rel=0.1)
     assert not data.columns["mean"].any()
+
+
+@pytest.mark.parametrize(("levelling", "share"), [(0, 0.01), (0.5, 1 / (1 + 99**0.5)), (1, 0.5)])
+def test_an_observation_that_repeats_is_drawn_less_often(levelling, share):
+    z, rng = np.zeros((1, 101, 1)), np.random.default_rng(0)
+    z[0, 50] = 1
+    experience = Experience(sequences(z), network(1), Recipe(levelling=levelling), rng)
+    drawn = experience.states(experience.draw(rng, 20_000)).z
+    assert drawn.mean() == pytest.approx(share, rel=0.15)

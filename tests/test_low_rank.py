@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from agent_parts import PUSH, network, sequences
+from agent_parts import network, sequences
 from test_models import ACTIONS
 
 from wm.agent.controller import controller_shape, first_parameters
@@ -33,7 +33,7 @@ class InTurn(Experience):
     """A sample of as many steps as it has holds each once."""
 
     def draw(self, rng, count):
-        rows = torch.cat(list(self.batches()))
+        rows = torch.cat(list(self.batches())).unique()
         return rows[rng.permutation(max(count, len(rows)))[:count] % len(rows)]
 
 
@@ -144,7 +144,7 @@ def test_a_lead_counts_up_to_the_largest_lead_and_ties_do_not_shrink_it():
     """Beside six faint leads, the first pair's is seven mean leads. Beside six ties it is one."""
     lead, faint = 5 * np.eye(14)[0], np.tile([1e-9, 0], 7)
     tied, alone, limited, whole = (
-        told(fitness, largest_lead=largest, feature_rate=0)
+        told(fitness, largest_lead=largest)
         for fitness, largest in [(0 * lead, 3), (lead, 3), (lead + faint, 3), (lead + faint, 30)]
     )
     assert np.abs(whole - tied).max() > 1e-3
@@ -152,26 +152,14 @@ def test_a_lead_counts_up_to_the_largest_lead_and_ties_do_not_shrink_it():
     np.testing.assert_allclose(alone - tied, (whole - tied) / 7, atol=1e-6)
 
 
-def test_the_hidden_layer_learns_what_its_random_features_cannot_give():
-    """The product of two of 12 numbers, which no odd function comes near."""
-    z, errors = np.random.default_rng(0).standard_normal((500, 2, 12)), []
-    settings = {"features": 16, "population": 400, "sigma": 0.4, "search_rate": 0.1}
-
-    def wanted(state):
-        return state.z[..., :2].prod(-1).clamp(-1, 1)
-
-    for rate in (0, 0.02):
-        dream, search = searching(PUSH, None, z, feature_rate=rate, **settings)
-        first = dream.controller.layers(search.mean)[0].clone()
-        for _ in range(250):
-            pairs = search.ask()
-            outputs = pairs.outputs(dream.controller, dream.model)(pairs.starts)[..., 0]
-            search.tell(pairs.fitness(-(outputs - wanted(pairs.starts)).square().numpy()))
-        assert torch.equal(dream.controller.layers(search.mean)[0], first) == (not rate)
-        seen = without_a_past(dream, z[:, 1])
-        outputs = Controllers(dream.controller, search.mean[None]).network(seen.z)[..., 0]
-        errors.append((outputs - wanted(seen)).square().mean() / wanted(seen).var())
-    assert errors[0] > 2 / 3 > 1 / 3 > errors[1]
+@pytest.mark.parametrize(("trust", "steps"), [(0, 0), (0.2, 1), (0.5, 2), (0.75, 4), (1, 6)])
+def test_a_dream_lasts_as_long_as_the_trust_within_the_horizon(trust, steps):
+    dream, search = searching(horizon=6)
+    made = []
+    dream.trust = trust
+    dream.terms = [lambda state, actions, after: made.append(1) or 0 * actions[..., 0]]
+    dream.score(search.ask())
+    assert len(made) == steps
 
 
 def test_a_quiet_memory_moves_the_controller_as_much_as_the_latent_does():
@@ -190,7 +178,7 @@ def test_the_step_is_a_ridge_regression(features):
     rng = np.random.default_rng(0)
     z, fitness = 5 + rng.standard_normal((900, 2, 3)) / 10, rng.normal(size=200)
     settings = {"features": features, "population": 200, "search_rate": 1, "largest_lead": 1e9}
-    settings |= {"ridge": 0.03, "feature_rate": 0, "regression_starts": 900}
+    settings |= {"ridge": 0.03, "regression_starts": 900}
     dream, search = searching(BOX, None, z, **settings)
     pairs = search.ask()
     search.tell(fitness)

@@ -33,7 +33,7 @@ def test_a_picture_that_never_changes_gets_finite_weights():
 
 
 def test_a_run_gets_smooth_features_for_its_picture_alone(tmp_path):
-    learn(tmp_path, 1400, COUNTER, {"agent.features": 256, "agent.feature_rate": 0})
+    learn(tmp_path, 1400, COUNTER, {"agent.features": 256})
     snapshot = read_snapshot(tmp_path)
     hidden = np.sign(snapshot.controller.layers(snapshot.parameters)[0])  # A few are far larger.
     *_, action, end = hidden[: snapshot.model.shape.latents]

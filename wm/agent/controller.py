@@ -1,4 +1,4 @@
-"""The controller: one wide layer on the state, or linear in what each action leads to."""
+"""The controller: linear in fixed random features of the state, or in what each action leads to."""
 
 from dataclasses import dataclass
 from functools import partial

@@ -10,9 +10,8 @@ from wm.envs import Interface
 
 Settings = dict[str, Any]
 
-_CHOICES = {"exploration": [0, 1], "exploration_skew": 4}
-"""A random choice undoes the controller's, so most episodes get few. The others break the loops
-that a controller of choices gets caught in."""
+_CHOICES = {"exploration": [0, 0.8], "exploration_skew": 4}
+"""A random choice undoes the controller's, so most episodes get few."""
 _COMPRESSED = {
     "rounds": 24,
     "prefill_share": 0.4,  # An action shows only faintly, and best where it ignores the picture.
@@ -44,7 +43,7 @@ _COMPRESSED = {
     "regression_starts": 16_384,
 }
 _FROM_LOGS = {
-    "rounds": 25,
+    "rounds": 12,
     "held_out_share": 0.1,
     "encoder_updates": 0,
     "model_updates": 10,  # No new data come, so the rounds mostly improve the critic.

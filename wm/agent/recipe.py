@@ -85,6 +85,9 @@ class Recipe:
     the controller gets stuck by itself."""
     exploration_skew: Positive = 1.0
     """Above 1, most episodes draw from near `from`, and a few from all the way to `to`."""
+    boredom: Share = 0.03
+    """Added to the chance of a random choice for each time that the episode has already shown
+    this very observation. A controller that is caught in a loop would else waste the episode."""
     exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
     novelty: Weight = 0.3
@@ -322,15 +325,11 @@ class Recipe:
 
     # The controller
     features: Size | None = 1024
-    """The tanh units that the controller reads the state through. Empty: none."""
-    feature_rate: Weight = 0.0
-    """Adam's rate as it fits them to the mutations that won. 0: they stay random."""
-    feature_decay: Share = 0.03
-    """Its weight decay."""
+    """Fixed random tanh features that the controller reads the state through. Empty: none."""
     feature_bias: Weight = 0.7
     """The deviation of their biases. Without any, they could only make odd functions."""
     feature_blur: Size = 3
-    """On a grid their first weights are blurred over so many cells, so that what is learned in
+    """On a grid their weights are blurred over so many cells, so that what is learned in
     one place carries over to the next."""
     memory_scale: Positive = 4.0
     """The features and the critic read the LSTM's state so many times larger, as it varies that

@@ -5,9 +5,11 @@ generation meets hundreds of states. A mutation adds `u v'` to the last layer's 
 That needs no matrix for each candidate: the layer is one shared product and two thin ones.
 
 `u` is Gaussian noise. `v` is the layer's input at the pair's start, so the mutation shifts the
-outputs there by `u`, and is not spent on weights that this dream would hardly use. The layers are
-then fitted to the shifts that won. All that they learn of the model and the critic is which those
-were, and by how much.
+outputs there by `u`, and is not spent on weights that this dream would hardly use. The layer is
+then fitted to the shifts that won. Nothing is differentiated.
+
+A hidden layer keeps its random weights. Fitting it too made the controller of a body with many
+sensors drift into the critic's errors, and helped nowhere.
 """
 
 from dataclasses import dataclass, replace
@@ -16,14 +18,13 @@ from typing import Protocol
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from wm import optimisers
 from wm.agent.experience import Experience
 from wm.agent.fitness import Candidates, Dreamer, Vectors
 from wm.agent.imagine import Outputs
-from wm.compute.adam import Adam
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.products import linear, second_moments
 from wm.models import Controllers, ControllerShape, Model, State
@@ -106,12 +107,11 @@ class PairedSearch:
     ) -> None:
         self._recipe, self._experience, self._rng = dreamer.recipe, experience, rng
         self._features = dreamer.controller.features_of(dreamer.model)
+        self._first = Controllers(dreamer.controller, mean[None])
         self.mean = mean.clone()
-        *hidden, self._last = dreamer.controller.layers(self.mean)  # They are views.
-        self._hidden = nn.ParameterList(hidden)
-        self._adam = Adam(self._hidden, self._recipe.feature_decay) if hidden else None
+        self._last = dreamer.controller.layers(self.mean)[-1]  # A view.
         sample = experience.states(experience.draw(rng, self._recipe.regression_starts))
-        inputs = functional.pad(self._last_inputs(sample.as_one_row()).float(), (0, 1), value=1)
+        inputs = self._last_inputs(sample.as_one_row())
         choices = sum(dreamer.controller.action.categories)
         outputs = inputs @ self._last
         self._gains = torch.full_like(outputs[0], self._recipe.choice_gain)
@@ -120,14 +120,10 @@ class PairedSearch:
         self._regression = torch.cholesky_inverse(factor).T
 
     def _last_inputs(self, state: State) -> Tensor:
-        """`[R, F]`"""
+        """`[R, F + 1]`: the bias is the weight of one more input."""
         with mixed_precision(self.mean.device):
-            with torch.no_grad():
-                # A dream may have cached them in inference mode, which autograd refuses.
-                x = self._features(state)[0].clone()
-            for layer in self._hidden:
-                x = linear(x, layer[:-1].T, layer[-1], "tanh")
-        return x
+            inputs = self._first.hidden(self._features(state))[0]
+        return functional.pad(inputs.float(), (0, 1), value=1)
 
     def ask(self) -> Pairs:
         recipe, pairs = self._recipe, self._recipe.population // 2
@@ -141,8 +137,7 @@ class PairedSearch:
     def tell(self, fitness: np.ndarray) -> None:
         """Each pair asks for its better shift at its start, weighted by its lead over its mirror.
 
-        The last layer makes the one change that comes nearest to all these shifts. The layer
-        before it takes a step of Adam towards them.
+        The step is the one change of weights that comes nearest to all these shifts.
         """
         recipe = self._recipe
         leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
@@ -150,13 +145,8 @@ class PairedSearch:
         weights = (leads / (usual or 1)).clip(-recipe.largest_lead, recipe.largest_lead)
         weights = upload(torch.from_numpy(weights.astype(np.float32)), self.mean.device)
         shifts = weights[:, None] * self._asked.u / len(leads)
-        with torch.enable_grad():
-            inputs = self._last_inputs(self._asked.starts)[:: recipe.dreams_per_candidate]
-        if self._adam:
-            inputs.backward((-shifts / self._gains**2 @ self._last[:-1].T).to(inputs.dtype))
-            self._adam.step(recipe.feature_rate)
-        wanted = torch.cat([shifts.T @ inputs.detach().float(), shifts.sum(0)[:, None]], 1)
-        step = linear(wanted, self._regression).T
+        inputs = self._last_inputs(self._asked.starts)[:: recipe.dreams_per_candidate]
+        step = linear(shifts.T @ inputs, self._regression).T
         self._last += recipe.search_rate * (step - recipe.search_decay * self._gains * self._last)
 
 

@@ -1,10 +1,13 @@
 """The actors' part of a round: one controller plays several environments as a batch, with noise."""
 
+import hashlib
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -29,25 +32,40 @@ class Environments:
             self.close = stack.pop_all().close
 
 
-class NoisyPolicy:
-    """Each row's explorer is added to continuous actions, and now and then replaces others.
+@dataclass(frozen=True)
+class Exploration:
+    strength: float | list[float]
+    """Or the range from which each episode draws its own."""
+    skew: float = 1
+    """That draw is a uniform number to this power."""
+    relative: bool = False
+    """Noise is in units of the action's own size."""
+    boredom: float = 0
+    """Each earlier sight of an observation in the episode adds this to a random choice's chance."""
 
-    Each episode draws its strength from a range, as a uniform number to the power of `skew`. If it
-    is `relative`, it is in units of the action's own size.
-    """
+
+def exploration_of(config: Config) -> Exploration:
+    if config.method != "agent":
+        return Exploration(config.loop.exploration)
+    recipe = recipe_of(config)
+    return Exploration(recipe.exploration, recipe.exploration_skew, True, recipe.boredom)
+
+
+class _Row(NamedTuple):
+    walk: Any
+    rng: np.random.Generator
+    strength: float
+    sights: Counter[bytes]
+
+
+class NoisyPolicy:
+    """Each row's explorer is added to continuous actions, and now and then replaces others."""
 
     def __init__(
-        self,
-        policy: ControllerPolicy,
-        explorers: list[Policy],
-        strength: float | list[float],
-        skew: float = 1,
-        relative: bool = False,
+        self, policy: ControllerPolicy, explorers: list[Policy], exploration: Exploration
     ) -> None:
-        self._policy, self._explorers = policy, explorers
-        self._range = strength if isinstance(strength, list) else [strength, strength]
-        self._skew, self._relative = skew, relative
-        self._rows: dict[int, tuple[Any, np.random.Generator, float]] = {}
+        self._policy, self._explorers, self._exploration = policy, explorers, exploration
+        self._rows: dict[int, _Row] = {}
 
     def start(self, seeds: Sequence[int]) -> Any:
         state = self._policy.start(seeds)
@@ -57,19 +75,24 @@ class NoisyPolicy:
 
     def restart(self, state: Any, row: int, seed: int) -> None:
         self._policy.restart(state, row, seed)
-        walk, (low, high) = self._explorers[row].start([seed]), self._range
-        strength = low + (high - low) * np.random.default_rng([seed, 3]).random() ** self._skew
-        self._rows[row] = (walk, np.random.default_rng([seed, 2]), strength)
+        low, high = np.resize(self._exploration.strength, 2).tolist()
+        share = np.random.default_rng([seed, 3]).random() ** self._exploration.skew
+        walk, rng = self._explorers[row].start([seed]), np.random.default_rng([seed, 2])
+        self._rows[row] = _Row(walk, rng, low + (high - low) * share, Counter())
 
     def _disturbed(self, seen: Observation, row: int, action: np.ndarray) -> np.ndarray:
-        (walk, rng, strength), shape = self._rows[row], self._policy.model.shape.action
+        (walk, rng, strength, sights), shape = self._rows[row], self._policy.model.shape.action
         (other,), _ = self._explorers[row].act({k: x[row, None] for k, x in seen.items()}, walk)
         size = 1.0
-        if self._relative and shape.amounts:
+        if self._exploration.relative and shape.amounts:
             size = float(vigour(torch.from_numpy(action[-shape.amounts :])))
         added = (action + strength * size * other).clip(-1, 1)
         if shape.continuous:
             return added
+        if self._exploration.boredom:
+            mark = hashlib.sha1(b"".join(x[row].tobytes() for x in seen.values())).digest()
+            strength += self._exploration.boredom * sights[mark]
+            sights[mark] += 1
         choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
         chosen = other if rng.random() < strength else action
         return np.concatenate([chosen[:choices], added[choices:]])
@@ -93,9 +116,7 @@ def act_shard(
     own = config.loop.correlation
     settings = config.collect if own is None else config.collect.changed(correlation=own)
     explorers = [explorer(settings, rules.interface.action, env) for env in envs]
-    of_the_agent = config.method == "agent"
-    skew = recipe_of(config).exploration_skew if of_the_agent else 1
-    noisy = NoisyPolicy(policy, explorers, config.loop.exploration, skew, relative=of_the_agent)
+    noisy = NoisyPolicy(policy, explorers, exploration_of(config))
     if config.loop.environments == 1:
         return play_shard(rules, envs[0], noisy, shard)
     episodes = play(envs, rules, noisy, map(shard.seed, itertools.count()), shard.left)
