@@ -124,9 +124,17 @@ def test_new_units_leave_its_values_as_they_were():
     model = network(5)
     critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
     before = critic(*step)
-    critic.rescale(300 + 50 * torch.randn(100))
+    critic.rescale(40 + 50 * torch.randn(100))
     torch.testing.assert_close(critic(*step), before, atol=1e-3, rtol=1e-3)
     assert 30 < critic.scale < 70
+
+
+def test_returns_that_collapse_take_its_values_with_them():
+    model = network(5)
+    critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
+    critic.rescale(300 + 50 * torch.randn(100))
+    critic.rescale(1 + torch.randn(100) / 100)
+    assert (critic(*step) - 1).abs().max() < 0.2
 
 
 @pytest.mark.parametrize(("terminated", "worth"), [(True, ONE_LAP), (False, ALL_LAPS)])

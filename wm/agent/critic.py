@@ -12,6 +12,8 @@ from wm.compute.devices import full_precision, mixed_precision
 from wm.compute.products import Dense, tanh
 from wm.models import Model, ModelShape, State
 
+_LARGEST_CHANGE = 2.0
+
 
 @dataclass(frozen=True)
 class CriticShape:
@@ -94,12 +96,15 @@ class Critic(nn.Module):
         return (self.units(inputs) - returns).square().mean()
 
     def rescale(self, returns: Tensor) -> None:
-        """Take the units of these returns. Its predictions stay as they are."""
+        """Take the units of these returns. Its predictions stay as they are, unless they would lie
+        far outside. It would never unlearn those, as when a first reward replaces the bonus."""
         centre = returns.mean()
         scale = returns.std(correction=0) + 1e-3 * centre.abs() + 1e-9
+        factor = (self.scale / scale).clamp(max=_LARGEST_CHANGE)
+        shift = ((self.centre - centre) / scale).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
         for member in self.members:
             assert isinstance(member, _Member)
-            member.head.weight *= self.scale / scale
-            member.head.bias.copy_((member.head.bias * self.scale + self.centre - centre) / scale)
+            member.head.weight *= factor
+            member.head.bias.mul_(factor).add_(shift)
         self.centre.copy_(centre)
         self.scale.copy_(scale)

@@ -112,8 +112,7 @@ class CriticTraining:
         while trainer.updates < math.ceil(share * trainer.descent.updates):
             updates = min(recipe.target_updates, trainer.descent.updates - trainer.updates)
             inputs, returns = self._targets(actor, updates * recipe.critic_batch_size)
-            if not trainer.updates:
-                critic.rescale(returns)
+            critic.rescale(returns)
             returns = (returns - critic.centre) / critic.scale
             order = self._rng.permutation(len(returns))[: updates * recipe.critic_batch_size]
             for rows in upload(torch.from_numpy(order), inputs.device).chunk(updates):
