@@ -42,6 +42,6 @@ def fitted(model, data, updates=300):
     """Returns the steps that it has learned from."""
     rng, replay = np.random.default_rng(0), Replay()
     replay.training = data
-    data.calibrate(model, rng, fresh=True)
+    data.calibrate(model, rng, fresh=True, extremes=True)
     recipe = Recipe(model_first_updates=updates, model_rate=0.03, batch_size=8, sequence_length=32)
     return fit_model(model, replay, recipe, rng, fresh=True)

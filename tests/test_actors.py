@@ -56,7 +56,7 @@ def test_relative_noise_grows_with_the_action_and_never_vanishes(amount, noise):
 
 def test_only_an_observation_that_repeats_within_an_episode_brings_random_choices():
     policy = Fixed([0], ActionShape(1, (2,)))
-    noisy = NoisyPolicy(policy, [Fixed([1])], Exploration(0, boredom=0.1))
+    noisy = NoisyPolicy(policy, [Fixed([1])], Exploration([0, 1], skew=1000, boredom=0.1))
 
     def choices(readings):
         state = noisy.start([0])

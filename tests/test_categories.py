@@ -9,6 +9,7 @@ from wm.agent.categories import Categories, one_hot_places
 from wm.agent.imagine import predict
 from wm.config import CollectConfig, EnvConfig
 from wm.envs import probe_env
+from wm.models import State
 from wm.models.standardiser import standardiser_shape
 
 PLACES = ((1, 2), (3, 4), (8, 1), (9, 3))
@@ -90,3 +91,17 @@ def test_a_model_dreams_whole_categories_as_often_as_the_data_have_them():
     assert (die.sum(1) == 1).all() and (lamp.sum(1) == 1).all() and (rest == [0, 1]).all()
     assert die.mean(0) == pytest.approx(chances, abs=0.03) and not die[:, 0].any()
     assert (lamp[:, 1] == (steps.state.z[:, 1] > 0).numpy()).mean() > 0.99
+
+
+def test_a_category_that_was_seen_once_in_many_steps_is_dreamt_from_as_a_category():
+    rng = np.random.default_rng(0)
+    values = rng.integers(3, size=200_001)
+    values[777] = 3
+    data = sequences([np.eye(4)[values]])
+    model = network(4, categories=((0, 4),))
+    for _ in range(5):
+        data.calibrate(model, rng, fresh=True, extremes=True)
+        state = State(torch.eye(4)[[3] * 50], *model.blank(50))
+        z = predict(model, state, torch.zeros(50, 1), 1, rng).state.z
+        assert z.sum(1).tolist() == [1] * 50
+        assert model.high.tolist() == [1] * 4

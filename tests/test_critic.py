@@ -129,12 +129,29 @@ def test_new_units_leave_its_values_as_they_were():
     assert 30 < critic.scale < 70
 
 
-def test_returns_that_collapse_take_its_values_with_them():
+def test_a_batch_that_misses_the_rare_reward_erases_nothing():
     model = network(5)
     critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
-    critic.rescale(300 + 50 * torch.randn(100))
+    before = critic(*step)
+    critic.rescale(torch.zeros(100))
+    torch.testing.assert_close(critic(*step), before, atol=1e-3, rtol=1e-3)
+
+
+def test_what_it_has_forgotten_does_not_come_back_in_new_units():
+    model = network(5)
+    critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
+    critic.forget(torch.tensor(1.0))
     critic.rescale(1 + torch.randn(100) / 100)
-    assert (critic(*step) - 1).abs().max() < 0.2
+    torch.testing.assert_close(critic(*step), torch.ones(9))
+
+
+def test_a_member_that_joins_does_not_pull_the_values_down():
+    model = network(5)
+    critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
+    critic.members[0].head.bias.data += 100
+    before = critic(*step)
+    critic.add_member()
+    assert torch.equal(critic(*step), before)
 
 
 @pytest.mark.parametrize(("terminated", "worth"), [(True, ONE_LAP), (False, ALL_LAPS)])

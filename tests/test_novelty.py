@@ -38,7 +38,8 @@ def test_unseen_states_gain_up_to_a_limit_and_real_steps_nothing_on_average(memo
 def weight(episodes, rewards, terminated=False):
     """After so many episodes of 10 steps."""
     rewards = np.resize(rewards, (episodes, 10))
-    return novelty_weight(sequences(np.zeros((episodes, 11, 1)), None, rewards, terminated), RECIPE)
+    data = sequences(np.zeros((episodes, 11, 1)), None, rewards, terminated)
+    return novelty_weight(data, 10 * episodes, RECIPE)
 
 
 def test_it_has_the_units_of_the_rewards_and_fades():

@@ -3,7 +3,7 @@
 import pkgutil
 import time
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class Agent:
             replay.encode(self.encoder, recipe)
         scalars["trust"] = trust = self._trust(replay, rng)
 
-        replay.training.calibrate(model, rng, new_units)
+        replay.training.calibrate(model, rng, new_units, extremes=True)
         experience = fit_model(model, replay, recipe, rng, self.fresh)
         if self.ensemble and new_units:
             fit_ensemble(self.ensemble, model, experience, recipe, rng)
@@ -118,9 +118,11 @@ class Agent:
             return recipe.trust
         if self.fresh:
             return recipe.first_trust
-        unseen = Experience(replay.unseen, self.model, recipe, rng)
+        few = replace(recipe, working_steps=2 * recipe.regression_starts)
+        terms = self._reward_terms(replay, Experience(replay.training, self.model, few, rng), rng)
+        unseen = Experience(replay.unseen, self.model, few, rng)
         actor = self._actor(self._parameters())
-        return earned_trust(self.model, self.critic, actor, unseen, recipe, rng)
+        return earned_trust(self.model, self.critic, actor, unseen, recipe, rng, terms)
 
     def _reward_terms(
         self, replay: Replay, experience: Experience, rng: Generator
@@ -128,7 +130,7 @@ class Agent:
         """For real steps and dreamt ones alike. A bonus or a penalty belongs here."""
         recipe = self.recipe
         terms: list[RewardTerm] = [pkgutil.resolve_name(name) for name in recipe.reward_terms]
-        if weight := novelty_weight(replay.training, recipe):
+        if weight := novelty_weight(replay.training, replay.decisions, recipe):
             terms.append(fit_novelty(self.model, experience, weight, recipe, rng))
         if self.ensemble:
             terms.append(Pessimism(self.ensemble, self.model, recipe.largest_penalty))

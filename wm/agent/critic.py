@@ -12,7 +12,8 @@ from wm.compute.devices import full_precision, mixed_precision
 from wm.compute.products import Dense, tanh
 from wm.models import Model, ModelShape, State
 
-_LARGEST_CHANGE = 2.0
+_SCALE_KEPT = 0.9
+"""A batch that misses a rare reward must not shrink the units at once."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Critic(nn.Module):
         super().__init__()
         self.shape = shape
         self.members = nn.ModuleList(_Member(shape) for _ in range(shape.members))
+        self.counted = shape.members
+        """A member that joins later must first learn for a round."""
         for name, value in {"discount": 0.99, "centre": 0.0, "scale": 1.0}.items():
             self.register_buffer(name, torch.tensor(value))
         self.register_buffer("limits", torch.tensor([-torch.inf, torch.inf]))
@@ -88,23 +91,26 @@ class Critic(nn.Module):
             return torch.stack([member(inputs) for member in self.members])
 
     def forward(self, model: Model, state: State, actions: Tensor) -> Tensor:
-        units = self.units(self.inputs(model, state, actions)).amin(0)
+        units = self.units(self.inputs(model, state, actions))[: self.counted].amin(0)
         return torch.addcmul(self.centre, self.scale, units).clamp(*self.limits)
 
     def loss(self, inputs: Tensor, returns: Tensor) -> Tensor:
         """`returns` are in its units."""
         return (self.units(inputs) - returns).square().mean()
 
+    def forget(self, value: Tensor) -> None:
+        """Give everything this value. The next `rescale` then takes the heads to 0."""
+        self.centre.copy_(value)
+        self.scale.zero_()
+
     def rescale(self, returns: Tensor) -> None:
-        """Take the units of these returns. Its predictions stay as they are, unless they would lie
-        far outside. It would never unlearn those, as when a first reward replaces the bonus."""
+        """Take the units of these returns. Its predictions stay as they are."""
         centre = returns.mean()
         scale = returns.std(correction=0) + 1e-3 * centre.abs() + 1e-9
-        factor = (self.scale / scale).clamp(max=_LARGEST_CHANGE)
-        shift = ((self.centre - centre) / scale).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+        scale = scale.maximum(_SCALE_KEPT * self.scale)
         for member in self.members:
             assert isinstance(member, _Member)
-            member.head.weight *= factor
-            member.head.bias.mul_(factor).add_(shift)
+            member.head.weight *= self.scale / scale
+            member.head.bias.copy_((member.head.bias * self.scale + self.centre - centre) / scale)
         self.centre.copy_(centre)
         self.scale.copy_(scale)

@@ -10,7 +10,7 @@ from wm.envs import Interface
 
 Settings = dict[str, Any]
 
-_CHOICES = {"exploration": [0, 0.8], "exploration_skew": 4}
+_CHOICES = {"exploration": [0, 0.6], "exploration_skew": 4}
 """A random choice undoes the controller's, so most episodes get few."""
 _COMPRESSED = {
     "rounds": 24,

@@ -36,7 +36,7 @@ def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
     """Whether a standardiser's data have grown enough. Good play may leave random play's range."""
     if not isinstance(encoder.shape, StandardiserShape):
         return False
-    total = sum(len(played.episode.actions) for played in replay.played)
+    total = max(replay.decisions, sum(len(played.episode.actions) for played in replay.played))
     before = total - sum(len(played.episode.actions) for played in replay.newest())
     stages = {int(math.log(max(steps, 1), 1 + recipe.units_growth)) for steps in (before, total)}
     return len(stages) > 1

@@ -200,7 +200,7 @@ class FeedForward(Model):
         vars(self).pop("has_flags", None)
         was, becomes = self.raised(z), self.raised(next_z)
         from_low, from_high = (_rate(becomes, among).logit() for among in (1 - was, was))
-        slope = (from_high - from_low) / (high - low).clamp(min=1e-3)
+        slope = (from_high - from_low) / (high - low).clamp(min=1e-3) * (high > low)
         self.flag_prior.copy_(torch.stack([from_low - slope * low, slope]))
 
 

@@ -85,9 +85,9 @@ class Recipe:
     the controller gets stuck by itself."""
     exploration_skew: Positive = 1.0
     """Above 1, most episodes draw from near `from`, and a few from all the way to `to`."""
-    boredom: Share = 0.03
-    """Added to the chance of a random choice for each time that the episode has already shown
-    this very observation. A controller that is caught in a loop would else waste the episode."""
+    boredom: Share = 0.05
+    """Each time that an episode has already shown this very observation, the chance of a random
+    choice goes this share of the way to `to`. A loop would else waste the episode."""
     exploration_correlation: Share | None = 0.5
     """Of that noise. Empty: as in the prefill."""
     novelty: Weight = 0.3

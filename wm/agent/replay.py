@@ -47,6 +47,8 @@ class Replay:
     def __init__(self) -> None:
         self.played: Sequence[Played] = ()
         self.round = 0
+        self.decisions = 0
+        """About how many the run itself has played, stored or not."""
         self.mirror: Sequence[int] = ()
         """What each action becomes in a mirror, where training episodes count mirrored too."""
         self._encoder: Arrays = {}

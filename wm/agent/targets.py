@@ -33,7 +33,13 @@ def discount_for(longest: int, data: Sequences, recipe: Recipe) -> float:
 
 
 def earned_trust(
-    model: Model, critic: Critic, actor: Actor, unseen: Experience, recipe: Recipe, rng: Generator
+    model: Model,
+    critic: Critic,
+    actor: Actor,
+    unseen: Experience,
+    recipe: Recipe,
+    rng: Generator,
+    terms: Sequence[RewardTerm] = (),
 ) -> float:
     """The weight of a dreamt step against the critic alone, from 0 to 1.
 
@@ -41,12 +47,15 @@ def earned_trust(
     inverse of its squared error.
     """
 
-    def worth(rewards: Tensor, survivals: Tensor, after: State) -> Tensor:
-        after = after.as_one_row()
-        return rewards + critic.discount * survivals * critic(model, after, actor(after, rng))[0]
-
     rows = unseen.draw(rng, recipe.trust_steps)
     real = unseen.steps(rows)
+
+    def worth(rewards: Tensor, survivals: Tensor, after: State) -> Tensor:
+        after = after.as_one_row()
+        gains = (term(real.state.as_one_row(), real.actions[None], after) for term in terms)
+        later = critic.discount * survivals * critic(model, after, actor(after, rng))
+        return rewards + sum(gains, later)[0]
+
     truth = worth(real.rewards, 1 - real.ended, unseen.states(rows + 1))
     step = predict(model, real.state, real.actions, recipe.temperature, rng)
     guesses = [worth(step.reward, step.survival, step.state)]
@@ -69,16 +78,18 @@ def _bonuses(terms: Sequence[RewardTerm], experience: Experience) -> Tensor:
 def _set_limits(
     critic: Critic, model: Model, data: Sequences, bonuses: Tensor, fresh: bool
 ) -> None:
-    """A `fresh` critic begins at the return of the mean reward."""
+    """A `fresh` critic begins at the return of the mean reward. So does one whose values are now
+    impossible, as when a first reward replaces the bonus: it would never quite unlearn them."""
     discount = float(critic.discount)
     running, final = data.reward_moments()[2:].T
     returns = [*running / (1 - discount), *(final if data.terminated.any() else ())]
     critic.limits.copy_(torch.tensor([min(returns), max(returns)], dtype=torch.float32))
     critic.limits += torch.stack(bonuses.aminmax()) / (1 - discount)
-    if fresh:
+    low, high = critic.limits.tolist()
+    if fresh or abs(float(critic.centre) - (low + high) / 2) > high - low:
         hazard = model.hazard_logit.sigmoid()
         reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
-        critic.centre.copy_(reward / (1 - discount * (1 - hazard)))
+        critic.forget(reward / (1 - discount * (1 - hazard)))
 
 
 class CriticTraining:
@@ -96,7 +107,8 @@ class CriticTraining:
         bonuses = _bonuses(dreamer.terms, experience)
         self.rewards = experience.rewards + bonuses
         _set_limits(self.critic, self.model, data, bonuses, fresh)
-        wanted = recipe.critics_with_endings if data.terminated.any() else recipe.critics
+        wanted = max(recipe.critics, recipe.critics_with_endings * bool(data.terminated.any()))
+        self.critic.counted = wanted if fresh else self.critic.shape.members
         with private_global_random(int(rng.integers(2**31))):
             for _ in range(self.critic.shape.members, wanted):
                 self.critic.add_member()
@@ -121,6 +133,7 @@ class CriticTraining:
 
     def finish(self) -> float:
         """Returns the last loss."""
+        self.critic.counted = self.critic.shape.members
         return self._trainer.finish()
 
     def _targets(self, actor: Actor, count: int) -> tuple[Tensor, Tensor]:

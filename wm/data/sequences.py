@@ -63,15 +63,25 @@ class Sequences:
             [[x.mean(dtype=float), x.std(dtype=float), x.min(), x.max()] for x in kinds]
         ).T
 
-    def calibrate(self, model: Model, rng: Generator, fresh: bool) -> None:
-        """Give a model the units of these data."""
+    def calibrate(self, model: Model, rng: Generator, fresh: bool, extremes: bool = False) -> None:
+        """Give a model the units of these data. With `extremes`, its bounds miss no rare value."""
         sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
         goes_on = sample["ended"][:, 0] == 0
         pairs = torch.from_numpy(sample.pop("z")[goes_on if goes_on.any() else slice(None)])
+        if extremes:
+            pairs[:2] = torch.from_numpy(self._extremes())[: len(pairs), None]
         rewards = torch.tensor(self.reward_moments()).float().to(model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
         z, next_z = pairs.to(model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
+
+    def _extremes(self) -> np.ndarray:
+        """`[2, Z]`. What follows a termination is often blank, and does not count."""
+        z = self.columns["mean"]
+        counts = np.ones((len(z), 1), bool)
+        counts[(self.first_rows + self.lengths)[self.terminated]] = False
+        low = z.min(0, where=counts, initial=np.inf)
+        return np.stack([low, z.max(0, where=counts, initial=-np.inf)])
 
     def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.

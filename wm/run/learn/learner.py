@@ -135,6 +135,9 @@ class AgentLearner:
         self._played = {entry.file: self._played[entry.file] for entry in store.entries}
         self._replay.played = list(self._played.values())
         self._replay.round = newest
+        config = self._job.config
+        steps = config.collect.steps + newest * config.loop.round_steps
+        self._replay.decisions = steps // store.interface.action_repeat
 
     def _episodes(self, store: EpisodeStore, entries: list[Entry]) -> list[Episode]:
         """Long observations are too many for the memory, and are mapped from a file."""

@@ -41,7 +41,7 @@ class Exploration:
     relative: bool = False
     """Noise is in units of the action's own size."""
     boredom: float = 0
-    """Each earlier sight of an observation in the episode adds this to a random choice's chance."""
+    """The share of the way to the range's end that each earlier sight of an observation adds."""
 
 
 def exploration_of(config: Config) -> Exploration:
@@ -91,7 +91,8 @@ class NoisyPolicy:
             return added
         if self._exploration.boredom:
             mark = hashlib.sha1(b"".join(x[row].tobytes() for x in seen.values())).digest()
-            strength += self._exploration.boredom * sights[mark]
+            bored = min(1, self._exploration.boredom * sights[mark])
+            strength += bored * (np.max(self._exploration.strength) - strength)
             sights[mark] += 1
         choices = len(shape.categories) or shape.size  # A pointer's cell is a choice too.
         chosen = other if rng.random() < strength else action
