@@ -62,7 +62,7 @@ def test_a_choice_with_an_amount_is_learned_by_both_recipes(tmp_path):
     assert train(tmp_path / "run", LEARNS_MATCH | settings)["real"]["mean"] > 7.5
     options = {
         "output": tmp_path / "learn",
-        "overrides": TINY_LEARN | {"rnn.batches": 600},
+        "overrides": TINY_LEARN | {"rnn.batches": 600, "agent.first_generations": 100},
         "debug": True,
     }
     assert wm.learn("odd_envs:Dosing", 900, **options)["real"]["mean"] > 7

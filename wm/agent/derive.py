@@ -12,6 +12,7 @@ Settings = dict[str, Any]
 
 _CHOICES = {"exploration": [0, 0.6], "exploration_skew": 4}
 """A random choice undoes the controller's, so most episodes get few."""
+_MIXED_ACTIONS = {"exploration": [0, 0.5]}
 _COMPRESSED = {
     "rounds": 24,
     "prefill_share": 0.4,  # An action shows only faintly, and best where it ignores the picture.
@@ -66,8 +67,8 @@ def recipe_for(interface: Interface, steps: int, own: Settings, offline: bool = 
 
 def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
     values: Settings = {"mirror": "auto" if can_mirror(interface) else []}
-    if len(interface.action.categories) == interface.action.size:
-        values |= _CHOICES
+    if choices := len(interface.action.categories):
+        values |= _CHOICES if choices == interface.action.size else _MIXED_ACTIONS
     return values | (_COMPRESSED if compresses(interface, recipe) else {"encoder_updates": 0})
 
 

@@ -32,7 +32,7 @@ class EnsembleShape:
 
 def ensemble_shape(model: Model, recipe: Recipe) -> EnsembleShape:
     shape, width = model.shape, recipe.ensemble_width
-    inputs = shape.features + shape.action.features
+    inputs = shape.latents + shape.memory[0] + shape.action.features
     return EnsembleShape(recipe.ensemble_members, (inputs, width, width, shape.latents + 1))
 
 
@@ -84,8 +84,8 @@ class Pessimism:
 
 
 def _inputs(model: Model, state: State, actions: Tensor) -> Tensor:
-    with torch.no_grad():
-        seen = model.features(state).expand(*actions.shape[:-1], -1)
+    """Without the memory's channels, among which an unusual action would hardly stand out."""
+    seen = state.seen.expand(*actions.shape[:-1], -1)
     return torch.cat([seen, model.action_features(actions)], -1)
 
 
