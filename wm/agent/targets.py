@@ -85,7 +85,7 @@ def _set_limits(
     returns = [*running / (1 - discount), *(final if data.terminated.any() else ())]
     critic.limits.copy_(torch.tensor([min(returns), max(returns)], dtype=torch.float32))
     critic.limits += torch.stack(bonuses.aminmax()) / (1 - discount)
-    low, high = critic.limits.tolist()
+    low, high = critic.limits.cpu().tolist()
     if fresh or abs(float(critic.centre) - (low + high) / 2) > high - low:
         hazard = model.hazard_logit.sigmoid()
         reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
