@@ -70,7 +70,6 @@ def _networks(arrays: Arrays, facts: Facts) -> dict[str, tuple[Arrays, Facts]]:
     if critic := _renamed(_inside("value", arrays), _CRITIC_NAMES):
         first = "members.0.body.0.weight"
         if kind == "feed_forward":  # It read no action, so it values them all alike.
-            action = ActionShape(facts["action"]["size"], facts["action"].get("categories", ()))
             action = ActionShape(facts["action"]["size"], tuple(facts["action"]["categories"]))
             critic[first] = np.pad(critic[first], ((0, 0), (action.features, 0)))
         width, inputs = critic[first].shape
