@@ -12,7 +12,7 @@ from wm.agent.experience import Experience
 from wm.agent.fitness import Dreamer
 from wm.agent.imagine import Actor, lambda_returns
 from wm.agent.recipe import Recipe
-from wm.agent.targets import CriticTraining, earned_trust
+from wm.agent.targets import CriticTraining, Segments, discount_for, earned_trust, segment_returns
 from wm.models import ActionShape, ControllerShape, Model, ModelShape, State, Transition
 
 STAY_OR_GO = ActionShape(1, (2,))
@@ -118,6 +118,36 @@ def test_lambda_returns_mix_the_returns_of_every_length():
     one, two = 1 + 0.5 * 10, 1 + 0.5 * (2 + 0.8 * 20)
     found = torch.stack(lambda_returns(rewards, continues, later, [0.9, 0.9]))
     assert found.tolist() == pytest.approx([0.1 * one + 0.9 * two, 2 + 0.8 * 20])
+
+
+@pytest.mark.parametrize(
+    ("taken", "follows", "weight"),
+    [([1, 0, 0], 1, 0.8), ([1, 0.5, -0.5], 1, 0.8 / np.e), ([0, 0, 0], 1, 0), ([1, 0, 0], 0, 0)],
+)
+def test_a_later_reward_counts_as_far_as_the_actor_would_have_acted_alike(taken, follows, weight):
+    """The actor takes choice 1 and two amounts of 0. A new critic gives everything the value 0."""
+    model = Model(ModelShape(1, ActionShape(3, (2,))))
+    recipe = Recipe(trace=0.8, trace_reach=0.5)
+    outputs = torch.tensor([[[0.0, 1, 0, 0]]] * 2)
+    actor = Actor(ControllerShape(1, model.shape.action), lambda _: outputs)
+    critic = critic_shape(model.shape, recipe).build()
+    critic.discount.fill_(DISCOUNT)
+    states = State(torch.zeros(2, 1, 1), *model.blank(2, 1))
+    actions, rewards = torch.tensor([[[0.0, 1, 1]], [taken]]), torch.tensor([[1.0], [10]])
+    segments = Segments(states, actions, rewards, torch.ones(2, 1), states, follows)
+    dreamer = Dreamer(recipe, model, critic, actor.shape)
+    returns = segment_returns(segments, dreamer, actor, np.random.default_rng(0))
+    assert returns.ravel().tolist() == pytest.approx([1 + DISCOUNT * weight * 10, 10])
+
+
+@pytest.mark.parametrize(
+    ("terminated", "longest", "view"), [(False, 999, 50), (True, 999, 100), (True, 70, 70)]
+)
+def test_it_looks_further_where_episodes_end_but_not_past_the_limit(terminated, longest, view):
+    data = sequences(
+        [np.zeros((10_001, 1))], [np.zeros((10_000, 1))], [np.ones(10_000)], terminated
+    )
+    assert discount_for(longest, data, Recipe()) == pytest.approx(1 - 1 / view)
 
 
 def test_new_units_leave_its_values_as_they_were():

@@ -1,4 +1,4 @@
-"""The recipe follows the kind of the spaces, and never their size."""
+"""The recipe follows the kind of the spaces, and only its effort follows their size."""
 
 from dataclasses import replace
 
@@ -25,4 +25,7 @@ def test_vectors_and_actions_of_any_size_get_the_same_recipe_and_model(discrete,
             assert (model.kind, model.latents) == ("feed_forward", numbers) and any(model.memory)
     lengths = [recipe.round_steps for recipe in recipes]  # Slower rounds are fewer.
     assert lengths == sorted(lengths)
-    assert [replace(x, round_steps=lengths[0]) for x in recipes] == [recipes[0]] * 16
+    populations = [512] * 4 if discrete else [512, 512, 952, 3012]
+    assert [recipe.population for recipe in recipes] == populations * 4
+    alike = [replace(recipe, round_steps=lengths[0], population=512) for recipe in recipes]
+    assert alike == [recipes[0]] * 16

@@ -67,8 +67,12 @@ def recipe_for(interface: Interface, steps: int, own: Settings, offline: bool = 
 
 def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
     values: Settings = {"mirror": "auto" if can_mirror(interface) else []}
-    if choices := len(interface.action.categories):
-        values |= _CHOICES if choices == interface.action.size else _MIXED_ACTIONS
+    choices = len(interface.action.categories)
+    amounts = interface.action.size - choices
+    pairs = round(recipe.population_per_root * math.sqrt(amounts) / 2)
+    values["population"] = max(recipe.population, 2 * pairs)
+    if choices:
+        values |= _MIXED_ACTIONS if amounts else _CHOICES
     return values | (_COMPRESSED if compresses(interface, recipe) else {"encoder_updates": 0})
 
 

@@ -106,7 +106,9 @@ class Experience:
         yield from self._tensor(np.resize(self._steps, (count, _AT_ONCE)))
 
     def states(self, rows: Tensor) -> State:
-        return State(*(column.index_select(0, rows) for column in (self._z, *self._memory)))
+        """`rows` may have any shape."""
+        columns = (column.index_select(0, rows.flatten()) for column in (self._z, *self._memory))
+        return State(*(column.unflatten(0, rows.shape) for column in columns))
 
     def steps(self, rows: Tensor) -> Steps:
         own = (column.index_select(0, rows) for column in (self.actions, self.rewards, self.ended))

@@ -40,7 +40,7 @@ class Recipe:
     Empty: by the next setting."""
     rounds_per_root: Positive = 0.3
     """The rounds are about this times the square root of the budget."""
-    slow_latents: Count = 500
+    slow_latents: Count = 250
     """A longer latent makes a round slower, so they are divided by the root of
     1 + (latents / this)²."""
     largest_round_share: Half = 0.1
@@ -267,10 +267,13 @@ class Recipe:
 
     # The critic
     discount: Fraction | Literal["auto"] | None = "auto"
-    """For each decision. `auto`: by the next three settings. Empty: no critic, and no discount."""
+    """For each decision. `auto`: by the next four settings. Empty: no critic, and no discount."""
     view_per_root: Positive = 0.5
     """It looks this times the square root of the stored decisions ahead, within the time limit. On
     few data, a long view only gathers the critic's errors."""
+    view_per_root_with_endings: Positive = 1.0
+    """And once episodes have ended by themselves: a fall must cost more than the dash before it
+    pays."""
     shortest_view: Count = 20
     """The fewest decisions that it looks ahead."""
     longest_view: Count = 200
@@ -291,15 +294,18 @@ class Recipe:
     """The peak learning rate."""
     critic_decay: Share = 0.05
     """AdamW's weight decay."""
-    target_updates: Count = 5
+    target_updates: Count = 10
     """Its targets stay fixed for so many gradient steps."""
-    trace: Share = 0.75
-    """The λ of the returns along real steps."""
+    trace: Share = 0.9
+    """The λ of its returns, where the next action is the one that the controller would take."""
+    trace_reach: Positive = 0.5
+    """A Box action this far from the controller's, as a root mean square, divides that by e.
+    Another choice makes it 0."""
     segment_steps: Size = 8
-    """Those come in segments of so many."""
-    dreamt_share: Share = 0.5
-    """The share of its steps that are dreamt, if the model is trusted fully."""
-    trial_jitter: Weight = 0.6
+    """Real steps come in segments of so many, and dreamt ones are as long as evolution's dreams."""
+    dreamt_share: Share = 0.85
+    """The share of its steps that are dreamt is this times the square of the trust."""
+    trial_jitter: Weight = 0.5
     """The `jitter` of such a step, from which it learns of actions that were never tried."""
     trial_sharpness: Positive = 0.3
     """Its choice is drawn from the logits times this."""
@@ -313,7 +319,7 @@ class Recipe:
     trust_steps: Count = 1024
     """The real steps that it draws."""
     horizon: Annotated[Count, Field(le=100_000)] = 5
-    """The most decisions in one of evolution's dreams. It has 1 / (1 - trust)."""
+    """The most decisions in a dream. It has 1 / (1 - trust)."""
     temperature: Positive = 0.01
     """Multiplies the model's variances. Independent noise on each number gives impossible
     states."""
@@ -350,16 +356,19 @@ class Recipe:
     """A round's controller is the average of the means of its last generations."""
     population: Annotated[Count, Field(ge=2, le=100_000)] = 512
     """Candidates in a generation."""
+    population_per_root: Weight = 360
+    """Or about this times the root of a Box action's length, if that is more. One fitness must
+    then judge more numbers at once."""
     dreams_per_candidate: Size = 1
     """Dreams whose mean return is a candidate's fitness."""
-    dreams_per_task: Count = 512
+    dreams_per_task: Count = 2048
     """Dreams that run as one batch. A generation of several tasks is shared among the workers."""
     sigma: Positive = 0.55
     """By how much a mutation shifts the outputs, as a share of the Box actions' usual size. For
     another optimiser, its first step size."""
     choice_gain: Positive = 4.0
     """A logit's mutation is so many times larger, as it counts only if it changes the choice."""
-    search_rate: Positive = 0.045
+    search_rate: Positive = 0.06
     """The size of a step, as a share of a mutation."""
     search_decay: Weight = 0.025
     """The weight decay, as a share of that rate."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from numpy.random import Generator
@@ -28,7 +29,8 @@ def discount_for(longest: int, data: Sequences, recipe: Recipe) -> float:
     """An episode has at most `longest` decisions."""
     if isinstance(recipe.discount, float):
         return recipe.discount
-    view = min(recipe.view_per_root * math.sqrt(data.lengths.sum()), longest, recipe.longest_view)
+    per_root = recipe.view_per_root_with_endings if data.terminated.any() else recipe.view_per_root
+    view = min(per_root * math.sqrt(data.lengths.sum()), longest, recipe.longest_view)
     return 1 - 1 / max(view, recipe.shortest_view)
 
 
@@ -92,6 +94,34 @@ def _set_limits(
         critic.forget(reward / (1 - discount * (1 - hazard)))
 
 
+class Segments(NamedTuple):
+    """Steps in their order, real or dreamt. Each entry is `[T, N, ...]`."""
+
+    states: State
+    actions: Tensor
+    rewards: Tensor
+    survivals: Tensor
+    next_states: State
+    follows: Tensor | float = 1.0
+    """`[T - 1, N]`: 1 where the next step goes on from this one."""
+
+
+def segment_returns(segments: Segments, dreamer: Dreamer, actor: Actor, rng: Generator) -> Tensor:
+    """`[T, N]`: Q(λ). What followed counts as far as the actor would have acted alike, so the
+    returns are its own, and not those of the noise or of an earlier controller."""
+    recipe, critic = dreamer.recipe, dreamer.critic
+    assert critic
+    wanted = actor(segments.next_states, rng)
+    values = critic(dreamer.model, segments.next_states, wanted)
+    action = actor.shape.action
+    gaps = wanted[:-1] - segments.actions[1:]
+    of_choices, of_amounts = gaps.split([len(action.categories), action.amounts], -1)
+    distances = of_amounts.square().sum(-1) / max(action.amounts, 1) / recipe.trace_reach**2
+    traces = recipe.trace * segments.follows * (of_choices == 0).all(-1) * (-distances).exp()
+    steps = (segments.rewards, critic.discount * segments.survivals, values)
+    return torch.stack(lambda_returns(*map(list, steps), traces=[*traces, 0.0]))
+
+
 class CriticTraining:
     """A round's updates. They alternate with the generations, so that the values are those of
     the controller as it is."""
@@ -101,9 +131,9 @@ class CriticTraining:
     ) -> None:
         assert dreamer.critic
         self.recipe, self.model, self.critic = dreamer.recipe, dreamer.model, dreamer.critic
-        self.experience, self.terms, self._rng = experience, dreamer.terms, rng
+        self.dreamer, self.experience, self._rng = dreamer, experience, rng
         recipe = self.recipe
-        self._dreamt_share = round(_SHARES * recipe.dreamt_share * dreamer.trust) / _SHARES
+        self._dreamt_share = round(_SHARES * recipe.dreamt_share * dreamer.trust**2) / _SHARES
         bonuses = _bonuses(dreamer.terms, experience)
         self.rewards = experience.rewards + bonuses
         _set_limits(self.critic, self.model, data, bonuses, fresh)
@@ -139,35 +169,33 @@ class CriticTraining:
     def _targets(self, actor: Actor, count: int) -> tuple[Tensor, Tensor]:
         """The critic's inputs `[N, F]` and their returns `[N]`, for at least `count` steps."""
         dreamt = int(self._dreamt_share * count)
-        parts = [self._dreamt(actor, dreamt, self._rng)] if dreamt else []
+        parts = [self._dreamt(actor, dreamt)] if dreamt else []
         if dreamt < count:
-            parts.append(self._real(actor, count - dreamt, self._rng))
-        inputs, returns = map(torch.cat, zip(*parts, strict=True))
-        return inputs, returns
+            parts.append(self._real(count - dreamt))
+        inputs = [self.critic.inputs(self.model, x.states, x.actions).flatten(0, 1) for x in parts]
+        returns = [segment_returns(x, self.dreamer, actor, self._rng).flatten() for x in parts]
+        return torch.cat(inputs), torch.cat(returns)
 
-    def _real(self, actor: Actor, count: int, rng: Generator) -> tuple[Tensor, Tensor]:
-        """Peng's Q(λ) along segments. A choice that the actor would not make cuts the trace."""
+    def _real(self, count: int) -> Segments:
         experience, length = self.experience, self.recipe.segment_steps
-        rows, follows = experience.segments(rng, length, -(-count // length))
-        flat = rows.flatten()
-        after = experience.states(flat + 1).as_one_row()
-        actions = actor(after, rng)
-        values = self.critic(self.model, after, actions).view_as(rows)
-        choices = len(actor.shape.action.categories)
-        agrees = (actions[0, :, :choices] == experience.actions[flat + 1, :choices]).all(1)
-        traces = self.recipe.trace * follows * agrees.view_as(rows)
-        continues = self.critic.discount * (1 - experience.ended[rows])
-        returns = lambda_returns(*map(list, (self.rewards[rows], continues, values, traces)))
-        inputs = self.critic.inputs(self.model, experience.states(flat), experience.actions[flat])
-        return inputs, torch.cat(returns)
+        rows, follows = experience.segments(self._rng, length, -(-count // length))
+        return Segments(
+            experience.states(rows),
+            experience.actions[rows],
+            self.rewards[rows],
+            1 - experience.ended[rows],
+            experience.states(rows + 1),
+            follows[:-1],
+        )
 
-    def _dreamt(self, actor: Actor, count: int, rng: Generator) -> tuple[Tensor, Tensor]:
-        """One step from real states, with actions around the actor's that were never tried."""
-        recipe, model = self.recipe, self.model
-        start = self.experience.states(self.experience.draw(rng, count)).as_one_row()
+    def _dreamt(self, actor: Actor, count: int) -> Segments:
+        """From real states on, with actions around the actor's that were never tried. They also
+        teach the critic the states in which evolution's dreams end."""
+        recipe, model, rng = self.recipe, self.model, self._rng
+        steps, terms = self.dreamer.steps, self.dreamer.terms
+        start = self.experience.states(self.experience.draw(rng, -(-count // steps))[None])
         trying = replace(actor, jitter=recipe.trial_jitter, sharpness=recipe.trial_sharpness)
-        dream = imagine(model, trying, start, 1, recipe.temperature, rng, self.terms)
-        after = dream.states[1]
-        values = self.critic(model, after, actor(after, rng))
-        returns = dream.rewards[0] + self.critic.discount * dream.survivals[0] * values
-        return self.critic.inputs(model, start, dream.actions[0])[0], returns[0]
+        dream = imagine(model, trying, start, steps, recipe.temperature, rng, terms)
+        states = model.joined(dream.states)
+        actions, rewards, survivals = (torch.cat(steps) for steps in dream[1:])
+        return Segments(states[:-1], actions, rewards, survivals, states[1:])

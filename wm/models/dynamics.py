@@ -51,9 +51,14 @@ class State:
             self.features = torch.cat([self.z, self.h], -1)
         return self.features
 
+    def __getitem__(self, index: slice | None) -> "State":
+        """Along the first axis."""
+        features = None if self.features is None else self.features[index]
+        return State(self.z[index], self.h[index], self.cell[index], self.extra[index], features)
+
     def as_one_row(self) -> "State":
         """`[R, ...]` as `[1, R, ...]`: the same states for any number of controllers."""
-        return State(self.z[None], self.h[None], self.cell[None], self.extra[None])
+        return self[None]
 
 
 class Noise(NamedTuple):
@@ -161,6 +166,11 @@ class Model(nn.Module):
     def features(self, state: State) -> Tensor:
         """`[..., F]`: what a controller reads of a state. It begins with `z`."""
         return state.seen
+
+    def joined(self, states: list[State]) -> State:
+        """Along the first axis. Their features are not worked out again."""
+        parts = [(state.z, *state.memory, self.features(state)) for state in states]
+        return State(*map(torch.cat, zip(*parts, strict=True)))
 
     def embedding(self, state: State) -> Tensor:
         """`[..., W]`: what it has learned to tell states apart by."""
