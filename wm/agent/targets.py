@@ -118,8 +118,9 @@ def segment_returns(segments: Segments, dreamer: Dreamer, actor: Actor, rng: Gen
     of_choices, of_amounts = gaps.split([len(action.categories), action.amounts], -1)
     distances = of_amounts.square().sum(-1) / max(action.amounts, 1) / recipe.trace_reach**2
     traces = recipe.trace * segments.follows * (of_choices == 0).all(-1) * (-distances).exp()
-    steps = (segments.rewards, critic.discount * segments.survivals, values)
-    return torch.stack(lambda_returns(*map(list, steps), traces=[*traces, 0.0]))
+    continues = critic.discount * segments.survivals
+    returns = lambda_returns([*segments.rewards], [*continues], [*values], [*traces, 0.0])
+    return torch.stack(returns)
 
 
 class CriticTraining:
