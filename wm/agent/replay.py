@@ -1,9 +1,10 @@
 """All episodes so far: as observations for the encoder, and as latents for the rest."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
@@ -72,29 +73,36 @@ class Replay:
         same = before.keys() == self._encoder.keys() and all(
             np.array_equal(before[name], array) for name, array in self._encoder.items()
         )
+
+        def columns_of(played: Played) -> Arrays:
+            if same and played.columns:
+                return played.columns
+            columns = encode_episodes(encoder, [played.episode])
+            return {name: x for name, x in columns.items() if name != "std" or x.any()}
+
         training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
-        for played in training + held_out:
-            if not (same and played.columns):
-                played.columns = encode_episodes(encoder, [played.episode])
-                if not played.columns["std"].any():
-                    del played.columns["std"]
-                    played.columns["mean"] = played.columns["mean"].copy()  # It shared its buffer.
-        self.training, self.held_out = _joined(training), _joined(held_out)
-        self.unseen = _joined([replace(played) for played in self.newest()] or held_out)
+        self.training, self.held_out = _joined(training, columns_of), _joined(held_out, columns_of)
+        unseen = [replace(played) for played in self.newest()] or held_out
+        self.unseen = _joined(unseen, lambda played: played.columns)
         if recipe.half_life:
             born = np.array([played.round for played in training])
             self.training.priorities = 0.5 ** ((born.max() - born) / recipe.half_life)
 
 
-def _joined(episodes: list[Played]) -> Sequences:
-    """Each episode's columns become views of it, so that they are held only once."""
-    names = episodes[0].columns
-    columns = {name: np.concatenate([each.columns[name] for each in episodes]) for name in names}
+def _joined(episodes: list[Played], columns_of: Callable[[Played], Arrays]) -> Sequences:
+    """Each episode's columns become views of it as they come, so that they are held only once."""
     lengths = np.array([len(each.episode.actions) for each in episodes])
-    joined = Sequences(columns, lengths, np.array([each.episode.terminated for each in episodes]))
-    for played, first, length in zip(episodes, joined.first_rows, lengths, strict=True):
-        played.columns = {name: x[first : first + length + 1] for name, x in columns.items()}
-    return joined
+    edges = np.cumsum([0, *(lengths + 1)])
+    columns: Arrays = {}
+    for played, (first, end) in zip(episodes, pairwise(edges), strict=True):
+        own = columns_of(played)
+        columns = columns or {
+            k: np.empty((edges[-1], *x.shape[1:]), x.dtype) for k, x in own.items()
+        }
+        played.columns = {name: table[first:end] for name, table in columns.items()}
+        for name, view in played.columns.items():
+            view[:] = own[name]
+    return Sequences(columns, lengths, np.array([each.episode.terminated for each in episodes]))
 
 
 class Frames:
