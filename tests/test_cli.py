@@ -135,9 +135,9 @@ def test_export_does_not_replace_another_file(pixel_run, tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["agent.c", "agent.pt", "agent.onnx.gz"])
+@pytest.mark.parametrize("name", ["agent.cpp", "agent.pt", "agent.onnx.gz"])
 def test_export_refuses_a_suffix_that_it_cannot_write(pixel_run, tmp_path, name):
-    with pytest.raises(wm.BadInput, match=r"use \.safetensors or \.onnx"):
+    with pytest.raises(wm.BadInput, match=r"use \.safetensors, \.onnx or \.c"):
         wm.export(pixel_run, tmp_path / name)
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,7 @@ from toy_envs import Spaces
 
 import wm
 from wm.run.snapshots import read_snapshot
-from wm.tools.onnx_export import _Graph
+from wm.tools.export.graph import Graph
 
 PLAYER = """
 import json, sys, numpy as np, onnxruntime
@@ -126,7 +126,7 @@ def test_the_graph_of_forecasts_over_a_menu_acts_as_the_agent_does(tmp_path):
     settings |= {"env.actions": [[1, -2], [2, 0], [1, 2]], "controller.hidden_size": 4}
     settings |= {"rnn.forecasts": [2, 4], "rnn.forecast_batches": 5, "controller.sigma": 1}
     train(tmp_path, settings | {"controller.max_generations": 1, "evaluation.episodes": 0})
-    graph, agent = _Graph(read_snapshot(tmp_path)), wm.load(tmp_path)
+    graph, agent = Graph(read_snapshot(tmp_path)), wm.load(tmp_path)
     state = torch.zeros(1, sum(graph.sizes))
     for seen in [-1, 2, 0, 1, 1, 2] * 3:
         action, state, _ = graph(torch.tensor([float(seen)]), state)

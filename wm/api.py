@@ -141,20 +141,22 @@ def load(source: str | Path) -> "Agent":
 
 
 def export(run: str | Path, file: str | Path) -> None:
-    """Write the agent as one file: `.onnx`, or `.safetensors`, which `load` reads."""
+    """Write the agent as one file: `.onnx`, `.c`, or `.safetensors`, which `load` reads."""
     from wm.run.snapshots import read_snapshot, write_snapshot
 
     path = Path(file).expanduser()
     snapshot = read_snapshot(run)
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name the file to write")
-    if path.suffix.lower() not in ("", ".safetensors", ".onnx"):
-        raise BadInput(f"{path}: no {path.suffix} file can be written; use .safetensors or .onnx")
-    if path.suffix.lower() == ".onnx":
-        from wm.tools.onnx_export import write_onnx
+    suffix = path.suffix.lower()
+    if suffix in (".onnx", ".c"):
+        from wm.tools.export.c_file import write_c
+        from wm.tools.export.onnx_file import write_onnx
 
         with private_global_random():
-            return write_onnx(path, snapshot)
+            return (write_c if suffix == ".c" else write_onnx)(path, snapshot)
+    if suffix not in ("", ".safetensors"):
+        raise BadInput(f"{path}: no {suffix} file can be written; use .safetensors, .onnx or .c")
     if path.exists():
         try:
             read_snapshot(path)

@@ -142,7 +142,7 @@ def report(run: str) -> None:
 @click.argument("run")
 @click.argument("file")
 def export(run: str, file: str) -> None:
-    """Write the agent as one file: FILE.onnx, or FILE.safetensors for wm.load."""
+    """Write the agent as one file: FILE.onnx, FILE.c, or FILE.safetensors for wm.load."""
     api.export(run, file)
 
 

@@ -81,8 +81,9 @@ def round_snapshot(run: Run, row: dict[str, Any]) -> Snapshot:
 def read_snapshot(source: str | Path) -> Snapshot:
     """From an exported file or a run folder. A loop that has not finished gives its best so far."""
     path = Path(source).expanduser()
-    if path.suffix.lower() == ".onnx" and path.is_file():
-        raise BadInput(f"{path} is for onnxruntime; wm reads the run, or a .safetensors export")
+    reader = {".onnx": "onnxruntime", ".c": "a C compiler"}.get(path.suffix.lower())
+    if reader and path.is_file():
+        raise BadInput(f"{path} is for {reader}; wm reads the run, or a .safetensors export")
     if not path.is_file():
         run = Run.open(source)
         if not run.summary("selection") and (row := best_so_far(run)):

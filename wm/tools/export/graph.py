@@ -1,11 +1,6 @@
-"""The whole agent as an ONNX graph, from the raw observation to the environment's action."""
+"""The whole agent as one module, from the raw observation to the environment's action."""
 
-import importlib.util
-import json
-import logging
-import warnings
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,17 +8,16 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from wm import files
-from wm.envs import Menu
+from wm.envs import Interface, Menu
 from wm.envs.menu import whole_of
 from wm.envs.observations import ObservationCodec, Part
-from wm.errors import BadInput, missing_extra
-from wm.models import Controllers, State, frozen
+from wm.errors import BadInput
+from wm.models import Controllers, Model, State, VaeShape, frozen
+from wm.models.standardiser import StandardiserShape
 from wm.real.policy import Snapshot
 
-_PRODUCER = "wm"
-_IR_VERSION, _OPSET = 9, 20
-"""The newest that onnxruntime 1.17 loads."""
+STATUS = {"ok": 0, "not_finite": 1, "bad_state": 2, "far_outside": 3}
+"""With any but the first, the agent repeats its last action and keeps its memory."""
 
 
 def _floats(values: object) -> Tensor:
@@ -70,13 +64,28 @@ class _Pixels(nn.Module):
         return (self.rows.T @ planes + 0.501).floor().permute(0, 2, 3, 1)
 
 
-class _Graph(nn.Module):
+def _plausible(encoder: VaeShape, model: Model) -> tuple[Tensor, Tensor]:
+    """The least and the greatest `z` of a reading that is not far outside the data.
+
+    They lie as far beyond the model's bounds as those are apart, and one unit where a number never
+    changed. Only a standardised vector has a range in `z`, and an angle may turn for ever.
+    """
+    margins = torch.full_like(model.low, torch.inf)
+    if isinstance(encoder, StandardiserShape):
+        numbers = np.setdiff1d(np.arange(encoder.vector), encoder.angles)
+        places = torch.tensor(encoder.image_latents + numbers)
+        margins[places] = (model.high - model.low).clamp(min=1)[places]
+    return model.low - margins, model.high + margins
+
+
+class Graph(nn.Module):
     """Its state is the model's memory, the last action, and the calls since the last decision."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.interface, codec = snapshot.interface, snapshot.interface.action
         self.encoder, self.model = frozen(snapshot.encoder), frozen(snapshot.model)
+        self.least, self.greatest = _plausible(snapshot.encoder.shape, self.model)
         self.features = snapshot.controller.features_of(self.model)
         seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
@@ -89,6 +98,14 @@ class _Graph(nn.Module):
         self.sample = np.asarray(
             codec.to_env(np.zeros(codec.size)) if hasattr(whole, "kind") else np.zeros(whole.size)
         )
+
+    def blank_inputs(self, rows: int) -> tuple[Tensor, Tensor]:
+        """An observation and a state, each of zeros."""
+        parts = self.interface.observation.parts
+        shape: tuple[int, ...] = (sum(part.numbers for part in parts),)
+        if len(parts) == 1:
+            shape = parts[0].shape if parts[0].kind != "categories" else shape * (shape != (1,))
+        return torch.zeros(rows, *shape), torch.zeros(rows, sum(self.sizes))
 
     def encoded(self, observation: Tensor) -> dict[str, Tensor]:
         parts, pixels, images, vectors = self.interface.observation.parts, iter(self.pixels), [], []
@@ -129,13 +146,17 @@ class _Graph(nn.Module):
         memory = list(self.model.observe(State(z, *memory), action))
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
         sound = intact & _finite(outputs) & _finite(fresh)
-        kept = torch.where((calls == 0) & readable & sound, fresh, state[:, :-1])
-        status = torch.where(readable, torch.where(sound, 0, 2), 1)[:, 0]
+        far = ((z < self.least) | (z > self.greatest)).any(1, keepdim=True)
+        status = torch.where(far, STATUS["far_outside"], STATUS["ok"])
+        status = torch.where(sound, status, STATUS["bad_state"])
+        status = torch.where(readable, status, STATUS["not_finite"])
+        kept = torch.where((calls == 0) & (status == STATUS["ok"]), fresh, state[:, :-1])
         calls = torch.where(calls + 1 < self.interface.action_repeat, calls + 1, 0)
-        return self.for_env(kept[:, edges[-3] :]), torch.cat([kept, calls], 1), status
+        return self.for_env(kept[:, edges[-3] :]), torch.cat([kept, calls], 1), status[:, 0]
 
 
-def _refuse(snapshot: Snapshot) -> None:
+def graph_of(snapshot: Snapshot, target: str) -> Graph:
+    """`target` names the kind of file, for the refusal of an agent that has no such graph."""
     reasons = {
         "needs its environment's action mask": snapshot.interface.observation.mask,
         "draws its actions at random (controller.sample_actions)": snapshot.controller.sample
@@ -144,53 +165,15 @@ def _refuse(snapshot: Snapshot) -> None:
     }
     for reason in filter(reasons.get, reasons):
         advice = "Export it as .safetensors, for wm.load"
-        raise BadInput(f"This agent cannot be exported to ONNX: it {reason}. {advice}")
+        raise BadInput(f"This agent cannot be exported to {target}: it {reason}. {advice}")
+    return Graph(snapshot).eval()
 
 
-def write_onnx(path: Path, snapshot: Snapshot) -> None:
-    _refuse(snapshot)
-    if not importlib.util.find_spec("onnxscript"):
-        raise missing_extra("onnx", "An .onnx file")
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        ours = (
-            not path.exists()
-            or onnx.load(path, load_external_data=False).producer_name == _PRODUCER
-        )
-    except (DecodeError, OSError):
-        ours = False
-    if not ours:
-        raise BadInput(f"{path} exists and is not an exported agent")
-    graph, parts = _Graph(snapshot).eval(), snapshot.interface.observation.parts
-    shape: tuple[int, ...] = (sum(part.numbers for part in parts),)
-    if len(parts) == 1:
-        shape = parts[0].shape if parts[0].kind != "categories" else shape * (shape != (1,))
-    inputs, batch = (torch.zeros(2, *shape), torch.zeros(2, sum(graph.sizes))), {0: "batch"}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        names: Any = {
-            "input_names": ["observation", "state"],
-            "output_names": ["action", "next_state", "status"],
-            "opset_version": _OPSET,
-        }
-        program = torch.onnx.export(
-            graph, inputs, dynamic_shapes=(batch, batch), verbose=False, **names
-        )
-    assert program
-    model = program.model_proto
-    model.producer_name, model.ir_version = _PRODUCER, _IR_VERSION
-    whole = model.graph
-    for each in (whole, *whole.node, *whole.input, *whole.output, *whole.value_info):
-        del each.metadata_props[:]  # They came with version 10, and hold this machine's paths.
-    interface = snapshot.interface
-    named = {
+def names_of(interface: Interface) -> dict[str, Any]:
+    """What a table called the graph's numbers, and its words. Empty for an environment."""
+    names = {
         "observation_columns": interface.observation_columns and interface.observation_names,
         "action_columns": interface.action_columns,
         "categories": dict(interface.words),
     }
-    for name, columns in named.items():
-        if columns:
-            model.metadata_props.add(key=name, value=json.dumps(columns))
-    files.write_bytes(path, model.SerializeToString())
+    return {kind: own for kind, own in names.items() if own}

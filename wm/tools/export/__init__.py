@@ -1,0 +1,1 @@
+"""Files in which an agent runs without `wm`."""
