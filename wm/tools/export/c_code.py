@@ -210,8 +210,8 @@ class _Translator(fx.Interpreter):
                 body = f"x = 0; for (k = 1; k < {length}; k++) if ({read('k')} > {best}) x = k;"
                 shape = result[0].shape
                 return program.computed(shape, f"{body} x = {best};"), program.computed(shape, body)
-            case "index", {"indices": [*axes, Tensor() as last]} if all(x is None for x in axes):
-                return _rearranged(own, lambda x: x[(*[slice(None)] * len(axes), last)])
+            case "index", {"indices": [*axes, Tensor(ndim=1) as last]} if set(axes) <= {None}:
+                return _rearranged(own, lambda x: x.index_select(len(axes), last))
             case "index", {"indices": [Variable() as rows]}:
                 count, width = _shape(own)[0], math.prod(_shape(own)[1:])
                 row = program.reader(rows)(f"i / {width}")
