@@ -3,6 +3,7 @@
 import csv
 import ctypes
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -28,8 +29,8 @@ int step(const float *observation, float *action) { return wm_step(&state, obser
 
 
 class Compiled:
-    def __init__(self, run):
-        folder = run.parent
+    def __init__(self, run, folder=None):
+        folder = folder or run.parent
         wm.export(run, folder / "agent.c")
         (folder / "user.c").write_text(USER)
         build = [*STRICT, "-shared", "-fPIC", "agent.c", "user.c", "-lm", "-o", "agent.so"]
@@ -74,6 +75,8 @@ def test_it_plays_as_the_agent_does_in_each_episode(tmp_path, kind):
         actions, statuses = compiled.play([numbers(each) for each in seen])
         np.testing.assert_allclose(actions, own, atol=1e-4)
         assert np.ptp(own, axis=0).max() > 0.05 and not any(statuses)
+    impossible = [[2.5], [-999]] if kind == "categories" else [[-1e12] * 5, [0, 0, 0, 0, 1e11]]
+    assert compiled.play(impossible)[1] == [3, 3]
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +136,24 @@ def test_the_onnx_file_judges_readings_alike_and_both_act_just_beyond_the_data(p
     state = np.zeros((len(readings), session.get_inputs()[1].shape[1]), np.float32)
     (statuses,) = session.run(["status"], {"observation": np.float32(readings), "state": state})
     assert statuses.tolist() == compiled.play(readings)[1] == list(expected)
+
+
+def test_the_ranges_cover_every_row_and_outlast_the_run(tmp_path, caplog):
+    """The one peak lies in rows that are held out, so no network has met it."""
+    rng = np.random.default_rng(0)
+    rows = np.c_[rng.uniform(300, 310, 300), rng.random((300, 2)), np.arange(300) // 30]
+    rows[160, 0] = 420
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="temp,valve,gain,day", comments="")
+    own = BRIEF | {"loop.max_rounds": 1, "data.trusted": ["temp"]}
+    data = {"observation": ["temp"], "action": ["valve"], "reward": "gain", "episode": "day"}
+    run, file = tmp_path / "run", tmp_path / "agent.safetensors"
+    wm.learn(data=[str(tmp_path / "log.csv")], output=run, overrides=own, debug=True, **data)
+    wm.export(run, file)
+    shutil.rmtree(run / "collect")
+    assert Compiled(file).play([420, 650, 670, 70, 50, -3e38])[1] == [0, 0, 3, 0, 3, 3]
+    assert "cannot notice" not in caplog.text
+    wm.export(run, file)
+    assert "cannot notice readings far outside" in caplog.text
 
 
 def test_it_needs_only_the_math_library_and_refuses_to_lose_its_nans(plant):

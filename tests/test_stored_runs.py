@@ -14,6 +14,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from support import ROOT, SMALL_BATCHES, command, results
+from test_c_export import Compiled
 
 import wm
 from wm.models import State, frozen
@@ -79,6 +80,14 @@ def test_its_onnx_file_acts_as_it_did(stored, source, tmp_path):
         inputs = {"observation": np.float32([seen]), "state": state}
         action, state = session.run(["action", "next_state"], inputs)
         np.testing.assert_allclose(action[0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["angles", "forecasts"])
+def test_its_c_file_acts_as_it_did(stored, name, tmp_path):
+    recorded = Recorded(stored, name)
+    actions, statuses = Compiled(stored / name, tmp_path).play(recorded.observations)
+    np.testing.assert_allclose(actions.ravel(), np.ravel(recorded.env_actions), atol=1e-3)
+    assert not any(statuses)
 
 
 @every_kind

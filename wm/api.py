@@ -143,9 +143,10 @@ def load(source: str | Path) -> "Agent":
 def export(run: str | Path, file: str | Path) -> None:
     """Write the agent as one file: `.onnx`, `.c`, or `.safetensors`, which `load` reads."""
     from wm.run.snapshots import read_snapshot, write_snapshot
+    from wm.tools.export.readings import snapshot_with_readings
 
     path = Path(file).expanduser()
-    snapshot = read_snapshot(run)
+    snapshot = snapshot_with_readings(run)
     if path.is_dir():
         raise BadInput(f"{path} is a folder; name the file to write")
     suffix = path.suffix.lower()

@@ -36,6 +36,8 @@ class Snapshot:
     parameters: np.ndarray
     critic: Weights[Any] | None = None
     ensemble: Weights[Any] | None = None
+    readings: np.ndarray | None = None
+    """`[2, V]`: the least and the greatest vector entries in the run's data. Only in exports."""
 
 
 class ControllerPolicy:

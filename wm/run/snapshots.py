@@ -65,6 +65,8 @@ def controller_digest(parameters: np.ndarray) -> str:
 
 def write_snapshot(path: Path, snapshot: Snapshot) -> None:
     arrays = {"controller": snapshot.parameters}
+    if snapshot.readings is not None:
+        arrays["readings"] = snapshot.readings
     facts = {"interface": facts_of(snapshot.interface), "controller": _facts(snapshot.controller)}
     for name in _NETWORKS:
         if weights := getattr(snapshot, name):
@@ -98,6 +100,6 @@ def read_snapshot(source: str | Path) -> Snapshot:
         }
         interface = _adapter(Interface).validate_python(facts["interface"])
         controller = {"controller": _shape(facts["controller"]), "parameters": arrays["controller"]}
-        return Snapshot(interface, **networks, **controller)
+        return Snapshot(interface, **networks, **controller, readings=arrays.get("readings"))
     except (ValueError, LookupError, TypeError):
         raise BadInput(f"{path} is not an agent; `wm export RUN FILE` writes one") from None

@@ -40,8 +40,10 @@ _ELEMENTWISE = {
     "lt": "{self} < {other}",
     "mul": "{self} * {other}",
     "neg": "-{self}",
+    "pow": "powf({self}, {exponent})",
     "relu": "{self} < 0 ? 0 : {self}",
     "round": "nearbyintf({self})",
+    "rsqrt": "1 / sqrtf({self})",
     "sigmoid": "1 / (1 + expf(-{self}))",
     "sin": "sinf({self})",
     "sqrt": "sqrtf({self})",
@@ -203,6 +205,12 @@ class _Translator(fx.Interpreter):
             case "any", {"dim": int(axis)}:
                 read, length = program.along(given["self"], axis)
                 body = f"x = 0; for (k = 0; k < {length}; k++) if ({read('k')} != 0) x = 1;"
+                return program.computed(result.shape, body)
+            case "mean", {"dim": [_, *_] as axes}:
+                last = list(range(-len(axes), 0))
+                lines = given["self"].places.movedim(list(axes), last).flatten(last[0])
+                read, length = program.along(Variable(lines), -1)
+                body = f"x = 0; for (k = 0; k < {length}; k++) x += {read('k')}; x /= {length};"
                 return program.computed(result.shape, body)
             case "max", {"dim": int(axis)}:
                 read, length = program.along(given["self"], axis)

@@ -12,9 +12,9 @@ from wm.envs import Interface, Menu
 from wm.envs.menu import whole_of
 from wm.envs.observations import ObservationCodec, Part
 from wm.errors import BadInput
-from wm.models import Controllers, Model, State, VaeShape, frozen
-from wm.models.standardiser import StandardiserShape
+from wm.models import Controllers, State, frozen
 from wm.real.policy import Snapshot
+from wm.tools.export.readings import plausible
 
 STATUS = {"ok": 0, "not_finite": 1, "bad_state": 2, "far_outside": 3}
 """With any but the first, the agent repeats its last action and keeps its memory."""
@@ -64,20 +64,6 @@ class _Pixels(nn.Module):
         return (self.rows.T @ planes + 0.501).floor().permute(0, 2, 3, 1)
 
 
-def _plausible(encoder: VaeShape, model: Model) -> tuple[Tensor, Tensor]:
-    """The least and the greatest `z` of a reading that is not far outside the data.
-
-    They lie as far beyond the model's bounds as those are apart, and one unit where a number never
-    changed. Only a standardised vector has a range in `z`, and an angle may turn for ever.
-    """
-    margins = torch.full_like(model.low, torch.inf)
-    if isinstance(encoder, StandardiserShape):
-        numbers = np.setdiff1d(np.arange(encoder.vector), encoder.angles)
-        places = torch.tensor(encoder.image_latents + numbers)
-        margins[places] = (model.high - model.low).clamp(min=1)[places]
-    return model.low - margins, model.high + margins
-
-
 class Graph(nn.Module):
     """Its state is the model's memory, the last action, and the calls since the last decision."""
 
@@ -85,7 +71,7 @@ class Graph(nn.Module):
         super().__init__()
         self.interface, codec = snapshot.interface, snapshot.interface.action
         self.encoder, self.model = frozen(snapshot.encoder), frozen(snapshot.model)
-        self.least, self.greatest = _plausible(snapshot.encoder.shape, self.model)
+        self.least, self.greatest = map(_floats, plausible(snapshot))
         self.features = snapshot.controller.features_of(self.model)
         seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
@@ -107,9 +93,12 @@ class Graph(nn.Module):
             shape = parts[0].shape if parts[0].kind != "categories" else shape * (shape != (1,))
         return torch.zeros(rows, *shape), torch.zeros(rows, sum(self.sizes))
 
-    def encoded(self, observation: Tensor) -> dict[str, Tensor]:
-        parts, pixels, images, vectors = self.interface.observation.parts, iter(self.pixels), [], []
+    def encoded(self, observation: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """What the encoder reads, and `[B, 1]` whether that is far outside the data."""
+        parts, pixels = self.interface.observation.parts, iter(self.pixels)
         numbers = observation.reshape(-1, sum(part.numbers for part in parts))
+        images, vectors = [], []
+        far = torch.zeros_like(numbers[:, :1], dtype=torch.bool)
         for part, own in zip(parts, numbers.split([x.numbers for x in parts], 1), strict=True):
             if part.kind == "image":
                 images.append(next(pixels)(own))
@@ -117,10 +106,14 @@ class Graph(nn.Module):
                 vectors.append(own)
             else:
                 for entry, (start, count) in enumerate(zip(part.offsets, part.shape, strict=True)):
-                    vectors.append(
-                        (own[:, entry, None] == torch.arange(start, start + count)).float()
-                    )
-        return {k: torch.cat(x, -1) for k, x in {"image": images, "vector": vectors}.items() if x}
+                    matches = own[:, entry, None] == torch.arange(start, start + count)
+                    vectors.append(matches.float())
+                    far = far | ~matches.any(1, keepdim=True)
+        seen = {k: torch.cat(x, -1) for k, x in {"image": images, "vector": vectors}.items() if x}
+        if vectors:
+            outside = (seen["vector"] < self.least) | (seen["vector"] > self.greatest)
+            far = far | outside.any(1, keepdim=True)
+        return seen, far
 
     def for_env(self, action: Tensor) -> Tensor:
         if self.menu is not None:
@@ -140,13 +133,13 @@ class Graph(nn.Module):
         state = torch.where(intact, state, 0)
         *memory, _, calls = (state[:, a:b] for a, b in pairwise(edges))
         numbers = torch.where(observation.abs() < torch.inf, observation, 0)
-        z, _ = self.encoder.encode(self.encoded(numbers))
+        encoded, far = self.encoded(numbers)
+        z, _ = self.encoder.encode(encoded)
         seen = self.features(State(z[None], *(x[None] for x in memory)))
         action, outputs = (x[0] for x in self.controller(seen, torch.zeros(1, self.sizes[-2])))
         memory = list(self.model.observe(State(z, *memory), action))
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
         sound = intact & _finite(outputs) & _finite(fresh)
-        far = ((z < self.least) | (z > self.greatest)).any(1, keepdim=True)
         status = torch.where(far, STATUS["far_outside"], STATUS["ok"])
         status = torch.where(sound, status, STATUS["bad_state"])
         status = torch.where(readable, status, STATUS["not_finite"])
