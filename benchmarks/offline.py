@@ -101,12 +101,12 @@ def measure(folder: Path, task: str, play: str, root: int, own: dict[str, Any]) 
     columns = {"observation": observation, "action": action, "reward": "r", "termination": "end"}
     began = time.process_time()
     options = {"output": run, "seed": root, "overrides": QUIET | own, "debug": True}
-    estimate = wm.learn(data=file, episode="seed", **columns, **options)["dream"]["mean"]
+    results = wm.learn(data=file, episode="seed", dithered=True, **columns, **options)
     seconds = time.process_time() - began
     clone = cloned(env, table[:, 1 : 1 + width], table[:, 1 + width : -2], root)
     real = wm.evaluate(run, env=env_id, episodes=EPISODES, debug=True)["real"]["mean"]
     rivals = {"logs": tested(env, operator, root), "cloning": tested(env, clone, root)}
-    return rivals | {"wm": real, "estimate": estimate, "seconds": seconds}
+    return rivals | {"wm": real, "verdict": results["verdict"], "seconds": seconds}
 
 
 @click.command(help=__doc__)
@@ -125,16 +125,16 @@ def main(folder: Path, tasks: Any, plays: Any, roots: Any, sets: Any) -> None:
             rows.append(key | measure(folder, own=own, **key))
             with path.open("a") as file:
                 file.write(json.dumps(rows[-1]) + "\n")
-    click.echo("| Task | Logs of | Logs | Cloning | `wm` | Each seed | Its estimate | CPU time |")
-    click.echo("|---" * 8 + "|")
+    click.echo(
+        "| Task | Logs of | Logs | Cloning | `wm` | Each seed, with its verdict | CPU time |"
+    )
+    click.echo("|---" * 7 + "|")
     for task, play in dict.fromkeys((row["task"], row["play"]) for row in rows):
         alike = [row for row in rows if (row["task"], row["play"]) == (task, play)]
-        names = ("logs", "cloning", "wm", "estimate", "seconds")
-        *scores, estimate, seconds = (f"{statistics.mean(r[k] for r in alike):.0f}" for k in names)
-        each = ", ".join(f"{row['root']}: {row['wm']:.0f}" for row in alike)
-        click.echo(
-            f"| {task} | {play} | {' | '.join(scores)} | {each} | {estimate} | {seconds} s |"
-        )
+        names = ("logs", "cloning", "wm", "seconds")
+        *scores, seconds = (f"{statistics.mean(r[k] for r in alike):.0f}" for k in names)
+        each = ", ".join(f"{row['root']}: {row['wm']:.0f} ({row['verdict']})" for row in alike)
+        click.echo(f"| {task} | {play} | {' | '.join(scores)} | {each} | {seconds} s |")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from wm.agent.memory import HistoryShape
-from wm.agent.model import FeedForwardShape, fit_model
+from wm.agent.model import FeedForwardShape
+from wm.agent.modelling import fit_model
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.data.sequences import Sequences

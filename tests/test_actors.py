@@ -1,7 +1,5 @@
 """The noise that a loop's actors add."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from test_learn import learn
@@ -10,13 +8,11 @@ from wm.config.loading import read_config
 from wm.data.episodes import EpisodeStore
 from wm.errors import BadInput
 from wm.models import ActionShape
-from wm.run.loop.actors import Exploration, NoisyPolicy
+from wm.real.noise import Exploration, NoisyPolicy
 
 
 class Steady:
     """As a controller it plays 0, and as an explorer 1."""
-
-    model = SimpleNamespace(shape=SimpleNamespace(action=ActionShape(1)))
 
     def start(self, seeds):
         pass
@@ -30,7 +26,7 @@ class Steady:
 
 @pytest.mark.parametrize(("strength", "ends"), [(0.3, (0.3, 0.3)), ([0.2, 0.6], (0.2, 0.6))])
 def test_each_episode_keeps_a_strength_of_its_own_from_the_range(strength, ends):
-    noisy, drawn = NoisyPolicy(Steady(), [Steady()], Exploration(strength)), []
+    noisy, drawn = NoisyPolicy(Steady(), [Steady()], Exploration(strength), ActionShape(1)), []
     for seed in range(100):
         state = noisy.start([seed])
         first, second = (noisy.act({}, state)[0].item() for _ in range(2))
@@ -40,8 +36,8 @@ def test_each_episode_keeps_a_strength_of_its_own_from_the_range(strength, ends)
 
 
 class Fixed(Steady):
-    def __init__(self, action, shape=None):
-        self.action, self.model = action, SimpleNamespace(shape=SimpleNamespace(action=shape))
+    def __init__(self, action):
+        self.action = action
 
     def act(self, observations, state, disturb=np.asarray):
         return disturb(np.float32([self.action])), state
@@ -50,13 +46,13 @@ class Fixed(Steady):
 @pytest.mark.parametrize(("amount", "noise"), [(0, 0.15), (-0.4, 0.2), (-1, 0.5)])
 def test_relative_noise_grows_with_the_action_and_never_vanishes(amount, noise):
     exploration = Exploration(0.5, relative=True)
-    noisy = NoisyPolicy(Fixed([amount], ActionShape(1)), [Fixed([1])], exploration)
+    noisy = NoisyPolicy(Fixed([amount]), [Fixed([1])], exploration, ActionShape(1))
     assert noisy.act({}, noisy.start([0]))[0].item() == pytest.approx(amount + noise)
 
 
 def test_only_an_observation_that_repeats_within_an_episode_brings_random_choices():
-    policy = Fixed([0], ActionShape(1, (2,)))
-    noisy = NoisyPolicy(policy, [Fixed([1])], Exploration([0, 1], skew=1000, boredom=0.1))
+    exploration = Exploration([0, 1], skew=1000, boredom=0.1)
+    noisy = NoisyPolicy(Fixed([0]), [Fixed([1])], exploration, ActionShape(1, (2,)))
 
     def choices(readings):
         state = noisy.start([0])

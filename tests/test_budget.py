@@ -12,7 +12,8 @@ from test_sweep import here
 
 import wm
 from wm.run.folder import Run
-from wm.run.results import table, verdict
+from wm.run.results import table
+from wm.run.verdict import verdict
 from wm.seeds import Purpose
 
 ENV = "toy_envs:Metered"
@@ -84,7 +85,7 @@ def test_a_short_test_that_cannot_tell_is_no_failure(tmp_path):
     own = {"env.time_limit": 20, "agent.round_steps": 40, "logging.report": True}
     learned = learn(tmp_path, 500, own | {"agent.validation_share": 0.001})
     assert learned["rounds"] > 6 and learned["real"]["episodes"] == 2
-    tone, sentence = verdict(learned)
+    tone, sentence = verdict(learned).tone, verdict(learned).sentence
     assert tone == "open" and "too short to tell" in sentence
     assert "learning_stalled" not in [each["name"] for each in learned["diagnosis"]]
 
@@ -109,7 +110,7 @@ def test_data_in_place_of_random_play_leave_no_baseline_and_the_verdict_says_so(
     learn(tmp_path / "first", 600, length=20)
     learned = learn(tmp_path, 200, data=tmp_path / "first/run", length=20)
     assert learned["real"]["episodes"] and not learned["random"]["episodes"]
-    assert "no episode of random play" in verdict(learned)[1]
+    assert "no episode of random play" in verdict(learned).sentence
 
 
 @pytest.mark.parametrize("length", [20, None])

@@ -12,7 +12,8 @@ import wm
 from wm.cli.commands import group
 from wm.real.evaluate import describe
 from wm.run.folder import Run
-from wm.run.results import table, verdict
+from wm.run.results import table
+from wm.run.verdict import verdict
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence
 
@@ -100,14 +101,14 @@ def test_a_test_that_fails_by_chance_raises_nothing(tmp_path):
         assert agent.act(card) == card
     assert names(learned) == []
     unlucky = {"real": describe([0, 0])}
-    assert verdict(learned | unlucky)[0] == "open" and names(learned, **unlucky) == []
-    assert verdict(learned | {"real": describe([-1, -1])})[0] == "bad"
+    assert verdict(learned | unlucky).tone == "open" and names(learned, **unlucky) == []
+    assert verdict(learned | {"real": describe([-1, -1])}).tone == "bad"
     assert names(learned, real=describe([0] * 50)) == ["test_below_training"]
 
 
 def test_a_test_far_below_training_is_named_although_it_beats_random_play(solved):
     worse = {"real": describe([4, 5] * 10)}
-    assert verdict(solved | worse)[0] == "good"
+    assert verdict(solved | worse).tone == "good"
     (problem,) = problems(solved, **worse)
     assert problem.name == "test_below_training" and "`--steps 4000`" in problem.advice
     assert names(solved, real=describe([8] * 20)) == []
@@ -119,7 +120,7 @@ def test_a_test_that_is_cut_short_is_compared_over_its_own_steps(solved):
     assert names(short) == []
     unclear = short | {"real": describe([3]) | {"cut": 1}}
     assert names(unclear) == []
-    assert (table(unclear) + verdict(unclear)[1]).count("wm evaluate") == 1
+    assert (table(unclear) + verdict(unclear).sentence).count("wm evaluate") == 1
 
 
 @pytest.mark.parametrize(
@@ -153,9 +154,11 @@ def test_no_gain_on_random_play_is_named(tmp_path):
     learned = learn(tmp_path, LEARNS | {"agent.reward_terms": [f"{__name__}:contrary"]}, 1500)
     assert names(learned) == ["learning_stalled"]
     long = {"real": describe([2, 3] * 10)}
-    assert verdict(learned | long)[0] == "bad" and names(learned, **long) == ["learning_stalled"]
+    assert verdict(learned | long).tone == "bad" and names(learned, **long) == ["learning_stalled"]
     short = {"real": describe([1, 3])}
-    assert verdict(learned | short)[0] == "open" and names(learned, **short) == ["learning_stalled"]
+    assert verdict(learned | short).tone == "open" and names(learned, **short) == [
+        "learning_stalled"
+    ]
     assert names(learned, real=describe([10]) | {"std": None, "ci95": [None, None]}) == []
 
 

@@ -6,10 +6,14 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from agent_parts import fitted, network, sequences
 from support import TINY_LEARN, command, results, train
 from toy_envs import Slider
 
 import wm
+from wm.agent.ensemble import Pessimism, ensemble_shape, fit_ensemble
+from wm.agent.recipe import Recipe
 from wm.config import layer_of_values
 from wm.config.document import Node
 from wm.data.episodes import EpisodeStore
@@ -46,7 +50,7 @@ def offline_run(tmp_path_factory, frame):
     options = [f"--set={key}={value}" for key, value in (own | {"logging.report": True}).items()]
     options += ["--observation", "<b>place, speed", "--action=push", "--reward=gain", "--episode=n"]
     out, _ = command("learn", "--data", "plant.csv", *options, "--debug", cwd=folder)
-    assert "only an estimate" in out
+    assert "verdict: unclear. The controller seems better, but only if" in out
     return folder / "runs/plant"
 
 
@@ -71,7 +75,7 @@ def test_a_controller_from_logs_beats_them_on_the_real_system(offline_run):
 
 def test_the_report_speaks_of_the_users_columns(offline_run):
     page = (offline_run / "report.html").read_text()
-    assert "<b>place" not in page and "only an estimate" in page and "<td>push</td>" in page
+    assert "<b>place" not in page and "Give --dithered" in page and "<td>push</td>" in page
     row = re.search(r"<td>&lt;b&gt;place</td>(.*?)</tr>", page)[1]
     errors = np.array(re.findall(r"<td>(\S+) \((\S+)\)</td>", row), float)
     assert len(errors) == 4 and (errors[:, 0] < errors[:, 1] / 2).all()
@@ -105,17 +109,19 @@ def test_the_batched_dream_is_a_vector_environment(offline_run):
     np.testing.assert_array_equal(envs.reset(seed=0)[0], first)
 
 
-def test_pessimism_keeps_the_controller_near_the_logs(tmp_path):
-    """The logs push by the place alone, so they cannot tell what a push does."""
-    narrow = logs(lambda seen, rng: np.tanh(-0.3 * seen[0]) + rng.normal(0, 0.01))
-    strays = []
-    for pessimism in (0.5, 0):
-        own = SMALL | {"rnn.pessimism": pessimism, "loop.max_rounds": 1, "loop.generations": 30}
-        options = {"output": tmp_path / str(pessimism), "overrides": own, "action_bounds": [-1, 1]}
-        wm.learn(data=narrow, debug=True, **COLUMNS, **options)
-        pushes, _ = wm.load(options["output"]).predict(narrow[COLUMNS["observation"]].values)
-        strays.append(np.abs(pushes[:, 0] - narrow.push).mean())
-    assert strays[0] < strays[1] / 2
+def test_pessimism_puts_a_price_on_actions_that_the_logs_lack():
+    rng, recipe = np.random.default_rng(0), Recipe(pessimism=0.5, model_first_updates=300)
+    z = rng.normal(size=(20, 51, 2))
+    usual = 0.2 * z[:, :-1, :1]
+    model = network(2)
+    experience = fitted(model, sequences(z, usual, z[:, 1:, 0]), 1)
+    ensemble = ensemble_shape(model, recipe).build()
+    with torch.no_grad():
+        fit_ensemble(ensemble, model, experience, recipe, rng)
+    steps = experience.steps(experience.draw(rng, 500))
+    term = Pessimism(ensemble, model, recipe.largest_penalty)
+    logged, other = (term(steps.state, steps.actions + x, steps.state).mean() for x in (0, 1))
+    assert other < -0.1 < logged <= 0
 
 
 def test_a_run_follows_its_data_and_outlives_them(tmp_path, frame):

@@ -6,7 +6,7 @@ import pytest
 
 from wm.agent.derive import recipe_for
 from wm.agent.encoders import compresses
-from wm.agent.model import model_shape
+from wm.agent.modelling import model_shape
 from wm.config import CollectConfig, EnvConfig
 from wm.envs import probe_env
 

@@ -1,6 +1,6 @@
 """The functions that `import wm` offers. Heavy modules are imported on first use."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +53,11 @@ def learn(
     debug: bool = False,
     callback: Callable[[dict[str, Any]], Any] | None = None,
     data: Any = None,
+    external: Sequence[str] | None = None,
+    limit: Sequence[str] | None = None,
+    max_change: Mapping[str, float] | None = None,
+    baseline: Any = None,
+    dithered: bool = False,
     **columns: Any,
 ) -> dict[str, Any]:
     """Do what `wm learn` does, in at most `steps` calls of `step`. Returns what `train` does.
@@ -60,23 +65,26 @@ def learn(
     `env` is a Gymnasium id, a factory, a class or an instance. `callback` is told each round's
     figures, and stops the run by returning False. `data` is a path, a data frame, a dict of arrays,
     a Minari dataset or a list of such. `columns` are keys of the config's section `data`, of which
-    `reward` may be a function. In a script, call this under `if __name__ == "__main__":`.
+    `reward` may be a function. The five before them describe a plant, as the options do; `baseline`
+    may be the controller itself. In a script, call this under `if __name__ == "__main__":`.
     """
     from wm.run.learn.request import learning_request
-    from wm.tools.objects import data_layer, named
+    from wm.tools.objects import data_layer, named, plant_layer
 
     if not (callback is None or callable(callback)):
         raise BadInput(
             f"callback should be a function of each round's figures; got {callback!r:.80}"
         )
+    plant = {"external": external, "limits": columns.pop("limits", limit), "max_change": max_change}
+    planted, controller = plant_layer(plant | {"baseline": baseline, "dithered": dithered})
     described, objects = data_layer(data, columns)
     own = layer_of_values({"seed": seed}, "seed")
-    own |= layer_of_values({**(overrides or {})}, "overrides") | described
+    own |= layer_of_values({**(overrides or {})}, "overrides") | described | planted
     with private_global_random(), named(env, validate(own).env) as (env_id, here):
         own |= layer_of_values({"env.single_instance": True} if here else {}, "env")
         count = Node(steps, "steps")
         request = learning_request(env_id, count, output, own, None, debug or here, objects)
-        return perform(replace(request, callback=callback, reward=objects[1]))
+        return perform(replace(request, callback=callback, reward=objects[1], baseline=controller))
 
 
 def perform(request: Request) -> dict[str, Any]:
@@ -117,10 +125,12 @@ def evaluate(
     video: str | Path | None = None,
     debug: bool = False,
     env: Any = None,
+    baseline: Any = None,
 ) -> dict[str, Any]:
-    """Play a finished run's controller and a random policy on held-out real episodes.
+    """Play a finished run's controller on held-out real episodes, beside random play or a baseline.
 
-    `env`, in any form that `learn` takes, replaces the run's own environment.
+    `env`, in any form that `learn` takes, replaces the run's own environment. `baseline` is for a
+    run that was given its own as an object.
     """
     folder, clip = Run.open(run), Path(video).expanduser().absolute() if video else None
     with private_global_random():
@@ -129,7 +139,7 @@ def evaluate(
 
         settings = folder.config().env
         with named(settings.id if env is None else env, settings) as (env_id, here):
-            return retest(folder, str(env_id), episodes, seed, clip, debug or here)
+            return retest(folder, str(env_id), episodes, seed, clip, debug or here, baseline)
 
 
 def load(source: str | Path) -> "Agent":

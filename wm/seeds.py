@@ -27,6 +27,7 @@ class Purpose(IntEnum):
     FORESIGHT = 10
     FORECASTS = 11
     AGENT = 12
+    JUDGE = 13
 
 
 def seeds(root: int, purpose: Purpose, *position: int, count: int) -> list[int]:

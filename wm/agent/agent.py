@@ -4,6 +4,7 @@ import pkgutil
 import time
 from collections import deque
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from wm.agent.anchor import Anchor, anchor_shape
 from wm.agent.controller import controller_shape, first_parameters
 from wm.agent.critic import Critic, critic_shape
 from wm.agent.encoders import encoder_shape, fit_encoder, needs_new_units
@@ -18,15 +20,18 @@ from wm.agent.ensemble import Ensemble, Pessimism, ensemble_shape, fit_ensemble
 from wm.agent.experience import Experience
 from wm.agent.explore import fit_novelty, novelty_weight
 from wm.agent.fitness import Dreamer, Score, score_here
-from wm.agent.imagine import Actor, RewardTerm, imagine, outputs_of
-from wm.agent.model import fit_model, held_out_figures, model_shape
+from wm.agent.imagine import Actor, RewardTerm, Steer, imagine, outputs_of
+from wm.agent.limits import external_latents, limit_terms
+from wm.agent.modelling import fit_model, held_out_figures, model_shape
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.agent.search import new_search
 from wm.agent.targets import CriticTraining, discount_for, earned_trust
 from wm.compute.devices import upload
 from wm.envs import Interface
-from wm.models import ControllerShape, Model, State, Vae
+from wm.envs.plant import Plant
+from wm.models import ControllerShape, Model, State, Vae, weights_of
+from wm.real.policy import Snapshot
 from wm.seeds import private_global_random
 
 
@@ -63,6 +68,8 @@ class Agent:
     """The controller's."""
     fresh: bool = False
     """Only the encoder has learned so far."""
+    plant: Plant = Plant()  # noqa: RUF009  (It is frozen.)
+    anchor: Anchor | None = None
 
     @torch.no_grad()
     def improve(self, replay: Replay, rng: Generator, score: Score = score_here) -> Figures:
@@ -70,6 +77,7 @@ class Agent:
         recipe, model = self.recipe, self.model
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
         scalars = {}
+        replay.external = external_latents(self.plant, self.encoder)
         if not self.fresh:
             scalars = fit_encoder(self.encoder, replay, recipe, rng, False, new_units)
             replay.encode(self.encoder, recipe)
@@ -79,9 +87,10 @@ class Agent:
         experience = fit_model(model, replay, recipe, rng, self.fresh)
         if self.ensemble and new_units:
             fit_ensemble(self.ensemble, model, experience, recipe, rng)
+        self.before_the_search(replay, experience, rng, new_units)
         terms = self._reward_terms(replay, experience, rng)
 
-        dreamer = Dreamer(recipe, model, self.critic, self.controller, terms, trust)
+        dreamer = Dreamer(recipe, model, self.critic, self.controller, terms, trust, self._steer)
         generations = recipe.first_generations if self.fresh else recipe.generations
         training = None
         if self.critic:
@@ -109,6 +118,23 @@ class Agent:
         evolution = Evolution(generations, scores[0], scores[-1], dreamt / seconds)
         return Figures(scalars, held_out_figures(model, replay.held_out, recipe, rng), evolution)
 
+    def before_the_search(
+        self, replay: Replay, experience: Experience, rng: Generator, new_units: bool
+    ) -> None:
+        """For a subclass that has more to learn from a round's steps."""
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            self.interface,
+            weights_of(self.encoder),
+            weights_of(self.model),
+            self.controller,
+            self.parameters,
+            weights_of(self.critic) if self.critic else None,
+            weights_of(self.ensemble) if self.ensemble else None,
+            weights_of(self.anchor) if self.anchor else None,
+        )
+
     def _trust(self, replay: Replay, rng: Generator) -> float:
         """It must be asked before the round's steps are learned from."""
         recipe = self.recipe
@@ -134,13 +160,20 @@ class Agent:
             terms.append(fit_novelty(self.model, experience, weight, recipe, rng))
         if self.ensemble:
             terms.append(Pessimism(self.ensemble, self.model, recipe.largest_penalty))
-        return terms
+        return terms + limit_terms(
+            self.plant, self.encoder, self.model, replay.training, recipe, rng
+        )
+
+    @property
+    def _steer(self) -> Steer | None:
+        return partial(self.anchor.steer, self.model) if self.anchor else None
 
     def _parameters(self) -> Tensor:
         return upload(torch.tensor(self.parameters), self.model.device)
 
     def _actor(self, parameters: Tensor) -> Actor:
-        return Actor(self.controller, outputs_of(self.controller, parameters[None], self.model))
+        outputs = outputs_of(self.controller, parameters[None], self.model)
+        return Actor(self.controller, outputs, steer=self._steer)
 
     @torch.no_grad()
     def dreamt_returns(self, z: Tensor, steps: int, rng: Generator) -> np.ndarray:
@@ -159,19 +192,25 @@ class Agent:
 
 @torch.no_grad()
 def new_agent(
-    interface: Interface, recipe: Recipe, replay: Replay, rng: Generator, device: torch.device
+    interface: Interface,
+    recipe: Recipe,
+    replay: Replay,
+    rng: Generator,
+    device: torch.device,
+    plant: Plant = Plant(),  # noqa: B008
 ) -> Agent:
     """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
         encoder = encoder_shape(interface, recipe).build().to(device)
         fit_encoder(encoder, replay, recipe, rng, fresh=True, new_units=True)
+        replay.external = external_latents(plant, encoder)
         replay.encode(encoder, recipe)
         model = model_shape(interface, recipe).build().to(device)
         critic = critic_shape(model.shape, recipe).build().to(device) if recipe.discount else None
         ensemble = ensemble_shape(model, recipe).build().to(device) if recipe.pessimism else None
+        anchor = anchor_shape(model.shape, recipe, plant).build() if plant.max_change else None
     controller = controller_shape(model.shape, recipe)
     latents = replay.training.columns["mean"][: recipe.regression_starts]
     parameters = first_parameters(controller, model.shape, encoder, latents, recipe, rng)
-    return Agent(
-        recipe, interface, encoder, model, critic, ensemble, controller, parameters, fresh=True
-    )
+    networks = (encoder, model, critic, ensemble, controller, parameters)
+    return Agent(recipe, interface, *networks, True, plant, anchor and anchor.to(device))

@@ -62,6 +62,8 @@ def first_parameters(
             layer[0 if recipe.look_ahead else model.latents : -1] *= recipe.memory_scale
         else:  # Most of the memory will fall silent, and must not make the rest faint.
             layer[: model.latents] *= (shape.features / model.latents) ** 0.5
+        if model.kind == "arx":  # Its memory never falls silent, and would drown the latent.
+            layer[model.latents : -1] *= recipe.whole_memory_scale
         layer[-1] = rng.normal(0, recipe.feature_bias, shape.hidden)
         plain = isinstance(encoder.shape, StandardiserShape)
         if plain and encoder.shape.image and not recipe.look_ahead:

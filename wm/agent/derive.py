@@ -5,6 +5,7 @@ from typing import Any
 
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.recipe import Recipe
+from wm.config.schema import PlantConfig
 from wm.data.episodes import FEWEST_EPISODES, can_mirror
 from wm.envs import Interface
 
@@ -44,22 +45,45 @@ _COMPRESSED = {
     "regression_starts": 16_384,
 }
 _FROM_LOGS = {
-    "rounds": 12,
-    "held_out_share": 0.1,
+    "rounds": 8,
+    "largest_reach": 5,  # Far from the logged actions, all models may make the same mistake.
+    "held_out_share": 0.4,  # The verdict comes from these alone.
     "encoder_updates": 0,
-    "model_updates": 10,  # No new data come, so the rounds mostly improve the critic.
+    "model_updates": 10,  # No new data come.
     "later_rate_factor": 0.02,
-    "novelty": 0,
-    "pessimism": 0.5,
-    "critics": 2,
+}
+_PICTURES_FROM_LOGS = {"pessimism": 0.5, "critics": 2}
+_CAUTIOUS = {"novelty": 0, "first_generations": 10, "prefill_correlation": 0.5}
+"""Round 0 keeps to the baseline, so its generations only pace the critic."""
+_FOR_A_PLANT = {
+    "model": "arx",
+    "model_size": 64,
+    "trust": 1,  # Near a baseline, a critic's errors are larger than what one action changes.
+    "horizon": 20,
+    "critic_width": 128,
+    "features": 256,
+    "generations": 25,
+    "search_rate": 0.12,
 }
 
 
-def recipe_for(interface: Interface, steps: int, own: Settings, offline: bool = False) -> Recipe:
+def recipe_for(
+    interface: Interface,
+    steps: int,
+    own: Settings,
+    offline: bool = False,
+    plant: PlantConfig = PlantConfig(),  # noqa: B008  (It is frozen.)
+) -> Recipe:
     """`own` settings stay as they are. `steps` are the budget, or `offline` those of the logs."""
     derived = _for_spaces(interface, Recipe(**own))
+    plain = not compresses(interface, Recipe(**own))
+    if offline or plant.guarded:
+        derived |= _CAUTIOUS | (_FOR_A_PLANT if plain else {})
+    elif plant.max_change and plain:
+        derived["model"] = "arx"  # It shows the last action, which the next one is tied to.
     if offline:
         derived |= _FROM_LOGS | {"model_first_updates": min(max(steps // 5, 1000), 6000)}
+        derived |= {} if plain else _PICTURES_FROM_LOGS
     else:
         derived |= _for_budget(interface, Recipe(**derived | own), own, steps)
     return Recipe(**derived | own)

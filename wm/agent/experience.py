@@ -57,6 +57,8 @@ class Experience:
         self.actions = self._tensor(data.columns["action"][rows])
         self.rewards = self._tensor(data.columns["reward"][rows])
         self.ended = self._tensor(ended.astype(np.float32))
+        self._external, self._horizon = data.external, recipe.horizon
+        self._last_rows = self._tensor((np.cumsum(self._sizes) - 1).repeat(self._sizes))
         (self._steps,) = np.nonzero((places >= 0) & (places < lengths.repeat(self._sizes)))
         """The rows that count. The others warm a memory up, or end a piece."""
         _, kinds, repeats = np.unique(marks[self._steps], return_inverse=True, return_counts=True)
@@ -109,6 +111,22 @@ class Experience:
         """`rows` may have any shape."""
         columns = (column.index_select(0, rows.flatten()) for column in (self._z, *self._memory))
         return State(*(column.unflatten(0, rows.shape) for column in columns))
+
+    def starts(self, rows: Tensor) -> State:
+        """The states, with what lies ahead of them. Past a piece's end, its last values hold."""
+        states = self.states(rows)
+        if self._external:
+            later = rows[..., None] + torch.arange(1, self._horizon + 1, device=rows.device)
+            real = self._z[later.minimum(self._last_rows[rows][..., None])]
+            states.ahead = torch.full_like(real, torch.nan)
+            states.ahead[..., self._external] = real[..., self._external]
+        return states
+
+    def weighted_rows(self, most: int) -> tuple[Tensor, Tensor]:
+        """Up to `most` distinct rows from all over, and their weights in `draw`."""
+        stride = -(-len(self._steps) // most)
+        chances = np.diff(self._chances, prepend=0)[::stride].astype(np.float32)
+        return self._tensor(self._steps[::stride].copy()), self._tensor(chances / chances.mean())
 
     def steps(self, rows: Tensor) -> Steps:
         own = (column.index_select(0, rows) for column in (self.actions, self.rewards, self.ended))

@@ -40,11 +40,9 @@ class Novelty:
 
 def novelty_weight(data: Sequences, decisions: int, recipe: Recipe) -> float:
     """In units of the reward. It fades with the run's `decisions`, once there is more to seek."""
-    means, deviations, lowest, highest = data.reward_moments()
-    ending = data.terminated.sum() / data.lengths.sum()
-    squares = means**2 + deviations**2
-    size = float((1 - ending) * squares[0] + ending * squares[1]) ** 0.5
-    nothing_to_seek = lowest.min() == highest.max() and not (ending and size)
+    lowest, highest = data.reward_moments()[2:]
+    size = data.reward_size()
+    nothing_to_seek = lowest.min() == highest.max() and not (data.terminated.any() and size)
     left = 1 if nothing_to_seek else max(0, 1 - decisions / recipe.novelty_decisions)
     return float(recipe.novelty * (size or 1) * left)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from wm.agent.critic import Critic
-from wm.agent.imagine import Actor, Outputs, RewardTerm, imagine, lambda_returns, outputs_of
+from wm.agent.imagine import Actor, Outputs, RewardTerm, Steer, imagine, lambda_returns, outputs_of
 from wm.agent.recipe import Recipe
 from wm.models import ControllerShape, Model, State
 
@@ -45,6 +45,7 @@ class Dreamer:
     terms: Sequence[RewardTerm] = ()
     trust: float = 1.0
     """At each step, the weight of dreaming on against asking the critic."""
+    steer: Steer | None = None
 
     @property
     def steps(self) -> int:
@@ -60,7 +61,7 @@ class Dreamer:
         rng = np.random.default_rng(candidates.seed)
         # Drawing the choices makes the fitness change smoothly with their logits.
         outputs = candidates.outputs(self.controller, model)
-        actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1)
+        actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1, steer=self.steer)
         steps = self.steps
         dream = imagine(model, actor, candidates.starts, steps, recipe.temperature, rng, self.terms)
         actions = [*dream.actions, actor(dream.states[-1], rng)]

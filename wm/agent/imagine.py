@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ Outputs = Callable[[State], Tensor]
 """Those of P controllers `[P, R, O]`, in states `[P or 1, R, ...]`."""
 RewardTerm = Callable[[State, Tensor, State], Tensor]
 """What a step gains `[P, R]` beside its reward, from its state, its actions and the next state."""
+Steer = Callable[[State, Tensor, Callable[[Tensor], Decision]], Decision]
+"""`Anchor.steer`, for one model."""
 
 
 @dataclass
@@ -29,14 +32,22 @@ class Actor:
     """Up to this much is added to an amount, in units of the action's `vigour`."""
     sharpness: float | None = None
     """A choice is drawn from its logits times this. None: as in real play."""
+    steer: Steer | None = None
+    """With an anchor, which the outputs then depart from."""
 
     def __call__(self, state: State, rng: Generator) -> Tensor:
         """`[P, R, A]`. The controllers share what is random."""
         action = self.shape.action
-        choices = len(action.categories)
         uniform = _uniform(rng, (state.z.shape[1], action.size), state.z.device)
         with mixed_precision(state.z.device):
             outputs = self.outputs(state)
+        decide = partial(self._decision, uniform=uniform)
+        decision = self.steer(state, outputs, decide) if self.steer else decide(outputs)
+        return decision.legal(action, state.z).actions
+
+    def _decision(self, outputs: Tensor, uniform: Tensor) -> Decision:
+        action = self.shape.action
+        choices = len(action.categories)
         parts = []
         if choices:
             chooser = replace(self.shape, sample=True) if self.sharpness else self.shape
@@ -46,7 +57,7 @@ class Actor:
             amounts = outputs[..., -action.amounts :].tanh()
             noise = vigour(amounts) * (2 * uniform[..., choices:] - 1)
             parts.append(amounts.add(noise, alpha=self.jitter).clamp(-1, 1))
-        return Decision(torch.cat(parts, -1), outputs).legal(action, state.z).actions
+        return Decision(torch.cat(parts, -1), outputs)
 
 
 def outputs_of(shape: ControllerShape, parameters: Tensor, model: Model) -> Outputs:
@@ -77,10 +88,13 @@ def imagine(
 ) -> Dream:
     """The candidates in one dream share its start `[1, R, ...]` and its noise."""
     dream = Dream([start], [], [], [])
-    for _ in range(steps):
+    for number in range(steps):
         state = dream.states[-1]
         actions = actor(state, rng)
         step = predict(model, state, actions, temperature, rng)
+        if start.ahead is not None:
+            real = start.ahead[..., number, :]
+            step.state.z = step.state.z.where(real.isnan(), real)
         dream.states.append(step.state)
         dream.actions.append(actions)
         gains = (term(state, actions, step.state) for term in terms)

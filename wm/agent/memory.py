@@ -72,7 +72,17 @@ class History(nn.Module):
     def forward(self, z: Tensor, past: Tensor) -> Tensor:
         """`[..., ages * channels]`. All ages show, as an action may be on its way unseen."""
         with full_precision(z):
-            return self.reader(self._entries(z @ self.projection, past)).flatten(-2)
+            return self.reader(self.entries(z, past)).flatten(-2)
+
+    def entries(self, z: Tensor, past: Tensor) -> Tensor:
+        """`[..., ages, width + actions]`, the newest first."""
+        with full_precision(z):
+            return self._entries(z @ self.projection, past)
+
+    def last_action(self, past: Tensor) -> tuple[Tensor, Tensor]:
+        """`[..., 1]` whether there was one, and `[..., actions]` what was remembered of it."""
+        begun, _, action, _ = past.split(self.shape.parts, -1)
+        return begun > 0, action / _ACTION_GAIN
 
     def remember(self, z: Tensor, past: Tensor, actions: Tensor) -> Tensor:
         """The `past` of the next step."""
@@ -87,7 +97,7 @@ class History(nn.Module):
         return torch.cat([part.expand(*actions.shape[:-1], -1) for part in parts], -1)
 
     def _entries(self, latent: Tensor, past: Tensor) -> Tensor:
-        """`[..., ages, width + actions]`, the newest first. A first latent is news as it is."""
+        """A first latent is news as it is."""
         begun, before, action, older = past.split(self.shape.parts, -1)
         news = (latent - self.persistence * before) * (1 + begun * (self.news_gain - 1))
         news = functional.hardtanh(news, -_LARGEST_NEWS, _LARGEST_NEWS)

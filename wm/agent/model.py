@@ -1,29 +1,22 @@
-"""The model of the dynamics: two layers on the latent and a memory, or for pictures the MDN-RNN."""
+"""The model of the dynamics: two layers on the latent and a memory."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from wm.agent.categories import Categories, one_hot_places
-from wm.agent.encoders import compresses, encoder_shape
+from wm.agent.categories import Categories
 from wm.agent.experience import Experience, Steps
 from wm.agent.memory import History, HistoryShape
 from wm.agent.recipe import Recipe
-from wm.agent.replay import Replay
-from wm.agent.training import Descent, Trainer, descend, tensors
-from wm.compute.devices import upload
 from wm.compute.products import Dense
 from wm.data.sequences import Sequences
-from wm.envs import Interface
-from wm.models import Batch, MdnRnn, Memory, Model, ModelShape, Noise, RnnShape, State
-from wm.models.actions import action_shape
+from wm.models import Batch, Memory, Model, ModelShape, Noise, State
 from wm.models.dynamics import (
     LOG_STD_RANGE,
     Transition,
@@ -58,6 +51,16 @@ class FeedForwardShape(ModelShape):
     def features(self) -> int:
         return self.latents + (self.history.ages * self.history.channels if self.history else 0)
 
+    @property
+    def readings(self) -> int:
+        """The inputs of its layers, beside the action."""
+        return self.features
+
+    @property
+    def noisy(self) -> int:
+        """The size of the noise in training: zeros for `z`, and then that of the channels."""
+        return self.features
+
 
 class FeedForward(Model):
     """From `z`, the memory and the action to one Gaussian over the change of `z`.
@@ -80,7 +83,7 @@ class FeedForward(Model):
         self.history = History(shape.history, shape.latents) if shape.history else None
         self.categories = Categories(shape.categories, shape.latents)
         self.body = nn.Sequential(
-            Dense(shape.action.features + shape.features, shape.width, "silu"),
+            Dense(shape.action.features + shape.readings, shape.width, "silu"),
             Dense(shape.width, shape.width, "silu"),
         )
         self.head = Dense(shape.width, shape.latents + 3)
@@ -106,12 +109,15 @@ class FeedForward(Model):
         past = self.history.remember(state.z, state.extra, self.action_features(actions))
         return Memory(past[..., :0], past[..., :0], past)
 
-    def forward(self, features: Tensor, actions: Tensor) -> tuple[Tensor, ...]:
-        """The change of `z` in units of `step_scale`, its log deviation, and the `outcome`.
+    def forward(
+        self, features: Tensor, actions: Tensor, noise: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The change of `z` in units of `step_scale`, its log deviation, and the `outcome`."""
+        return self.heads(self.inputs(features if noise is None else features + noise, actions))
 
-        The deviation follows the error, and changes nothing else.
-        """
-        hidden = self.body(self.inputs(features, actions))
+    def heads(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """The deviation follows the error, and changes nothing else."""
+        hidden = self.body(inputs)
         head = self.head(hidden).float()
         return head[..., :-3], self.log_std(hidden.detach()).float(), *self.outcome(head)
 
@@ -136,8 +142,8 @@ class FeedForward(Model):
         """The error's length counts, not its square, so that the few steps that cannot be
         predicted, such as impacts, do not blur the rest. `noise` is added to the features."""
         z, next_z, amounts = steps.state.z, steps.next_z, 1 - self.flags
-        features = self.features(steps.state) + noise
-        change, log_std, rewards, end_logit = self(features, steps.actions)
+        features = self.features(steps.state)
+        change, log_std, rewards, end_logit = self(features, steps.actions, noise)
         errors = (change - (next_z - z) / self.step_scale).square() * amounts
         mean_error = errors.sum(-1) / amounts.sum().clamp(min=1)
         latent = recipe.latent_weight * (mean_error + recipe.least_error).sqrt()
@@ -168,6 +174,10 @@ class FeedForward(Model):
         goes_on = (batch["valid"] > batch["ended"]).unsqueeze(-1)
         outcome = self.outcome_losses(rewards.clamp(*self.reward_range), end_logit, batch)
         return {"latent": best_gaussian_loss(mean, next_z, goes_on)} | outcome
+
+    def prepare(self, data: Sequences, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:
+        """The steps that its gradients will come from."""
+        return Experience(data, self, recipe, rng)
 
     @cached_property
     def has_flags(self) -> bool:
@@ -207,79 +217,3 @@ class FeedForward(Model):
 def _rate(events: Tensor, among: Tensor) -> Tensor:
     """`[Z]`: how often they happen, never quite 0 or 1."""
     return ((events * among).sum(0) + 0.5) / (among.sum(0) + 1)
-
-
-def model_shape(interface: Interface, recipe: Recipe) -> ModelShape:
-    latents, action = encoder_shape(interface, recipe).latents, action_shape(interface)
-    compressed = compresses(interface, recipe)
-    if recipe.model == "lstm" or (recipe.model == "auto" and compressed):
-        mixture = (recipe.gaussians, recipe.shared_components)
-        return RnnShape(latents, action, recipe.model_size, *mixture)
-    history = None
-    if recipe.memory_channels:
-        ages = (recipe.memory_lags, tuple(recipe.memory_fadings))
-        width = min(latents, recipe.memory_width)
-        history = HistoryShape(recipe.memory_channels, *ages, width, action.features)
-    categories = () if compressed else one_hot_places(interface.observation)
-    sizes = (latents, action, 2 * recipe.model_size)
-    return FeedForwardShape(*sizes, recipe.flag_tolerance, history, categories)
-
-
-def fit_model(
-    model: Model, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
-) -> Experience:
-    """Returns the steps for the rest of the round, in the states of the model as it is now."""
-    updates = recipe.model_first_updates if fresh else recipe.model_updates
-    rate = recipe.model_rate * (1 if fresh else recipe.later_rate_factor)
-    descent = Descent("model", updates, rate, recipe.model_decay, recipe.model_schedule)
-    if isinstance(model, FeedForward):
-        descent = replace(descent, gradient_limit=recipe.feed_forward_gradient_limit)
-        return _fit_feed_forward(model, replay.training, descent, recipe, rng)
-    assert isinstance(model, MdnRnn)
-
-    def loss(batch: Batch) -> Tensor:
-        return model.losses(batch, recipe.reward_weight, recipe.termination_weight)["loss"]
-
-    size = (recipe.batch_size, recipe.sequence_length)
-    losses = (
-        loss(tensors(replay.training.batch(rng, *size), model.device)) for _ in range(updates)
-    )
-    held_out = _held_out_batch(model, replay.held_out, recipe, rng)
-    descent = replace(descent, gradient_limit=recipe.lstm_gradient_limit)
-    descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
-    return Experience(replay.training, model, recipe, rng)
-
-
-def _fit_feed_forward(
-    model: FeedForward, data: Sequences, descent: Descent, recipe: Recipe, rng: Generator
-) -> Experience:
-    """Its memories do not depend on its weights, so they outlast the training."""
-    size, shape = recipe.batch_size * recipe.sequence_length, model.shape
-    normal = rng.standard_normal((2 * size, shape.features), np.float32)
-    normal[:, : shape.latents] = 0
-    noise = upload(torch.from_numpy(recipe.memory_noise * normal), model.device)
-    trainer = Trainer(model, descent)
-    experience = Experience(data, model, recipe, rng)
-    for update in range(1, descent.updates + 1):
-        if not experience.is_whole and not update % -(-4 * recipe.working_steps // size):
-            experience = Experience(data, model, recipe, rng)  # Or long logs would go unread.
-        steps = experience.steps(experience.draw(rng, size))
-        first = rng.integers(size)
-        trainer.step(partial(model.loss, steps, noise[first : first + size], recipe))
-    trainer.finish()
-    return experience
-
-
-def _held_out_batch(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
-    length = recipe.sequence_length
-    windows = min(recipe.held_out_steps, 2 * int(data.lengths.sum())) // length + 1
-    return tensors(data.batch(rng, windows, length), model.device)
-
-
-def held_out_figures(
-    model: Model, data: Sequences, recipe: Recipe, rng: Generator
-) -> dict[str, float]:
-    """The model's losses, beside those of trivial predictors."""
-    batch = _held_out_batch(model, data, recipe, rng)
-    figures = model.held_out_losses(batch) | model.baselines(batch)
-    return {name: float(value) for name, value in figures.items()}

@@ -192,8 +192,9 @@ class Recipe:
     objects."""
 
     # The model
-    model: Literal["auto", "feed_forward", "lstm"] = "auto"
-    """`auto`: the LSTM with a VAE, and else two layers on the latent and the memory below."""
+    model: Literal["auto", "feed_forward", "arx", "lstm"] = "auto"
+    """`auto`: the LSTM with a VAE, and else two layers on the latent and the memory below. `arx`,
+    for a plant, puts those on top of a linear regression on the same memory."""
     memory_channels: Annotated[Whole, Field(le=1024)] = 8
     """The most things that it can learn to follow in the past. 0: no memory."""
     memory_lags: Size = 5
@@ -245,6 +246,45 @@ class Recipe:
     """A number is a flag if all its values lie within this share of its range from either end."""
     flag_weight: Weight = 5.0
     """The weight of the cross-entropy of one-hot entries and of flags."""
+    regression_steps: Count = 20_000
+    """The most steps that the linear part of `arx`, or of a clone, is fitted to."""
+
+    # Caution, for logs, a baseline or a limit
+    clone_width: Size = 64
+    """The width of the two layers that the baseline's clone has beside its linear part."""
+    clone_updates: Count = 1000
+    """Their gradient steps; at most `model_first_updates`."""
+    clone_rate: Positive = 0.01
+    """The peak learning rate."""
+    least_departure: Positive = 0.02
+    """The controller may at first depart from the clone as far as the data's actions do, and at
+    least by this share of half an amount's range."""
+    departure_growth: Annotated[Real, Field(gt=1)] = 1.5
+    """That bound grows by this factor after a round that the data back, and else shrinks by it."""
+    largest_reach: Annotated[Real, Field(ge=1)] | None = None
+    """The most times the first bound that it grows to. Empty: the whole range."""
+    kept_gain: Share = 0.8
+    """It shrinks too if the round has kept less than this share of the last one's gain."""
+    validators: Annotated[Size, Field(ge=2)] = 3
+    """Models that evolution does not dream in, and that check each round's controller."""
+    judges: Annotated[Size, Field(ge=2)] = 5
+    """Models of the held-out logs alone, which give the verdict."""
+    member_size: Size = 64
+    """The `model_size` of both kinds; at most that."""
+    member_updates: Count = 700
+    """Their `model_first_updates`; at most that."""
+    trial_steps: Count = 300
+    """They replay real episodes in windows of up to so many decisions."""
+    trial_windows: Count = 128
+    """The most such windows."""
+    limit_price: Positive = 10.0
+    """What a step at a limit costs, in units of the rewards' root mean square."""
+    limit_margin: Positive = 2.0
+    """That cost begins so many usual steps before the limit."""
+    support_margin: Share = 0.1
+    """The data back no reading that lies beyond their range by more than this share of it."""
+    unsupported_share: Share = 0.02
+    """The share of its steps that a controller may spend there, on top of the baseline's."""
 
     # Pessimism
     pessimism: Weight = 0.0
@@ -340,6 +380,8 @@ class Recipe:
     memory_scale: Positive = 4.0
     """The features and the critic read the LSTM's state so many times larger, as it varies that
     much less than the latent."""
+    whole_memory_scale: Positive = 0.25
+    """The features read the memory of `arx` at this share of the latent's weight."""
     look_ahead: bool = False
     """For up to 64 choices and an LSTM: the controller reads the memory that each would lead to."""
     sample_actions: bool = False

@@ -52,6 +52,8 @@ class Replay:
         """About how many the run itself has played, stored or not."""
         self.mirror: Sequence[int] = ()
         """What each action becomes in a mirror, where training episodes count mirrored too."""
+        self.external: list[int] = []
+        """The places in a latent that no action affects."""
         self._encoder: Arrays = {}
 
     def episodes(self, held_out: bool = False) -> Iterator[Played]:
@@ -78,12 +80,16 @@ class Replay:
             if same and played.columns:
                 return played.columns
             columns = encode_episodes(encoder, [played.episode])
+            costs = played.episode.costs
+            columns["cost"] = np.zeros(len(columns["mean"]), bool)
+            columns["cost"][:-1] = False if costs is None else costs
             return {name: x for name, x in columns.items() if name != "std" or x.any()}
 
         training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
         self.training, self.held_out = _joined(training, columns_of), _joined(held_out, columns_of)
         unseen = [replace(played) for played in self.newest()] or held_out
         self.unseen = _joined(unseen, lambda played: played.columns)
+        self.training.external = self.held_out.external = self.external
         if recipe.half_life:
             born = np.array([played.round for played in training])
             self.training.priorities = 0.5 ** ((born.max() - born) / recipe.half_life)

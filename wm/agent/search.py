@@ -70,6 +70,7 @@ class Pairs:
         for first in range(0, len(self.u), size):
             own = slice(first * repeats, (first + size) * repeats)
             starts = State(*(x[:, own].clone() for x in (self.starts.z, *self.starts.memory)))
+            starts.ahead = None if self.starts.ahead is None else self.starts.ahead[:, own].clone()
             u = self.u[first : first + size].clone()
             parts.append(replace(self, u=u, starts=starts, seed=self.seed + first))
         return parts
@@ -128,7 +129,7 @@ class PairedSearch:
     def ask(self) -> Pairs:
         recipe, pairs = self._recipe, self._recipe.population // 2
         rows = self._experience.draw(self._rng, pairs)
-        starts = self._experience.states(rows.repeat_interleave(recipe.dreams_per_candidate))
+        starts = self._experience.starts(rows.repeat_interleave(recipe.dreams_per_candidate))
         normal = self._rng.standard_normal((pairs, len(self._gains)), np.float32)
         u = recipe.sigma * self._gains * upload(torch.from_numpy(normal), self.mean.device)
         self._asked = Pairs(self.mean, u, starts.as_one_row(), int(self._rng.integers(2**62)))
@@ -172,7 +173,7 @@ class OtherSearch:
 
     def ask(self) -> Vectors:
         rows = self._experience.draw(self._rng, self._recipe.dreams_per_candidate)
-        starts = self._experience.states(rows).as_one_row()
+        starts = self._experience.starts(rows).as_one_row()
         return Vectors(self._tensor(self._optimiser.ask()), starts, int(self._rng.integers(2**62)))
 
     def tell(self, fitness: np.ndarray) -> None:

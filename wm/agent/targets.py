@@ -194,7 +194,7 @@ class CriticTraining:
         teach the critic the states in which evolution's dreams end."""
         recipe, model, rng = self.recipe, self.model, self._rng
         steps, terms = self.dreamer.steps, self.dreamer.terms
-        start = self.experience.states(self.experience.draw(rng, -(-count // steps))[None])
+        start = self.experience.starts(self.experience.draw(rng, -(-count // steps))[None])
         trying = replace(actor, jitter=recipe.trial_jitter, sharpness=recipe.trial_sharpness)
         dream = imagine(model, trying, start, steps, recipe.temperature, rng, terms)
         states = model.joined(dream.states)

@@ -64,6 +64,7 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 @group.command()
 @click.argument("env_id", required=False)
 @options.steps
+@options.plant
 @options.training("runs/ and the name of ENV_ID or of the data")
 @options.config("A YAML file whose keys replace the recipe's.", required=False)
 def learn(**given: Any) -> None:
@@ -86,12 +87,14 @@ def evaluate(run: str, as_json: bool, **given: Any) -> None:
         print_json(results)
     else:
         click.echo(output.table(results))
+        output.show_verdict(results)
 
 
 @group.command()
 @options.data("Say what is read from these logs. May be repeated.")
 @options.config(required=False)
 @options.steps
+@options.plant
 @json_option
 def check(as_json: bool, **given: Any) -> None:
     """Validate a config and estimate its run, or say what is read from logs. Nothing is trained."""

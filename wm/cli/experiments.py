@@ -24,6 +24,7 @@ from wm.tools.compare import comparison, groups_of, plot
 @options.donor
 @options.comet
 @options.steps
+@options.plant
 @click.option(
     "--vary",
     multiple=True,

@@ -1,6 +1,7 @@
 """The options that the training commands share, and the requests that they describe."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ _COLUMNS = {
     "angles": ("A,B", "The observation's columns that are angles in radians."),
 }
 _FLAGS = {key: f"--{key.replace('_', '-')}" for key in _COLUMNS} | {"angles": "--angle"}
+_OF_THE_PLANT = {"external": "--external", "limits": "--limit", "max_change": "--max-change"}
+_OF_THE_PLANT |= {"baseline": "--baseline", "dithered": "--dithered"}
 
 sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
 debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
@@ -68,6 +71,20 @@ def data(text: str) -> Command:
     return lambda command: _with(options, command)
 
 
+def plant(command: Command) -> Command:
+    """The options of the config's section `plant`."""
+    many = partial(click.option, multiple=True)
+    baseline = "The controller in use today: a run, an exported agent, or MODULE:NAME."
+    options = [
+        many("--external", metavar="A,B", help="Observations that no action affects."),
+        many("--limit", "limits", metavar="'A<=X'", help="Comes before any reward. Repeatable."),
+        many("--max-change", metavar="ACTION=X", help="The most that it moves in a step."),
+        click.option("--baseline", metavar="CONTROLLER", help=baseline),
+        click.option("--dithered", is_flag=True, help="The logged actions varied at random."),
+    ]
+    return _with(options, command)
+
+
 def _with(options: list[Command], command: Command) -> Command:
     for option in reversed(options):
         command = option(command)
@@ -92,6 +109,11 @@ def overrides(options: Any) -> Layer:
                 [name.strip() for name in text.split(",")] if _COLUMNS[key][0] == "A,B" else text
             )
             layer |= layer_of_values({f"data.{key}": names}, flag)
+    for key, flag in _OF_THE_PLANT.items():
+        if value := options.get(key):
+            if key in ("external", "max_change"):
+                value = [name.strip() for text in value for name in text.split(",")]
+            layer |= layer_of_values({f"plant.{key}": value}, flag)
     return layer
 
 

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from wm.run.folder import REPORT
-from wm.run.results import Results, number, table, verdict
+from wm.run.results import Results, number, table
+from wm.run.verdict import evidence, verdict
 from wm.tools.compare import comparison, groups_of
 
 
@@ -17,10 +18,15 @@ def show_diagnosis(problems: list[dict[str, str]]) -> None:
         click.echo("diagnosis: no check found a fault")
 
 
+def show_verdict(results: Results) -> None:
+    word, sentence, _ = verdict(results)
+    click.echo("\n".join([*evidence(results), f"verdict: {word}. {sentence}"]))
+
+
 def show_run(results: Results) -> None:
     click.echo(table(results))
     if "real" in results:
-        click.echo(verdict(results)[1])
+        show_verdict(results)
     if "diagnosis" in results:
         show_diagnosis(results["diagnosis"])
         click.echo(f"report: {Path(results['run']) / REPORT}")

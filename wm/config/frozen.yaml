@@ -11,6 +11,8 @@ env: {id: wm/Dodge-v0, kwargs: {}, actions: [], action_repeat: 1, time_limit: nu
   single_instance: false, read: {}}
 data: {sources: [], observation: [], action: [], reward: null, reward_function: null, episode: null,
   time: null, termination: null, action_bounds: [], angles: [], trusted: [], encoding: utf-8, sha256: null}
+plant: {external: [], limits: [], cost_is_limit: true, max_change: [], baseline: null,
+  dithered: false, exploration: 0.1}
 collect: {steps: 50000, policy: auto, hold: 4, correlation: 0.8, patience: null, task_steps: 2000,
   validation_share: 0.05, mirror: [], seed: null}
 vae: {latent_size: null, learning_rate: 0.003, schedule: one_cycle, batches: 2000, batch_size: 32,

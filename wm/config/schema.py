@@ -99,6 +99,11 @@ def _reading(value: Any) -> Any:
     return value
 
 
+def _pairs_as_text(value: Any) -> Any:
+    """A column's name may hold dots, which a mapping's key could not."""
+    return [f"{name}={x}" for name, x in value.items()] if isinstance(value, dict) else value
+
+
 def _wrapper(value: Any) -> Any:
     named = isinstance(value, dict) and [isinstance(x, dict | None) for x in value.values()] == [
         True
@@ -217,6 +222,32 @@ class DataConfig(Section):
     """Of CSV files: any codec of Python's, such as `cp1252`, `utf-16` or `shift_jis`."""
     sha256: str | None = None
     """Set by `wm`: the checksum of the logs' steps. A run is out of date when they change."""
+
+
+class PlantConfig(Section):
+    external: Names = []
+    """Observations that no action affects, such as set points, weather and prices. Dreams replay
+    them from the data. A name is a column's, or an entry's as in `env.read`."""
+    limits: Names = []
+    """Bounds on observations that come before any reward, such as `temp<=332` or `20<=temp<=24`."""
+    cost_is_limit: bool = True
+    """A step whose `info["cost"]` is above 0 has broken a limit."""
+    max_change: Annotated[Names, BeforeValidator(_pairs_as_text)] = []
+    """The most that an action may move in a step, such as `valve=0.5`."""
+    baseline: str | None = None
+    """The controller in use today: a run, an exported agent, or `module:name` of a function or of
+    an object or class with `act` or `predict`. Empty: logs stand for it by a clone of theirs."""
+    dithered: bool = False
+    """Your word that the unexplained variation of the logged actions was random, or a test signal.
+    Without it or a baseline, logs cannot give the verdict `better`."""
+    exploration: Share = 0.1
+    """With a baseline or a limit: the most noise that real steps get, as a share of half an
+    amount's range, or their chance of another choice."""
+
+    @property
+    def guarded(self) -> bool:
+        """Whether random actuation is out of the question."""
+        return bool(self.baseline or self.limits)
 
 
 class CollectConfig(Section):
@@ -509,6 +540,7 @@ class Config(Section):
     `workers: auto` takes all its CPUs. Empty: spawned processes."""
     env: EnvConfig = EnvConfig()
     data: DataConfig = DataConfig()
+    plant: PlantConfig = PlantConfig()
     collect: CollectConfig = CollectConfig()
     vae: VaeConfig = VaeConfig()
     rnn: RnnConfig = RnnConfig()
@@ -524,6 +556,11 @@ class Config(Section):
         """Whether there are only data, and no environment."""
         return self.env.id == "none"
 
+    @property
+    def cautious(self) -> bool:
+        """Whether `wm learn` starts from a baseline, and leaves it only as far as the data back."""
+        return self.offline or self.plant.guarded
+
     def seed_of(self, section: str) -> int:
         """The seed of `collect`, `vae` or `rnn`."""
         own: int | None = getattr(self, section).seed
@@ -536,7 +573,7 @@ class Config(Section):
     def reads(self, key: str) -> bool:
         section = key.partition(".")[0]
         if self.method == "paper":
-            return section != "agent"
+            return section not in ("agent", "plant")
         return not (section in ("vae", "rnn", "controller") or key in _OF_THE_PAPERS_LOOP)
 
 

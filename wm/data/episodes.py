@@ -29,10 +29,13 @@ class Episode:
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
+    costs: np.ndarray | None = None
+    """T flags for the steps at which the environment reported a cost, if there was any."""
 
     def to_bytes(self) -> bytes:
         """An `npz` file whose bytes depend on its content alone."""
         arrays = {"action": self.actions, "reward": self.rewards, "terminated": self.terminated}
+        arrays |= {} if self.costs is None else {"cost": self.costs}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, array in (self.observations | arrays).items():
@@ -44,7 +47,8 @@ class Episode:
     def from_bytes(cls, data: bytes) -> "Episode":
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
             seen = {name: archive[name] for name in ("image", "vector", "mask") if name in archive}
-            return cls(seen, archive["action"], archive["reward"], bool(archive["terminated"]))
+            steps = (archive["action"], archive["reward"])
+            return cls(seen, *steps, bool(archive["terminated"]), archive.get("cost"))
 
 
 @dataclass(frozen=True, slots=True)

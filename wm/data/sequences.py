@@ -49,6 +49,8 @@ class Sequences:
         self.first_rows = np.cumsum(lengths + 1) - lengths - 1
         self.priorities: np.ndarray | None = None
         """How often each episode's steps are drawn, relative to the others'. None: equally."""
+        self.external: list[int] = []
+        """The places in a latent that no action affects."""
 
     def reward_moments(self) -> np.ndarray:
         """`[4, 2]`: the means, deviations, minima and maxima of running rewards and of final ones.
@@ -63,19 +65,30 @@ class Sequences:
             [[x.mean(dtype=float), x.std(dtype=float), x.min(), x.max()] for x in kinds]
         ).T
 
+    def reward_size(self) -> float:
+        """The root mean square of all rewards."""
+        means, deviations = self.reward_moments()[:2]
+        ending = self.terminated.sum() / self.lengths.sum()
+        squares = means**2 + deviations**2
+        return float((1 - ending) * squares[0] + ending * squares[1]) ** 0.5
+
+    def rows_of_steps(self) -> np.ndarray:
+        """All but each episode's last."""
+        return np.delete(np.arange((self.lengths + 1).sum()), self.first_rows + self.lengths)
+
     def calibrate(self, model: Model, rng: Generator, fresh: bool, extremes: bool = False) -> None:
         """Give a model the units of these data. With `extremes`, its bounds miss no rare value."""
         sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
         goes_on = sample["ended"][:, 0] == 0
         pairs = torch.from_numpy(sample.pop("z")[goes_on if goes_on.any() else slice(None)])
         if extremes:
-            pairs[:2] = torch.from_numpy(self._extremes())[: len(pairs), None]
+            pairs[:2] = torch.from_numpy(self.extremes())[: len(pairs), None]
         rewards = torch.tensor(self.reward_moments()).float().to(model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
         z, next_z = pairs.to(model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
 
-    def _extremes(self) -> np.ndarray:
+    def extremes(self) -> np.ndarray:
         """`[2, Z]`. What follows a termination is often blank, and does not count."""
         z = self.columns["mean"]
         counts = np.ones((len(z), 1), bool)

@@ -52,6 +52,12 @@ def _longest_piece(episodes: list[Logged]) -> int:
     return min(max(lengths), _LONGEST, share if len(lengths) < _FEWEST_PIECES / 2 else _LONGEST)
 
 
+def stored_counts(logs: list[Log]) -> list[int]:
+    """How many of `stored_episodes` each gives."""
+    longest = _longest_piece([episode for each in logs for episode in each.episodes])
+    return [sum(math.ceil(len(x.rewards) / longest) for x in each.episodes) for each in logs]
+
+
 def _action_space(actions: np.ndarray, config: Config, words: Words) -> spaces.Space[Any]:
     """Words, or a few neighbouring whole numbers, are a choice. Others keep their logged range."""
     shape, columns = actions.shape[1:] or (1,), actions.reshape(len(actions), -1).astype(float)

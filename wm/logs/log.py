@@ -57,6 +57,8 @@ class Log:
     left_out: Counter[str] = field(default_factory=Counter)
     """Rows, by the reason."""
     notices: list[str] = field(default_factory=list)
+    batch: int = 0
+    """The place of its source among those that were read together."""
 
     @property
     def steps(self) -> int:

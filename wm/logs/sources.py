@@ -108,10 +108,12 @@ def read_logs(sources: Sequence[Any], settings: DataConfig, reward: Reward | Non
         except Exception as error:
             raise BadInput(f"{type(error).__name__}: {error}", "data.reward_function") from None
     logs, rows = [], 0
-    for log in (log for source in sources for log in _read(source, settings, bool(reward))):
-        rows += log.steps
-        check_size(f"With {log.source}, the data", rows)
-        logs.append(log)
+    for batch, source in enumerate(sources):
+        for log in _read(source, settings, bool(reward)):
+            rows += log.steps
+            check_size(f"With {log.source}, the data", rows)
+            log.batch = batch
+            logs.append(log)
     screening.drop_copies(logs)
     screening.drop_other_intervals(logs)
     screening.drop_absurd(logs, [*settings.trusted, *["rewards"] * bool(reward)])

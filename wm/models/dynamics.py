@@ -37,6 +37,8 @@ class State:
     extra: Tensor
     features: Tensor | None = field(default=None, repr=False)
     """The model's reading of it, once that has been worked out."""
+    ahead: Tensor | None = field(default=None, repr=False)
+    """`[..., T, Z]`: the latents that really followed, where no action affects them. Else NaN."""
 
     @property
     def memory(self) -> Memory:
@@ -53,8 +55,8 @@ class State:
 
     def __getitem__(self, index: slice | None) -> "State":
         """Along the first axis."""
-        features = None if self.features is None else self.features[index]
-        return State(self.z[index], self.h[index], self.cell[index], self.extra[index], features)
+        known = (None if x is None else x[index] for x in (self.features, self.ahead))
+        return State(self.z[index], self.h[index], self.cell[index], self.extra[index], *known)
 
     def as_one_row(self) -> "State":
         """`[R, ...]` as `[1, R, ...]`: the same states for any number of controllers."""

@@ -36,6 +36,7 @@ class Collected:
         self.data, self.length = episode.to_bytes(), len(episode.actions)
         self.steps, self.reward = played.steps, float(np.sum(played.rewards))
         self.terminated, self.faults = episode.terminated, played.faults
+        self.breaches = dict(played.breaches)
         self.whole = bool(played.terminated or played.truncated)
         self.notes: dict[str, Any] = played.notes
 

@@ -13,6 +13,8 @@ from wm.real.play import Rules, play
 from wm.real.policy import ControllerPolicy
 
 Score = dict[str, Any]
+Rival = CollectConfig | Policy
+"""An explorer, or the baseline."""
 
 _T_975 = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262]
 _Z_975 = 1.959964
@@ -32,6 +34,7 @@ def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Sc
     facts["terminated"] = bool(played.terminated)
     facts["truncated"] = bool(played.truncated and not played.terminated)
     facts["unfinished"] = played.unfinished
+    facts |= {"breaches": dict(played.breaches)} if played.breaches else {}
     return {"return": total, "early": float(np.sum(first))} | facts | played.notes
 
 
@@ -44,13 +47,14 @@ def score_candidate(
 
 
 def score_beside(
-    env: Env, rules: Rules, agent: Policy, rivals: list[CollectConfig], seed: int, horizon: int
+    env: Env, rules: Rules, agent: Policy, rivals: list[Rival], seed: int, horizon: int
 ) -> list[Score]:
-    """The agent's score, then those of explorers. If the clock cuts it, they get its steps."""
+    """The agent's score, then those of its rivals. If the clock cuts it, they get its steps."""
     own = score(env, rules, agent, seed, horizon)
     if own["cut"] and rules.seconds < math.inf:
         rules = replace(rules, steps=own["steps"], seconds=math.inf)
-    policies = (explorer(rival, rules.interface.action, env) for rival in rivals)
+    codec = rules.interface.action
+    policies = (explorer(x, codec, env) if isinstance(x, CollectConfig) else x for x in rivals)
     return [own, *(score(env, rules, policy, seed, horizon) for policy in policies)]
 
 
@@ -78,7 +82,7 @@ def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
     return uncut
 
 
-def _student(freedom: int) -> float:
+def student(freedom: int) -> float:
     """The 97.5% point of Student's t; past the table, its expansion in 1 / freedom."""
     if freedom <= len(_T_975):
         return _T_975[freedom - 1]
@@ -93,6 +97,6 @@ def describe(returns: Iterable[float]) -> dict[str, Any]:
     known = values if count else np.array([math.nan])
     with np.errstate(invalid="ignore"):
         mean, std = float(known.mean()), float(known.std(ddof=1)) if count > 1 else math.nan
-    half = _student(count - 1) * std / math.sqrt(count) if count > 1 else math.nan
+    half = student(count - 1) * std / math.sqrt(count) if count > 1 else math.nan
     ends = {"min": float(known.min()), "max": float(known.max())}
     return {"mean": mean, "std": std, "ci95": [mean - half, mean + half], "episodes": count} | ends

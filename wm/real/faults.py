@@ -1,5 +1,6 @@
-"""When an environment's faults are too frequent to go on."""
+"""Count an environment's faults and broken limits, and end work whose faults are too frequent."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -20,6 +21,12 @@ def faults_of(summaries: Iterable[dict[str, Any]]) -> dict[str, Any]:
     found = [summary for summary in summaries if "faults" in summary]
     total = sum(summary["faults"] for summary in found)
     return {"faults": total, "first_fault": found[0]["first_fault"]} if found else {}
+
+
+def breaches_of(pieces: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """What a summary says of the limits that its scores, or its own pieces, have broken."""
+    total = sum((Counter(piece.get("breaches", {})) for piece in pieces), Counter[str]())
+    return {"breaches": dict(total)} if total else {}
 
 
 def brief(fault: str) -> str:

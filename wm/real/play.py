@@ -4,6 +4,7 @@ import copy
 import math
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from wm.data.episodes import Episode
 from wm.envs import Env, Interface, Observation, Policy
 from wm.envs.making import CUT
 from wm.envs.masks import encode_mask, made_legal, offered_mask
+from wm.envs.plant import COST, Plant
 from wm.errors import RunFailed, explained
 from wm.pool import beat, extended_timeout
 from wm.seeds import private_global_random
@@ -51,6 +53,8 @@ class Rules:
     """A NaN action is no error: it ends the episode as `broken`."""
     tally: Path | None = None
     """A file that gets a byte before each call of `step`. Its size still counts after a kill."""
+    plant: Plant = Plant()  # noqa: RUF009  (It is frozen.)
+    """Its limits are watched, and whoever plays is held to its `max_change`."""
 
 
 class _Fault(Exception):
@@ -80,6 +84,10 @@ class RealEpisode:
         """All calls of `step`."""
         self.faults: list[str] = []
         """What went wrong in the environment, in resets too."""
+        self.breaches: Counter[str] = Counter()
+        """For each of the plant's limits, the calls of `step` that broke it."""
+        self._costs: list[bool] = []
+        self._last_action: np.ndarray | None = None
         self.terminated = self.truncated = self.broken = self.over = False
         self.cut = self.failed = False
         """By the clock, and by a fault."""
@@ -134,7 +142,17 @@ class RealEpisode:
         if not abs(reward) <= _LARGEST_REWARD:
             raise _Fault("the environment gave a reward that is NaN or infinite")
         self.rewards.append(reward)
+        self._watch_limits()
         self._observer.see(self._observation, reward, self._info)
+
+    def _watch_limits(self) -> None:
+        plant = self._rules.plant
+        self._costs.append(plant.is_costly(self._info))
+        self.breaches.update([COST] * self._costs[-1])
+        if plant.limits:
+            with suppress(RunFailed):  # A reading that is not finite is a fault.
+                vector = self._interface.observation.encode(self._observation)["vector"]
+                self.breaches.update(plant.broken(vector))
 
     def _decide(self, action: np.ndarray, most: float) -> None:
         rules, rewards, codec = self._rules, self.rewards, self._interface.action
@@ -165,6 +183,9 @@ class RealEpisode:
         """
         seen, steps, rewards = self.observation, self.steps, len(self.rewards)
         self.over = self.broken = self._rules.lenient and bool(np.isnan(action).any())
+        if self._rules.plant.max_change and self._last_action is not None:
+            action = self._rules.plant.within_max_change(action, self._last_action)
+        self._last_action = action
         try:
             if not self.broken:
                 self._decide(action, most)
@@ -172,7 +193,7 @@ class RealEpisode:
             self._note(fault)
             self.over = self.failed = True
             self.terminated = self.truncated = False
-            del self.rewards[rewards:]
+            del self.rewards[rewards:], self._costs[rewards:]
         else:
             if self._rules.record:
                 self._seen.append(seen)
@@ -189,7 +210,9 @@ class RealEpisode:
         seen = {name: np.stack([each[name] for each in every]) for name in self.observation}
         firsts = np.arange(0, len(self.rewards), self._interface.action_repeat)
         actions = np.array(self._actions).reshape(-1, self._interface.action.size)
-        return Episode(seen, actions, np.add.reduceat(self.rewards, firsts), bool(self.terminated))
+        costs = np.logical_or.reduceat(self._costs, firsts) if any(self._costs) else None
+        rewards = np.add.reduceat(self.rewards, firsts)
+        return Episode(seen, actions, rewards, bool(self.terminated), costs)
 
 
 def play(

@@ -3,12 +3,14 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from wm.envs import Interface, Observation
+from wm.envs import Interface, Observation, Policy
+from wm.envs.menu import Actions, whole_of
 from wm.models import (
     Controllers,
     ControllerShape,
@@ -27,7 +29,7 @@ PolicyState = tuple[Memory, list[np.random.Generator]]
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Networks that belong together. Acting needs neither the critic nor the ensemble."""
+    """Networks that belong together. Acting needs no critic, ensemble or validators."""
 
     interface: Interface
     encoder: Weights[VaeShape]
@@ -36,6 +38,9 @@ class Snapshot:
     parameters: np.ndarray
     critic: Weights[Any] | None = None
     ensemble: Weights[Any] | None = None
+    anchor: Weights[Any] | None = None
+    """Where there is one, the controller gives its departure from that."""
+    validators: Weights[Any] | None = None
     readings: np.ndarray | None = None
     """`[2, V]`: the least and the greatest vector entries in the run's data. Only in exports."""
 
@@ -44,6 +49,7 @@ class ControllerPolicy:
     def __init__(self, snapshot: Snapshot) -> None:
         self.encoder: Vae = frozen(snapshot.encoder)
         self.model: Model = frozen(snapshot.model)
+        self._anchor = frozen(snapshot.anchor) if snapshot.anchor else None
         self._controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self._features = snapshot.controller.features_of(self.model)
 
@@ -64,7 +70,11 @@ class ControllerPolicy:
 
     def decide(self, state: State, uniform: np.ndarray) -> np.ndarray:
         """Actions `[B, A]`. A choice among NaNs is NaN, so that it cannot pass for a choice."""
-        decision = self._controller(self._features(state), torch.from_numpy(uniform))
+        draws = torch.from_numpy(uniform)
+        decision = self._controller(self._features(state), draws)
+        if self._anchor:
+            decide = partial(self._controller.shape.decision, uniform=draws)
+            decision = self._anchor.steer(self.model, state, decision.outputs, decide)
         actions, outputs = decision.legal(self.model.shape.action, state.z)
         return np.where(np.isnan(outputs[0].numpy()).any(1)[:, None], np.nan, actions[0].numpy())
 
@@ -76,9 +86,39 @@ class ControllerPolicy:
         disturb: Callable[..., Any] = np.asarray,
     ) -> tuple[np.ndarray, PolicyState]:
         """`disturb` changes the actions before the model remembers them."""
-        (memory, generators), size = state, self.model.shape.action.size
         z, _ = self.encoder.encode({name: torch.tensor(x) for name, x in observations.items()})
+        return self.act_on_latents(z, state, disturb)
+
+    @torch.inference_mode()
+    def act_on_latents(
+        self, z: torch.Tensor, state: PolicyState, disturb: Callable[..., Any] = np.asarray
+    ) -> tuple[np.ndarray, PolicyState]:
+        (memory, generators), size = state, self.model.shape.action.size
         uniform = np.stack([rng.random(size, np.float32) for rng in generators])
-        actions = disturb(self.decide(State(z[None], *(x[None] for x in memory)), uniform))
-        memory = self.model.observe(State(z, *memory), torch.from_numpy(actions))
-        return actions, (memory, generators)
+        now = State(z, *memory)
+        actions = torch.from_numpy(disturb(self.decide(now.as_one_row(), uniform)))
+        if self._anchor:
+            actions = self._anchor.within_max_change(self.model, now, actions)
+        return actions.numpy(), (self.model.observe(now, actions), generators)
+
+
+class Translated:
+    """A policy whose actions have other bounds than the environment's, as those of logs may."""
+
+    def __init__(self, policy: Policy | Snapshot, own: Actions, theirs: Actions) -> None:
+        self._policy = ControllerPolicy(policy) if isinstance(policy, Snapshot) else policy
+        self._own, self._theirs = own, theirs
+        self._source = policy
+        self.start, self.restart = self._policy.start, self._policy.restart
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Translated, (self._source, self._own, self._theirs)
+
+    def act(
+        self, observations: Observation, state: Any, disturb: Callable[..., Any] = np.asarray
+    ) -> tuple[np.ndarray, Any]:
+        actions, state = self._policy.act(observations, state)
+        if self._own != self._theirs:
+            numbers = [whole_of(self._own).flat(self._own.to_env(row)) for row in actions]
+            actions = whole_of(self._theirs).from_flat(np.stack(numbers))
+        return disturb(actions), state

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from pathlib import Path
+from types import FunctionType
 
 from wm import files
 from wm.envs.definitions import is_own
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 FILE = "code.json"
 
 Code = dict[str, dict[str, list[str]]]
-"""For each environment and reward function that a run has had: the digests of its pieces."""
+"""For each environment, reward function and baseline of a run: the digests of its pieces."""
 
 
 def _fingerprints(request: Request, pool: Pool) -> dict[str, Fingerprint]:
@@ -34,6 +35,10 @@ def _fingerprints(request: Request, pool: Pool) -> dict[str, Fingerprint]:
     found = {f"environment {env.id}": fingerprint(*wrappers) | pieces}
     if reward:
         found[f"reward function {reward}"] = fingerprint(request.reward or reward)
+    if (baseline := request.config.plant.baseline) and not Path(baseline).exists():
+        given = baseline if request.baseline is None else request.baseline
+        code = given if isinstance(given, str | FunctionType | type) else type(given)
+        found[f"baseline {baseline}"] = fingerprint(code)
     return found
 
 

@@ -14,7 +14,7 @@ from wm.data.episodes import INDEX, Entry, EpisodeStore
 from wm.envs import Interface
 from wm.errors import BadInput, DamagedFile
 from wm.logs.account import account_lines, account_of
-from wm.logs.encoding import interface_of, stored_episodes, with_angles
+from wm.logs.encoding import interface_of, stored_counts, stored_episodes, with_angles
 from wm.logs.log import Log
 from wm.logs.sources import IN_MEMORY, Reward, digest_of, is_path, read_logs
 from wm.run.folder import CONFIG, Run
@@ -161,6 +161,17 @@ def fitted_to_sources(request: Request, interface: Interface | None) -> Interfac
         for _ in stored_episodes(request.logs, interface, quiet=True):
             pass
     return with_angles(interface, config.data) if config.data.angles else interface
+
+
+def batches_in(config: Config, logs: list[Log], count: int) -> list[dict[str, Any]]:
+    """The `count` imported episodes, in their order, by their sources. All runs are one batch."""
+    runs = _runs(config)
+    names = [source for source in config.data.sources if source not in runs]
+    sizes = [0] * len(names)
+    for each, size in zip(logs, stored_counts(logs) if logs else (), strict=True):
+        sizes[each.batch] += size
+    pairs = zip([", ".join(runs), *names], [count - sum(sizes), *sizes], strict=True)
+    return [{"source": name, "episodes": size} for name, size in pairs if size]
 
 
 def imported(

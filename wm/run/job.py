@@ -17,6 +17,7 @@ from wm.config import Config
 from wm.data.episodes import EpisodeStore
 from wm.data.latents import Latents
 from wm.envs import Interface
+from wm.envs.plant import Plant
 from wm.files import Arrays
 from wm.gui.observer import GuiObserver
 from wm.logs.log import Log
@@ -28,6 +29,7 @@ from wm.real.faults import FaultWatch
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
 from wm.run.folder import Run
+from wm.run.learn.plant import plant_in
 from wm.run.migrations.checkpoints import migrated_checkpoint
 from wm.run.stage import StageFolder
 from wm.run.workers import environment
@@ -54,6 +56,8 @@ class Job:
     callback: Callable[[dict[str, Any]], Any] | None = None
     """Is told the figures of each round of a loop, and stops it by returning False."""
     logs: list[Log] = field(default_factory=list)
+    baseline: Any = None
+    """`plant.baseline`, where it was passed as an object."""
     tally: Path | None = None
     """The file that counts calls of `step`, in a run whose real steps are dear."""
     watches: dict[str, FaultWatch] = field(default_factory=lambda: defaultdict(FaultWatch))
@@ -63,6 +67,10 @@ class Job:
     @cached_property
     def env(self) -> Shared:
         return environment(self.config.env)
+
+    @cached_property
+    def plant(self) -> Plant:
+        return plant_in(self.config, self.probed or self.store.interface)
 
     @property
     def store(self) -> EpisodeStore:
@@ -91,7 +99,8 @@ class Job:
         return Snapshot(self.store.interface, self.world.vae, self.world.rnn, shape, parameters)
 
     def rules(self, **limits: Any) -> Rules:
-        return Rules(self.probed or self.store.interface, GuiObserver, tally=self.tally, **limits)
+        interface = self.probed or self.store.interface
+        return Rules(interface, GuiObserver, tally=self.tally, plant=self.plant, **limits)
 
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
         pause, hidden = 0.2 if sys.stderr.isatty() else 10, not self.config.logging.progress_bars

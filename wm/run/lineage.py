@@ -30,6 +30,8 @@ _MOVED = {
     "controller.validation_episodes": "selection",
     "loop.prefill_steps": "",  # It acts through collect.steps.
     "agent.long_test": "evaluation",
+    "plant.external": "loop",
+    "plant.dithered": "evaluation",
     "env.single_instance": "",  # And this through loop.environments.
 }
 _LENGTH = "controller.max_generations"
@@ -44,7 +46,7 @@ Settings = dict[str, Any]
 def stage_of(key: str, method: str = "paper") -> str:
     """The first stage that a dotted key acts on."""
     section = key.partition(".")[0]
-    stage = _MOVED.get(key, "collect" if section in ("env", "data") else section)
+    stage = _MOVED.get(key, "collect" if section in ("env", "data", "plant") else section)
     return "loop" if method == "agent" and stage in ("agent", "vae") else stage
 
 

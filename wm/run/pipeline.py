@@ -25,7 +25,9 @@ from wm.run.job import Job, Outcome
 from wm.run.learn import final_test
 from wm.run.learn.budget import check_lowered_budget
 from wm.run.learn.checks import check_agent
+from wm.run.learn.keys import recipe_of
 from wm.run.learn.learner import run_agent
+from wm.run.learn.plant import check_plant
 from wm.run.lineage import LOADED_KEY, WORLD_MODEL, Plan, changes, settings_of
 from wm.run.loop import check_loop, learner, run_loop
 from wm.run.migrations.runs import migrate_run
@@ -84,6 +86,8 @@ def check_request(request: Request, pool: Pool, known: Interface, probed: Interf
     config = request.config
     agent = config.method == "agent"
     (check_agent if agent else assembly.check)(config, known)
+    if agent:
+        check_plant(config, known, recipe_of(config), request.baseline)
     check_capacity(config, known, request.output, request.loop)
     warn_of_idle_keys(request, known)
     if request.loop and probed:
@@ -133,7 +137,7 @@ def performed(request: Request) -> Iterator[Run]:
         record_command(run, rounding() if trains else None, request.folders)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
         job = Job(run, config, pool, device, trackers, World(run), interface)
-        job.callback, job.logs = request.callback, request.logs
+        job.callback, job.logs, job.baseline = request.callback, request.logs, request.baseline
         if agent and request.last == "evaluation":
             final_test.announce(job)
         _work(job, plan, work, request.last, loaded)

@@ -9,7 +9,7 @@ from typing import Any
 
 from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, load, stack, validate
 from wm.config.document import problem
-from wm.config.schema import Config, asked_of_the_agent
+from wm.config.schema import Config, PlantConfig, asked_of_the_agent
 from wm.errors import BadInput
 from wm.logs.log import Log
 from wm.logs.sources import is_path
@@ -43,6 +43,8 @@ class Request:
     logs: list[Log] = field(default_factory=list)
     reward: Callable[..., Any] | None = None
     """`data.reward_function`, where it was passed as a function."""
+    baseline: Any = None
+    """`plant.baseline`, where it was passed as an object."""
 
     def run(self) -> Run:
         if not self.numbered:
@@ -141,6 +143,8 @@ def make_request(
 
 def _refuse_the_agents_keys(config: Config, layer: Layer) -> None:
     asking = [key for key in layer if key[0] == "agent"]
+    plain = PlantConfig().model_dump()
+    asking += [k for k in layer if k[0] == "plant" and getattr(config.plant, k[1]) != plain[k[1]]]
     asking += [("method",)] * (config.method == "agent")
     asking += [tuple(key.split(".")) for key in asked_of_the_agent(config)]
     for key in asking:
@@ -161,12 +165,14 @@ def _implied(config: Config) -> Layer:
     paths = (Path(x).expanduser().absolute() if is_path(x) else x for x in config.data.sources)
     if sources := list(map(str, paths)):
         layer |= layer_of_values({"data.sources": sources}, "--data")
+    if (baseline := config.plant.baseline) and (path := Path(baseline).expanduser()).exists():
+        layer |= layer_of_values({"plant.baseline": str(path.absolute())}, "--baseline")
     return layer
 
 
 def _defaults_of(run: Run) -> Layer:
     """Where a default has changed since a run began with it, the run keeps the old one."""
-    today, frozen = Config().flat(), frozen_defaults()
+    today, frozen = Config(method="agent").flat() | Config().flat(), frozen_defaults()
     changed = [key for key in frozen if frozen[key].plain() != today[".".join(key)]]
     stored = run.layer() if changed and (run / CONFIG).is_file() and run.exists() else {}
     return {k: stored[k] for k in changed if k in stored and stored[k].plain() == frozen[k].plain()}

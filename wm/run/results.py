@@ -2,17 +2,14 @@
 
 from typing import Any
 
-from wm.real.faults import faults_of
+from wm.real.faults import breaches_of, faults_of
 from wm.run.folder import Run
 from wm.run.lineage import LOOP_STAGES
+from wm.run.verdict import Results, number, with_verdict
 
-Results = dict[str, Any]
-
-PLAYERS = ("dream", "real", "random", "suggested", "logged")
+PLAYERS = ("dream", "real", "baseline", "random", "suggested", "logged")
 TALLY = "calls"
 """In a stage of `wm learn`: a file with a byte for each call of `step`."""
-ENOUGH_TO_TELL = 20
-"""With fewer episodes, overlapping intervals say more of the test than of the controller."""
 _INTERNAL = ("findings", "first_digest")
 _ENDING = ("generations", "stop_reason")
 
@@ -38,18 +35,12 @@ def gather(run: Run) -> Results:
     tallies = [path for name in records if (path := run.stage(name) / TALLY).exists()]
     if tallies and "real" in results:
         results["repeated_steps"] = max(0, sum(path.stat().st_size for path in tallies) - spent)
-    results |= faults_of(summaries.values())
-    return results | {
+    results |= faults_of(summaries.values()) | breaches_of(summaries.values())
+    return with_verdict(results) | {
         "real_steps": spent,
         "seconds": sum(record.seconds for record in records.values()),
         "stage_seconds": {name: record.seconds for name, record in records.items()},
     }
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "n/a"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:
@@ -60,8 +51,8 @@ def duration(seconds: float) -> str:
 def score_rows(results: Results) -> list[tuple[str, dict[str, Any]]]:
     """Where the dream is shorter than some episodes, the real return over its steps is added."""
     rows = [(name, results[name]) for name in PLAYERS if results.get(name, {}).get("episodes")]
-    if results.get("method") == "agent" and "logged" not in results:
-        return [row for row in rows if row[0] != "dream"]  # Its model is not made for so long.
+    if results.get("method") == "agent" or "logged" in results:
+        return [row for row in rows if row[0] != "dream"]  # Nothing could check it.
     early = results.get("same_horizon", {}).get("real")
     if early and early["mean"] != results["real"]["mean"]:
         first = f"first {results['dream']['steps']:,} steps"
@@ -87,6 +78,11 @@ def remarks(results: Results) -> list[str]:
         lines.append(
             f"The environment failed {results['faults']:,} time(s), first {results['first_fault']}"
             ". Each such episode was cut there, and counts in no score."
+        )
+    if names := results.get("likely_external"):
+        lines.append(
+            f"No action seems to affect {', '.join(names):.300}. If that is so, name them with "
+            "--external, so that dreams replay them from the data."
         )
     if repeated := results.get("repeated_steps"):
         lines.append(f"After interruptions, {repeated:,} more real steps had to be made again.")
@@ -116,41 +112,3 @@ def table(results: Results) -> str:
     for name, score in results.get("variants", {}).items():
         lines.append(f"validation with {name}: {number(score['mean'])}")
     return "\n".join(lines)
-
-
-def measured(*scores: dict[str, Any] | None) -> bool:
-    return all(score and None not in score["ci95"] for score in scores)
-
-
-def verdict(results: Results) -> tuple[str, str]:
-    """A tone (`good`, `bad` or `open`) and one sentence."""
-    real, random = results.get("real"), results.get("random")
-    if not (real and random):
-        return "open", "This run has not met its final test yet."
-    if "logged" in results:
-        return "open", (
-            "The dream's return is only an estimate, by a model of the logs, and may be too high. "
-            "The controller has never met the real system; `wm evaluate RUN --env ID` tests it."
-        )
-    if not real["episodes"] and results.get("faults"):
-        return "open", "No episode of the test came to its end. `wm evaluate RUN` makes another."
-    if not real["episodes"]:
-        return "open", "The controller was not tested on the real environment."
-    if not random["episodes"]:
-        return "open", (
-            "This run has no episode of random play to compare the controller with. "
-            "`wm evaluate RUN` plays both."
-        )
-    if measured(real, random):
-        if real["ci95"][0] > random["ci95"][1]:
-            return "good", "The controller beats random play on the real environment."
-        # A few equal returns have no interval, and may be the bad luck that random play has too.
-        unsure = real["ci95"][0] == real["ci95"][1] and real["episodes"] < ENOUGH_TO_TELL
-        if real["ci95"][1] < random["ci95"][0] and not (unsure and real["mean"] >= random["min"]):
-            return "bad", "The controller does worse than random play on the real environment."
-    if min(real["episodes"], random["episodes"]) < ENOUGH_TO_TELL:
-        sentence = "The test was too short to tell whether the controller beats random play."
-        if results.get("short_test") and (real.get("cut") or random.get("cut")):
-            return "open", sentence  # The remark on the cut has named `wm evaluate`.
-        return "open", f"{sentence} `wm evaluate RUN` makes a longer one."
-    return "bad", "The controller is not clearly better than random play on the real environment."

@@ -9,6 +9,8 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from wm import files
+from wm.agent.anchor import AnchorShape
+from wm.agent.arx import ArxShape
 from wm.agent.controller import LookingAhead
 from wm.agent.critic import CriticShape
 from wm.agent.ensemble import EnsembleShape
@@ -22,6 +24,7 @@ from wm.paper.forecasts import ActionScoring
 from wm.paper.forecasts.model import ForecastRnnShape
 from wm.paper.pointer import MapWeighing
 from wm.paper.pointer.model import PointerRnnShape
+from wm.plant.bootstrap import BootstrapShape
 from wm.real.policy import Snapshot
 from wm.run.folder import Run
 from wm.run.history import best_so_far, round_folder
@@ -35,8 +38,9 @@ AGENT = "agent.safetensors"
 _SHAPES: list[Any] = [VaeShape, StandardiserShape, CriticShape, EnsembleShape]
 _SHAPES += [FeedForwardShape, RnnShape, ForecastRnnShape, PointerRnnShape]
 _SHAPES += [ControllerShape, LookingAhead, ActionScoring, MapWeighing]
+_SHAPES += [ArxShape, AnchorShape, BootstrapShape]
 _KINDS = {shape.kind: shape for shape in _SHAPES}
-_NETWORKS = ("encoder", "model", "critic", "ensemble")
+_NETWORKS = ("encoder", "model", "critic", "ensemble", "anchor", "validators")
 _adapter = cache(TypeAdapter)
 
 

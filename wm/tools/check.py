@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from wm.config import Layer, validate
-from wm.config.schema import asked_of_the_agent
+from wm.config.schema import PlantConfig, asked_of_the_agent
 from wm.logs.account import account_lines, account_of
 from wm.logs.encoding import FEWEST_STEPS
 from wm.logs.sources import digest_of
 from wm.run.imports import fitted_to_sources, named_logs, steps_of_runs
 from wm.run.request import Request
-from wm.run.workers import worker_pool
+from wm.run.workers import importing_from, worker_pool
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,10 @@ Checked = tuple[dict[str, Any], list[tuple[str, str]]]
 
 def is_for_the_agent(layer: Layer, steps: str | None) -> bool:
     config = validate(layer)
-    return bool(steps or config.method == "agent" or config.agent or asked_of_the_agent(config))
+    planted = config.plant != PlantConfig()
+    return bool(
+        steps or planted or config.method == "agent" or config.agent or asked_of_the_agent(config)
+    )
 
 
 def check_agent(layer: Layer, steps: str | None, request: Callable[[], Request]) -> Checked:
@@ -75,6 +78,13 @@ def check(request: Request) -> Checked:
     elif request.logs and 0 < facts["steps"] < FEWEST_STEPS and not facts["steps_of_runs"]:
         log.warning("Without an environment, learning needs at least %d steps", FEWEST_STEPS)
     else:
+        from wm.run.learn.keys import recipe_of
+        from wm.run.learn.plant import check_plant
+
         with request.blaming():
-            described = fitted_to_sources(request, None).described()
+            interface = fitted_to_sources(request, None)
+            if request.config.method == "agent":
+                with importing_from(request.folders):
+                    check_plant(request.config, interface, recipe_of(request.config), None)
+        described = interface.described()
     return facts | described, [*lines, *described.items()]

@@ -14,7 +14,7 @@ from wm.run.results import duration, gather, number
 Group = dict[str, Any]
 Row = dict[str, Any]
 
-_SCORES = ("validation", "real", "random", "dream", "logged")
+_SCORES = ("validation", "real", "random", "dream", "logged", "gain")
 _STAGE_SEEDS = ("collect.seed", "vae.seed", "rnn.seed")
 _WITHOUT_EFFECT = ("logging.", "worker", "ray")
 
@@ -123,7 +123,7 @@ def _score(score: dict[str, Any] | None, seeds: int) -> str:
 
 def comparison(groups: list[Group]) -> str:
     offline = any(group["logged"] for group in groups)
-    names = _SCORES if offline else _SCORES[:-1]
+    names = [x for x in _SCORES if x != "dream"] if offline else _SCORES[:4]
     rows = [["run", *groups[0]["settings"], "seeds", *names, "real steps", "time"]]
     for group in groups:
         shown = ["-" if value is None else str(value) for value in group["settings"].values()]
@@ -135,7 +135,7 @@ def comparison(groups: list[Group]) -> str:
     if any(len(group["seeds"]) > 1 for group in groups):
         lines.append("± is a 95% interval: over the seeds, or over the episodes of a single one.")
     if offline:
-        lines.append("For a run that learned from logs alone, dream is only an estimate.")
+        lines.append("For a run that learned from logs alone, gain is what models of them expect.")
     return "\n".join(lines)
 
 

@@ -1,7 +1,7 @@
 """Lend Python objects, which no config can name, to a command."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +41,20 @@ def named(env: Any, settings: EnvConfig) -> Iterator[Named]:
             env_id = id_of(made)
     with known_as(env_id, factory):
         yield Named(env_id, lent)
+
+
+def plant_layer(values: dict[str, Any]) -> tuple[Layer, Any]:
+    """The config's section `plant`, and the baseline if that cannot hold it."""
+    baseline = values["baseline"]
+    if isinstance(baseline, str | Path | None):
+        values, baseline = values | {"baseline": baseline and str(baseline)}, None
+    else:
+        values = values | {"baseline": IN_MEMORY}
+    if isinstance(changes := values["max_change"], Mapping):
+        values["max_change"] = [f"{name}={change}" for name, change in changes.items()]
+    given = {f"plant.{key}": x for key, x in values.items() if x is not None and x is not False}
+    given = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in given.items()}
+    return layer_of_values(given, "wm.learn"), baseline
 
 
 def data_layer(data: Any, columns: dict[str, Any]) -> tuple[Layer, tuple[list[Any], Reward | None]]:

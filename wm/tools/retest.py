@@ -11,19 +11,22 @@ import torch
 from wm import files
 from wm.config import layer_of_values, stack, validate
 from wm.config.schema import EvaluationConfig
-from wm.envs import Interface, Observation
-from wm.envs.menu import Actions, whole_of
+from wm.envs import Interface
+from wm.envs.menu import whole_of
 from wm.envs.observations import Part
 from wm.errors import BadInput
 from wm.pool import Shared
-from wm.real.policy import ControllerPolicy, Snapshot
+from wm.real.policy import ControllerPolicy, Translated
 from wm.run.clip import check_clip_name, film
 from wm.run.folder import Run
 from wm.run.job import Job
+from wm.run.learn.final_test import baseline_for_a_test
+from wm.run.learn.plant import plant_in
 from wm.run.provenance import module_folders
 from wm.run.results import Results
 from wm.run.snapshots import read_snapshot
 from wm.run.stages.evaluation import final_test, longest_episode, rivals_of, tested
+from wm.run.verdict import with_verdict
 from wm.run.workers import probe, worker_pool
 from wm.run.world import World
 from wm.seeds import Purpose, seed
@@ -32,21 +35,6 @@ from wm.tracking.base import Trackers
 log = logging.getLogger(__name__)
 
 _CLIP_STEPS = 1000
-
-
-class Translated:
-    """An agent that learned from logs, whose actions had other bounds than the environment's."""
-
-    def __init__(self, snapshot: Snapshot, codec: Actions) -> None:
-        self._own = snapshot.interface.action
-        self._theirs = codec
-        self._policy = ControllerPolicy(snapshot)
-        self.start, self.restart = self._policy.start, self._policy.restart
-
-    def act(self, observations: Observation, state: Any) -> tuple[np.ndarray, Any]:
-        actions, state = self._policy.act(observations, state)
-        numbers = np.stack([whole_of(self._own).flat(self._own.to_env(row)) for row in actions])
-        return whole_of(self._theirs).from_flat(numbers), state
 
 
 def _checked(real: Interface, logged: Interface) -> Interface:
@@ -80,6 +68,7 @@ def retest(
     root_seed: int | None,
     video: Path | None,
     debug: bool,
+    baseline: Any = None,
 ) -> Results:
     if video:
         check_clip_name(video)
@@ -95,22 +84,31 @@ def retest(
     if stored.evaluation.stop_mode == "episodes":
         layer.pop(("evaluation", "amount"), None)
     config = validate(layer)
+    logged = snapshot.interface
     with worker_pool(config, [Path.cwd(), *module_folders(run)], debug) as pool:
         interface = probe(config, pool, None if stored.offline else snapshot.interface)
         policy = Shared("policy", ControllerPolicy, snapshot)
         if stored.offline:
-            interface = _checked(interface, snapshot.interface)
-            policy = Shared("policy", Translated, snapshot, interface.action)
+            interface = _checked(interface, logged)
+            policy = Shared("policy", Translated, snapshot, logged.action, interface.action)
         job = Job(run, config, pool, torch.device("cpu"), Trackers(), World(run), interface)
         rivals, count = rivals_of(job), config.evaluation.count
+        job.plant = plant_in(config, logged)
+        if stored.offline:  # Its units are the logs', and the agent keeps to it by itself.
+            job.plant = replace(job.plant, max_change=())
+        if config.plant.guarded:
+            own = baseline_for_a_test(config, snapshot, baseline)
+            rivals = {"baseline": Translated(own, logged.action, interface.action)}
         most = count * (1 + len(rivals)) * longest_episode(job) + _CLIP_STEPS * bool(video)
-        text = "%d episodes of the controller, and as many of random play, take up to %s real steps"
-        log.info(text, count, f"{most:,}")
+        text = "%d episodes of the controller, and as many of %s, take up to %s real steps"
+        log.info(
+            text, count, "the baseline" if config.plant.guarded else "random play", f"{most:,}"
+        )
         steps = _film(job, policy, video) if video else 0
         scores = final_test(job, policy, None, 0, rivals)
         results: Results = files.finite(tested(scores, config.evaluation.time_limit))
     steps += sum(score["steps"] for rows in scores.values() for score in rows)
-    return results | {"real_steps": steps}
+    return with_verdict(results) | {"real_steps": steps}
 
 
 def _film(job: Job, policy: Shared, video: Path) -> int:

@@ -4,7 +4,7 @@ import math
 
 from wm.agent.controller import controller_shape
 from wm.agent.encoders import compresses, encoder_shape
-from wm.agent.model import model_shape
+from wm.agent.modelling import model_shape
 from wm.config import Config
 from wm.envs import Interface
 from wm.run.learn.keys import recipe_of

@@ -3,7 +3,7 @@
 import pkgutil
 
 from wm import optimisers
-from wm.agent.model import model_shape
+from wm.agent.modelling import model_shape
 from wm.config import Config
 from wm.data.episodes import check_mirror
 from wm.envs import Interface

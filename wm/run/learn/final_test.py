@@ -14,14 +14,20 @@ from wm.agent.derive import short_test_steps
 from wm.config import Config
 from wm.data.episodes import Entry
 from wm.data.sequences import encode
-from wm.envs import Interface
+from wm.envs import Interface, Policy
+from wm.logs.sources import IN_MEMORY
+from wm.plant.caution import clone_in
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, same_horizon, score_beside
-from wm.real.policy import ControllerPolicy, Snapshot
+from wm.real.evaluate import Rival, Score, describe, same_horizon, score_beside
+from wm.real.faults import breaches_of
+from wm.real.policy import ControllerPolicy, Snapshot, Translated
 from wm.run.findings import keep_first
 from wm.run.folder import Run
 from wm.run.job import Job, Outcome
+from wm.run.learn.batches import batches_of
+from wm.run.learn.judgement import judge
 from wm.run.learn.keys import recipe_of
+from wm.run.learn.plant import baseline_in
 from wm.run.learn.snapshots import agent_of
 from wm.run.lineage import settings_of
 from wm.run.loop.rounds import run_once
@@ -38,10 +44,23 @@ _TESTS = "tests"
 _DREAMS = 100
 
 
+def _players(config: Config) -> int:
+    """Where no random play has gone before, the baseline meets the test's episodes too."""
+    return 1 + config.plant.guarded
+
+
+def baseline_for_a_test(config: Config, snapshot: Snapshot, given: Any) -> Policy:
+    """Its clone stands in for one that cannot be called."""
+    lost = config.plant.baseline == IN_MEMORY and given is None
+    named = None if lost else baseline_in(config, snapshot.interface, given)
+    action = snapshot.interface.action
+    return named or Translated(clone_in(snapshot), action, action)
+
+
 def reserved_steps(config: Config, interface: Interface) -> int:
     """Those of the budget that are kept for the test."""
     recipe, budget = recipe_of(config), config.loop.max_steps or 0
-    most = config.evaluation.count * interface.time_limit
+    most = _players(config) * config.evaluation.count * interface.time_limit
     if recipe.long_test:
         return min(most, int(recipe.test_share * budget))
     return min(most, short_test_steps(interface, recipe, budget))
@@ -56,7 +75,7 @@ def steps_of_tests(run: Run, but: StageFolder | None = None) -> int:
         if record := test.finished():
             steps += record.summary["real_steps"]
         elif saved := test.restore():
-            steps += sum(match[0]["steps"] for match in saved[1])
+            steps += sum(score["steps"] for match in saved[1] for score in match)
     return steps
 
 
@@ -64,7 +83,7 @@ def announce(job: Job) -> None:
     """Say beforehand what a test of the user's own length may cost."""
     config, count = job.config, job.config.evaluation.count
     if job.probed and recipe_of(config).long_test and not job.run.summary("evaluation"):
-        most = count * evaluation.longest_episode(job)
+        most = _players(config) * count * evaluation.longest_episode(job)
         if (beyond := most - reserved_steps(config, job.probed)) > 0:
             text = "The test of %d episodes may take %s real steps, %s of them beyond the budget"
             log.warning(text, count, f"{most:,}", f"{beyond:,}")
@@ -79,9 +98,12 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
     played = run_once(test, partial(_play, job, snapshot))
     real, horizon = played["scores"], played["cut_after"]
     scores = {"real": real, "random": _random_play(job, horizon, real)}
+    if job.config.plant.guarded and not job.config.offline:
+        scores |= {"random": [], "baseline": played["baseline"]}
+    every = [score for rows in scores.values() for score in rows]
     repeat = snapshot.interface.action_repeat
     decisions = min(compared_decisions(job), math.ceil(horizon / repeat))
-    decisions = same_horizon([*real, *scores["random"]], decisions, repeat)
+    decisions = same_horizon(every, decisions, repeat)
     files.write_json(stage / evaluation.EPISODES, scores)
     summary = evaluation.tested(scores, horizon) | {"method": "agent"}
     summary["short_test"] = not recipe_of(job.config).long_test
@@ -91,23 +113,30 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
         summary["logged"] = describe(entry.reward for entry in job.store.entries)
     evaluation.log_test(job, stage, summary)
     met = {"real_steps": steps_of_tests(job.run), "findings": keep_first({}, real)}
-    return [evaluation.EPISODES], summary | met
+    outputs, judged = judge(job, snapshot, stage) if snapshot.validators else ([], {})
+    summary |= judged | batches_of(job) | breaches_of(every)
+    return [evaluation.EPISODES, *outputs], summary | met
 
 
 def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
     policy = Shared("policy", ControllerPolicy, snapshot)
+    rivals: dict[str, Rival] = {}
+    if job.config.plant.guarded:
+        rivals["baseline"] = baseline_for_a_test(job.config, snapshot, job.baseline)
     if recipe_of(job.config).long_test or job.config.offline:
         horizon = evaluation.longest_episode(job)
-        scores = evaluation.final_test(job, policy, stage, compared_steps(job), {})["real"]
+        scores = evaluation.final_test(job, policy, stage, compared_steps(job), rivals)
     else:
         steps = _steps_for_a_short_test(job, stage)
-        horizon = _horizon(snapshot.interface, steps)
-        played = _within(job, policy, stage, steps, horizon)
+        horizon = _horizon(snapshot.interface, steps // _players(job.config))
+        matches = _within(job, policy, list(rivals.values()), stage, steps, horizon)
         # One that the last steps did not suffice for counts as cut. Were it left out, the test
         # would favour short episodes.
-        scores = [x | {"unfinished": x["unfinished"] or not _ended(x)} for x in played]
-    steps = sum(each["steps"] for each in scores)
-    return [], {"scores": scores, "cut_after": horizon, "real_steps": steps}
+        for score in (score for match in matches for score in match):
+            score["unfinished"] |= not _ended(score)
+        scores = {name: [x[n] for x in matches] for n, name in enumerate(["real", *rivals])}
+    steps = sum(score["steps"] for rows in scores.values() for score in rows)
+    return [], {"scores": scores.pop("real"), "cut_after": horizon, "real_steps": steps} | scores
 
 
 def _steps_for_a_short_test(job: Job, stage: StageFolder) -> int:
@@ -127,7 +156,9 @@ def _ended(score: Score) -> bool:
     return bool(score["terminated"] or score["truncated"] or score["failed"])
 
 
-def _within(job: Job, policy: Shared, stage: StageFolder, steps: int, horizon: int) -> list[Score]:
+def _within(
+    job: Job, policy: Shared, rivals: list[Rival], stage: StageFolder, steps: int, horizon: int
+) -> list[list[Score]]:
     """Episodes of at most `horizon` steps, for as long as those left would do for the longest yet.
 
     All that surely fit are played side by side, so the workers change nothing.
@@ -137,18 +168,18 @@ def _within(job: Job, policy: Shared, stage: StageFolder, steps: int, horizon: i
     saved = stage.restore()
     matches: list[list[Score]] = saved[1] if saved else []
     while upcoming := held_out[len(matches) :]:
-        lengths = [own["steps"] for (own,) in matches]
-        left = steps - sum(lengths)
+        lengths = [score["steps"] for match in matches for score in match]
+        left = (steps - sum(lengths)) // (1 + len(rivals))
         if left < max(lengths, default=1):
             break
         rules = job.rules(steps=min(left, horizon))
         fitting = upcoming[: max(1, left // horizon)]
-        tasks: list[Any] = [(job.env, rules, policy, [], seed, early) for seed in fitting]
+        tasks: list[Any] = [(job.env, rules, policy, rivals, seed, early) for seed in fitting]
         for match in job.pool.map(score_beside, tasks):
             matches.append(match)
             stage.save(len(matches), {}, matches)
             job.watches[stage.name].see_score(match[0])
-    return [own for (own,) in matches]
+    return matches
 
 
 def _random_play(job: Job, horizon: int, real: list[Score]) -> list[Score]:
@@ -183,7 +214,7 @@ def _scored(job: Job, entry: Entry, horizon: int, whole: bool) -> Score:
 
 def _dreamt(job: Job, snapshot: Snapshot, decisions: int) -> dict[str, float]:
     """The agent's return in whole dreams, from where the stored episodes began."""
-    agent = agent_of(snapshot, recipe_of(job.config), torch.device("cpu"))
+    agent = agent_of(snapshot, recipe_of(job.config), torch.device("cpu"), job.plant)
     entries = job.store.entries[:: -(-len(job.store.entries) // _DREAMS)]
     firsts = [{k: x[0].copy() for k, x in job.store.read(e).observations.items()} for e in entries]
     seen = {name: np.stack([each[name] for each in firsts]) for name in firsts[0]}

@@ -19,14 +19,17 @@ from wm.agent.symmetry import found_mirror
 from wm.compute.devices import repeatable_gradients, using_threads
 from wm.data.episodes import Entry, Episode, EpisodeStore
 from wm.data.table import mapped_table
+from wm.models import frozen
+from wm.plant.caution import CautiousAgent
 from wm.pool import Shared
 from wm.real.evaluate import describe
 from wm.real.policy import Snapshot
-from wm.run.history import round_folder
+from wm.run.history import BACKED_GAIN, round_folder
 from wm.run.job import Job, Outcome
 from wm.run.learn.final_test import reserved_steps, steps_of_tests
 from wm.run.learn.keys import recipe_of
-from wm.run.learn.snapshots import agent_of, snapshot_of
+from wm.run.learn.plant import baseline_in
+from wm.run.learn.snapshots import agent_of
 from wm.run.loop import run_loop
 from wm.run.loop.rounds import Round, stored_rounds
 from wm.run.objectives import compared_decisions
@@ -75,19 +78,14 @@ class AgentLearner:
     def _round(self, round: Round, before: Snapshot | None, stage: StageFolder) -> Outcome:
         began = time.perf_counter()
         job, recipe, replay = self._job, self._recipe, self._replay
-        interface = job.store.interface
         rng = generator(job.config.seed, Purpose.AGENT, round.number)
         self._fill_replay(round.number)
         replay.mirror = self._mirror(round.number)
-        if before and before.encoder.shape == encoder_shape(interface, recipe):
-            agent = agent_of(before, recipe, job.device)
-        else:
-            agent = new_agent(interface, recipe, replay, rng, job.device)
-            _tell_of(agent)
+        agent = self._agent(before, rng)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
         figures = agent.improve(replay, rng, self._score)
-        write_snapshot(stage / round.snapshot_name, snapshot_of(agent))
+        write_snapshot(stage / round.snapshot_name, agent.snapshot())
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
         dreamt = np.zeros(0)
         if round.validated:
@@ -108,7 +106,24 @@ class AgentLearner:
             "updates_per_second": speed,
             "dream_steps_per_second": figures.evolution.dream_steps_per_second,
         }
+        summary |= {key: x for key, x in figures.scalars.items() if key == BACKED_GAIN}
         return [round.snapshot_name], summary | {"real_steps": 0, "findings": {}}
+
+    def _agent(self, before: Snapshot | None, rng: np.random.Generator) -> Agent:
+        """It begins afresh after a snapshot of format 1 that lacks what it needs."""
+        job, recipe, interface = self._job, self._recipe, self._job.store.interface
+        fits = before and before.encoder.shape == encoder_shape(interface, recipe)
+        validators = None
+        if before and fits and (before.validators or not job.config.cautious):
+            agent = agent_of(before, recipe, job.device, job.plant)
+            validators = frozen(before.validators) if before.validators else None
+        else:
+            agent = new_agent(interface, recipe, self._replay, rng, job.device, job.plant)
+            _tell_of(agent)
+        if not job.config.cautious:
+            return agent
+        baseline = baseline_in(job.config, interface, job.baseline)
+        return CautiousAgent(**vars(agent), baseline=baseline, validators=validators)
 
     def _mirror(self, number: int) -> list[int]:
         """`auto` is settled once, on the prefill."""

@@ -108,7 +108,7 @@ def learning_request(
         interface = interface_for(first, pool) if asked.offline else probe(first.config, pool)
     settings = {name: node.plain() for name, node in chosen.items()}
     count = _logged_steps(first) if asked.offline else asked.loop.max_steps or 0
-    derived = partial(_derived, interface, count, asked.offline, per_step)
+    derived = partial(_derived, interface, count, asked, per_step)
     with first.blaming():
         final = request(derived(settings))
         if begun:
@@ -196,15 +196,17 @@ def sorted_keys(own: Layer) -> tuple[dict[str, Node], Settings, Layer]:
 
 
 def _derived(
-    interface: Interface, steps: int, offline: bool, per_step: Settings, own: Settings
+    interface: Interface, steps: int, asked: Config, per_step: Settings, own: Settings
 ) -> Settings:
     """The whole recipe and the prefill, by their keys."""
-    recipe = recipe_for(interface, steps, own, offline)
+    recipe = recipe_for(interface, steps, own, asked.offline, asked.plant)
     updates = {name: updates_in_a_round(x, recipe.round_steps) for name, x in per_step.items()}
     values = {key_of(name): value for name, value in (asdict(recipe) | updates).items()}
-    if offline:
+    if asked.offline:
         return values | {"loop.max_rounds": recipe.rounds}
     values["collect.steps"] = prefill_steps(interface, recipe, steps)
+    if asked.plant.limits and asked.data.sources and not asked.plant.baseline:
+        values["collect.steps"] = 1  # The data's controller must be cloned before it can play.
     values["collect.task_steps"] = recipe.round_steps
     return values
 

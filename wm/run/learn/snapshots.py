@@ -1,26 +1,15 @@
-"""The agent as a snapshot, and back."""
+"""From a snapshot back to the agent."""
 
 import torch
 
 from wm.agent.agent import Agent
 from wm.agent.recipe import Recipe
-from wm.models import frozen, weights_of
+from wm.envs.plant import Plant
+from wm.models import frozen
 from wm.real.policy import Snapshot
 
 
-def snapshot_of(agent: Agent) -> Snapshot:
-    return Snapshot(
-        agent.interface,
-        weights_of(agent.encoder),
-        weights_of(agent.model),
-        agent.controller,
-        agent.parameters,
-        weights_of(agent.critic) if agent.critic else None,
-        weights_of(agent.ensemble) if agent.ensemble else None,
-    )
-
-
-def agent_of(snapshot: Snapshot, recipe: Recipe, device: torch.device) -> Agent:
+def agent_of(snapshot: Snapshot, recipe: Recipe, device: torch.device, plant: Plant) -> Agent:
     return Agent(
         recipe,
         snapshot.interface,
@@ -30,4 +19,6 @@ def agent_of(snapshot: Snapshot, recipe: Recipe, device: torch.device) -> Agent:
         frozen(snapshot.ensemble).to(device) if snapshot.ensemble else None,
         snapshot.controller,
         snapshot.parameters,
+        plant=plant,
+        anchor=frozen(snapshot.anchor).to(device) if snapshot.anchor else None,
     )

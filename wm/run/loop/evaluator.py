@@ -8,7 +8,7 @@ from wm import files
 from wm.config import Config, EnvConfig, LoopConfig
 from wm.envs import Interface
 from wm.pool import Pool, Shared
-from wm.real.faults import faults_in
+from wm.real.faults import breaches_of, faults_in
 from wm.run.clip import Clip, film
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome
@@ -78,7 +78,7 @@ class Evaluator:
                 outputs.append(CLIP)
         variants = {name: row["real"] for name, row in zip(self._names, others, strict=True)}
         findings = keep_first({}, scores[: len(held_out)])
-        own |= faults_in(scores) | {"cut_after": most_steps}
+        own |= faults_in(scores) | breaches_of(scores) | {"cut_after": most_steps}
         return outputs, own | {"variants": variants, "real_steps": steps, "findings": findings}
 
     def _film(self, job: Job, round: Round, policy: Shared) -> Clip | None:

@@ -5,6 +5,7 @@ to be ready. So timing changes no data, and a resumed loop walks through the sam
 finding its pieces done.
 """
 
+import copy
 import math
 import shutil
 import time
@@ -15,10 +16,12 @@ from functools import partial
 import torch
 
 from wm.compute.devices import using_threads
-from wm.real.faults import faults_of
+from wm.pool import Shared
+from wm.real.faults import breaches_of, faults_of
 from wm.run.findings import save_findings
-from wm.run.history import chosen_round
+from wm.run.history import BACKED_GAIN, chosen_round, may_be_tried
 from wm.run.job import Job, Outcome
+from wm.run.learn.plant import baseline_in
 from wm.run.lineage import STAGES
 from wm.run.loop.actors import Actors
 from wm.run.loop.budget import most_for_round, most_for_validation
@@ -52,6 +55,8 @@ class _Loop:
         self.evaluating = stack.enter_context(closing(Role(job.pool)))
         self.actors = Actors(job.config, self.acting.pool)
         self.evaluator = Evaluator(job, self.evaluating.pool)
+        baseline = baseline_in(job.config, self.interface, job.baseline)
+        self.baseline = baseline and Shared("baseline", copy.copy, baseline)
         loaded = (job.run.stage("controller") / LOADED).exists()
         self.rounds = [Round(job, 0, validated=loaded or not self.settings.validation_share)]
         """Those that have been started."""
@@ -59,7 +64,7 @@ class _Loop:
         self.rows: list[Summary] = []
         """One for each snapshot whose score the schedule has waited for."""
         self.faults: list[Summary] = []
-        """The pieces that have met any."""
+        """The pieces that have met any, or have broken a limit."""
         self.before = sum(job.run.summary(name).get("real_steps", 0) for name in STAGES[:4])
         self.waited = self.round_seconds = 0.0
         self.expect()
@@ -112,8 +117,13 @@ class _Loop:
         return bool(spent + usual <= share * self.rows[-1]["real_steps"])
 
     def player(self, number: int) -> int:
-        """The snapshot that collects a round."""
-        return max(0, number - 1 - self.settings.lag)
+        """The snapshot that collects a round. None does that the data do not back."""
+        ready = range(number - self.settings.lag)
+        return max((n for n in ready if may_be_tried(self.learned[n])), default=0)
+
+    def policy(self, player: int) -> Shared:
+        """Where there is a baseline, snapshot 0 is only its clone."""
+        return self.baseline if self.baseline and not player else self.rounds[player].policy
 
     def recollect(self, number: int) -> None:
         """A damaged snapshot is made again from its episodes, which the cap may have deleted."""
@@ -124,7 +134,7 @@ class _Loop:
             piece = self.rounds[earlier].piece("collect")
             if (record := piece.finished()) and not record.outputs:
                 shutil.rmtree(piece.path)
-                self.actors.collect(self.rounds[earlier], self.rounds[self.player(earlier)].policy)
+                self.actors.collect(self.rounds[earlier], self.policy(self.player(earlier)))
 
     def start_collecting(self, until: int) -> None:
         while (number := len(self.rounds)) <= min(until, self.limits.rounds):
@@ -134,13 +144,14 @@ class _Loop:
                 return
             self.rounds.append(round)
             player = self.player(number)
-            policy = self.rounds[player].policy
+            policy = self.policy(player)
             self.acting.start(number, self.actors.collect, self.rounds[number], policy)
             if player:
                 self.rounds[player - 1].forget_policy()
 
     def publish(self, learned: Summary) -> None:
         round = self.rounds[len(self.learned)]
+        round.validated &= may_be_tried(learned)
         self.learned.append(learned | {"waited": self.waited})
         self.waited = 0.0
         self.evaluating.start(round.number, self.evaluator.score, round, round.policy)
@@ -172,8 +183,11 @@ class _Loop:
             row |= {k: scored[k] for k in ("returns", "real", "real_same_horizon", "variants")}
             row["cut_after"] = scored.get("cut_after")
             row |= {"fresh": True} if learned.get("fresh") else {}
+            row |= {key: learned[key] for key in learned.keys() & {BACKED_GAIN}} | breaches_of(
+                [scored]
+            )
             self.rows.append(row)
-            self.faults += [piece for piece in pieces if "faults" in piece]
+            self.faults += [piece for piece in pieces if {"faults", "breaches"} & set(piece)]
             self.monitor.report(row, learned, collected, scored)
             for piece in pieces:
                 save_findings(self.job, piece["findings"])
@@ -229,6 +243,7 @@ class _Loop:
         made = [piece / x for piece in pieces if (own := piece.finished()) for x in own.outputs]
         outputs = [path.relative_to(self.stage.path).as_posix() for path in made]
         spent = self.rows[-1]["real_steps"] + sum(piece["real_steps"] for piece in spare)
+        met = [*self.faults, *spare]
         return outputs, {
             "rounds": self.rows,
             "chosen": chosen_round(self.job.run, self.settings, self.rows),
@@ -236,7 +251,7 @@ class _Loop:
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,
             "real_steps": spent - self.before,
-        } | faults_of([*self.faults, *spare])
+        } | faults_of(met) | breaches_of(met)
 
 
 def run_loop(job: Job, stage: StageFolder, learner: Learner, reserved: int = 0) -> Outcome:

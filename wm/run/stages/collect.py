@@ -1,6 +1,7 @@
 """Collect real episodes with an exploring policy, beside those that `data.sources` brings."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, replace
@@ -15,12 +16,14 @@ from wm.envs.fidelity import Fidelity, Tally, add, check_fidelity
 from wm.errors import CannotWrite, DamagedFile, RunFailed
 from wm.gui.observer import GuiObserver
 from wm.real.collect import Collected, Shard, collect_shard
-from wm.real.faults import brief
+from wm.real.faults import breaches_of, brief
+from wm.real.noise import dithered_shard
 from wm.run import imports
 from wm.run.findings import keep_first
 from wm.run.folder import Run
 from wm.run.imports import BEGUN
 from wm.run.job import Job, Outcome, rewind_metrics
+from wm.run.learn.plant import baseline_in
 from wm.run.lineage import collections, settings_of
 from wm.run.migrations.checkpoints import read_otherwise
 from wm.run.request import Request
@@ -47,8 +50,13 @@ def collect(job: Job, stage: StageFolder) -> Outcome:
     imported = _imported(job, stage, interface)
     watched = partial(Fidelity, interface.observation, GuiObserver)
     observer = GuiObserver if interface.render else watched
-    players = (job.env, job.config.collect)
-    return collect_with(job, stage, collect_shard, players, imported=imported, observer=observer)
+    task: Callable[..., Any] = collect_shard
+    players: tuple[Any, ...] = (job.env, job.config.collect)
+    if baseline := baseline_in(job.config, interface, job.baseline):
+        task, players = dithered_shard, (*players, baseline, job.config.plant.exploration)
+    outputs, summary = collect_with(job, stage, task, players, imported=imported, observer=observer)
+    batches = imports.batches_in(job.config, job.logs, len(imported))
+    return outputs, summary | ({"batches": batches} if len(batches) > 1 else {})
 
 
 def _imported(job: Job, stage: StageFolder, interface: Interface) -> list[Entry]:
@@ -87,7 +95,7 @@ def collect_with(
     reused = _steps(imported)
     total = max(0, settings.steps - reused)
     size = max(settings.task_steps, max(1, batch) * interface.time_limit)
-    prefill = task is collect_shard
+    prefill = task in (collect_shard, dithered_shard)
     if job.config.method == "agent" and prefill and not imported and total <= size:
         # Training needs two episodes. Where one can be whole, it is a baseline for the test.
         half = -(-total // FEWEST_EPISODES)
@@ -99,6 +107,7 @@ def collect_with(
     tally, saved = stage.restore() or ({}, {"shares": [], "findings": {}})
     findings, shards = saved["findings"], list[list[Entry]]()
     faults: list[str] = saved.get("faults", [])  # The first, in words.
+    breaches: Counter[str] = Counter(saved.get("breaches", {}))
     for quota, rows in zip(quotas, saved["shares"] + [[]] * len(quotas), strict=False):
         done = _intact(stage, [Entry(*row) for row in rows])
         done = done[: sum(steps <= quota for steps in accumulate(e.steps for e in done))]
@@ -107,7 +116,7 @@ def collect_with(
 
     def save() -> None:
         rows = [[astuple(entry) for entry in shard] for shard in shards]
-        facts = {"shares": rows, "findings": findings, "faults": faults}
+        facts = {"shares": rows, "findings": findings, "faults": faults, "breaches": breaches}
         stage.save(total - sum(left), tally, facts)
 
     def keep(shard: int, episode: Collected) -> None:
@@ -116,6 +125,7 @@ def collect_with(
         add(tally, episode.notes.get("fidelity", {}))
         left[shard] -= episode.steps
         faults.extend(episode.faults[: 1 - len(faults)])
+        breaches.update(episode.breaches)
         bar.update(episode.steps)
 
     judged = False
@@ -147,6 +157,7 @@ def collect_with(
     summary = {"episodes": len(entries), "real_steps": total, "findings": findings, "return": mean}
     if count := sum(entry.faults for entry in own):
         summary |= {"faults": count, "first_fault": brief(faults[0])}
+    summary |= breaches_of([{"breaches": breaches}])
     summary |= {"reused_steps": reused} if imported else {}
     return [INDEX, *(entry.file for entry in entries)], summary
 

@@ -1,13 +1,14 @@
 """The final test: the chosen controller beside random play, on the same held-out seeds."""
 
+import math
 from typing import Any
 
 from wm import files
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, same_horizon, score_beside, uncut_by_faults
-from wm.real.faults import faults_in
+from wm.real.evaluate import Rival, Score, describe, same_horizon, score_beside, uncut_by_faults
+from wm.real.faults import breaches_of, faults_in
 from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics
@@ -25,9 +26,9 @@ _ENDLESS = 3
 Scores = dict[str, list[Score]]
 
 
-def rivals_of(job: Job) -> dict[str, CollectConfig]:
+def rivals_of(job: Job) -> dict[str, Rival]:
     """Random play and, where it explored the data, the environment's `suggested` one."""
-    rivals = {"random": CollectConfig(policy="uniform")}
+    rivals: dict[str, Rival] = {"random": CollectConfig(policy="uniform")}
     suggests = job.config.collect.policy == "suggested"
     return rivals | {"suggested": job.config.collect} if suggests else rivals
 
@@ -45,7 +46,7 @@ def final_test(
     policy: Shared,
     stage: StageFolder | None,
     horizon: int,
-    rivals: dict[str, CollectConfig],
+    rivals: dict[str, Rival],
 ) -> Scores:
     """Each episode's score, for `real` and for each of the rivals."""
     settings = job.config.evaluation
@@ -70,9 +71,19 @@ def described(scores: Scores, key: str = "return") -> dict[str, Any]:
 
 def tested(scores: Scores, cut_after: int) -> dict[str, Any]:
     """Each player's figures, with how many of its episodes were `cut` before their end."""
+    scores = scores | {"random": scores.get("random", [])}
     summary = described(scores)
     for name, rows in scores.items():
         summary[name]["cut"] = sum(bool(score.get("unfinished")) for score in rows)
+        if name in ("real", "baseline") and (whole := uncut_by_faults(rows)):
+            summary[name]["length"] = sum(score["steps"] for score in whole) / len(whole)
+            summary[name]["terminated"] = sum(bool(score.get("terminated")) for score in whole)
+            summary[name] |= breaches_of(rows)
+    if "baseline" in scores:
+        pairs = zip(scores["real"], scores["baseline"], strict=True)
+        leads = (own["return"] - other["return"] for own, other in pairs)
+        gain = describe(lead for lead in leads if not math.isnan(lead))
+        summary["gain"] = {"mean": gain["mean"], "ci95": gain["ci95"], "over": "the baseline"}
     faults = faults_in(score for rows in scores.values() for score in rows)
     return summary | {"cut_after": cut_after} | faults
 

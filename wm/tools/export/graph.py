@@ -1,5 +1,6 @@
 """The whole agent as one module, from the raw observation to the environment's action."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -71,6 +72,7 @@ class Graph(nn.Module):
         super().__init__()
         self.interface, codec = snapshot.interface, snapshot.interface.action
         self.encoder, self.model = frozen(snapshot.encoder), frozen(snapshot.model)
+        self.anchor = frozen(snapshot.anchor) if snapshot.anchor else None
         self.least, self.greatest = map(_floats, plausible(snapshot))
         self.features = snapshot.controller.features_of(self.model)
         seen = snapshot.interface.observation
@@ -135,8 +137,14 @@ class Graph(nn.Module):
         numbers = torch.where(observation.abs() < torch.inf, observation, 0)
         encoded, far = self.encoded(numbers)
         z, _ = self.encoder.encode(encoded)
-        seen = self.features(State(z[None], *(x[None] for x in memory)))
-        action, outputs = (x[0] for x in self.controller(seen, torch.zeros(1, self.sizes[-2])))
+        now = State(z[None], *(x[None] for x in memory))
+        seen = self.features(now)
+        uniform = torch.zeros(1, self.sizes[-2])
+        decision = self.controller(seen, uniform)
+        if self.anchor:
+            decide = partial(self.controller.shape.decision, uniform=uniform)
+            decision = self.anchor.steer(self.model, now, decision.outputs, decide)
+        action, outputs = (x[0] for x in decision)
         memory = list(self.model.observe(State(z, *memory), action))
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
         sound = intact & _finite(outputs) & _finite(fresh)

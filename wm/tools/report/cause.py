@@ -8,7 +8,8 @@ import math
 from wm.config import Config
 from wm.data.episodes import Entry
 from wm.run.learn.keys import recipe_of
-from wm.run.results import ENOUGH_TO_TELL, Results, number, verdict
+from wm.run.results import Results, number
+from wm.run.verdict import ENOUGH_TO_TELL, verdict
 from wm.tools.report.checks import Problem, of_the_networks
 from wm.tools.report.evidence import Evidence
 from wm.tools.report.progress import Progress
@@ -100,7 +101,7 @@ def _memory(evidence: Evidence) -> int:
 def _of_the_loop(config: Config, results: Results, progress: Progress) -> Problem | None:
     later, prefill = progress.later_training, progress.prefill
     enough = later["episodes"] + progress.test["episodes"] >= ENOUGH_TO_TELL
-    if "real" not in results or not (enough or verdict(results)[0] == "bad"):
+    if "real" not in results or not (enough or verdict(results).tone == "bad"):
         return None
     seen = f"It has not learned the task in {results['real_steps']:,} real steps"
     if later["episodes"] and prefill["episodes"]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from wm.paper import assembly
 from wm.real.select import best_round
 from wm.run.history import comparable
-from wm.run.results import Results, measured, number, verdict
+from wm.run.results import Results, number
+from wm.run.verdict import measured, verdict
 from wm.tools.report.cause import cause_of_failure
 from wm.tools.report.checks import Problem, of_the_networks
 from wm.tools.report.evidence import Evidence
@@ -63,7 +64,7 @@ def _of_the_loop(evidence: Evidence, results: Results) -> Iterator[Problem]:
         best = summary["rounds"][best_round(comparable(summary["rounds"]))]
     early = best["real_steps"] <= last["real_steps"] / 2 and best["round"] <= last["round"] / 2
     remedy = "another seed, more loop.exploration, or a higher env.action_repeat."
-    if measured(results.get("real"), results.get("random")) and verdict(results)[0] == "bad":
+    if measured(results.get("real"), results.get("random")) and verdict(results).tone == "bad":
         seen = f"After {last['round']} rounds, the test shows no clear gain on random play."
         yield Problem("learning_stalled", "loop", seen, f"Try more steps, {remedy}")
     elif early:

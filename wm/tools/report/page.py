@@ -13,9 +13,11 @@ from wm.gui import report as gui
 from wm.run.folder import FINDINGS, REPORT, Run
 from wm.run.learn.keys import key_of
 from wm.run.lineage import AGENT_STAGES, STAGES
-from wm.run.results import Results, duration, gather, number, remarks, score_rows, verdict
+from wm.run.results import Results, duration, gather, number, remarks, score_rows
 from wm.run.stages.evaluation import EPISODES
-from wm.tools.report import logged, panels, rounds
+from wm.run.verdict import evidence as facts_beside
+from wm.run.verdict import verdict
+from wm.tools.report import logged, panels, plant, rounds
 from wm.tools.report.checks import Problem
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import WARMUP, Evidence
@@ -50,6 +52,7 @@ def _agent_sections(evidence: Evidence, results: Results) -> list[Section]:
         "the model predicted the latest real steps far better than the critic, near 0 where worse."
     )
     return [
+        *(Section(*own) for own in plant.charts(evidence, results)),
         Section("The model", errors, rounds.model_errors(evidence)),
         Section("Trust in the model", trust, rounds.trust(evidence)),
         *_episode_sections(evidence),
@@ -116,8 +119,8 @@ def write_report(run: Run) -> list[Problem]:
         results=results,
         verdict=verdict(results),
         missing=[stage for stage in stages if not evidence.has(stage)],
-        remarks=remarks(results),
-        tables=tables,
+        remarks=[*facts_beside(results), *remarks(results)],
+        tables=[*plant.tables(results), *tables],
         bars=_bars(results),
         problems=problems,
         coverage=gui.coverage(run.path, scores, results, evidence.config.env.kwargs.get("cover")),

@@ -8,8 +8,9 @@ import numpy as np
 
 from wm import files
 from wm.real.evaluate import describe
-from wm.run.results import Results, verdict
+from wm.run.results import Results
 from wm.run.stages.evaluation import EPISODES
+from wm.run.verdict import verdict
 from wm.tools.report.evidence import Evidence
 
 Returns = dict[str, Any]
@@ -87,7 +88,7 @@ class Progress:
 
     def has_gained(self) -> bool:
         """Where the verdict is open, a lead in the test or in training will do."""
-        tone, _ = verdict(self._results)
+        tone = verdict(self._results).tone
         if tone != "open":
             return tone == "good"
         in_the_test = _leads(self.test, self.random, _AHEAD)

@@ -1,0 +1,107 @@
+"""Which kind of model a recipe asks for, and how each kind is trained."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from wm.agent.arx import ArxShape
+from wm.agent.categories import one_hot_places
+from wm.agent.encoders import compresses, encoder_shape
+from wm.agent.experience import Experience
+from wm.agent.memory import HistoryShape
+from wm.agent.model import FeedForward, FeedForwardShape
+from wm.agent.recipe import Recipe
+from wm.agent.replay import Replay
+from wm.agent.training import Descent, Trainer, descend, tensors
+from wm.compute.devices import upload
+from wm.data.sequences import Sequences
+from wm.envs import Interface
+from wm.models import Batch, MdnRnn, Model, ModelShape, RnnShape
+from wm.models.actions import action_shape
+
+
+def model_shape(interface: Interface, recipe: Recipe) -> ModelShape:
+    latents, action = encoder_shape(interface, recipe).latents, action_shape(interface)
+    compressed = compresses(interface, recipe)
+    if recipe.model == "lstm" or (recipe.model == "auto" and compressed):
+        mixture = (recipe.gaussians, recipe.shared_components)
+        return RnnShape(latents, action, recipe.model_size, *mixture)
+    history = None
+    if recipe.memory_channels:
+        ages = (recipe.memory_lags, tuple(recipe.memory_fadings))
+        width = min(latents, recipe.memory_width)
+        history = HistoryShape(recipe.memory_channels, *ages, width, action.features)
+    categories = () if compressed else one_hot_places(interface.observation)
+    sizes = (latents, action, 2 * recipe.model_size)
+    if recipe.model == "arx" and history:
+        return ArxShape(*sizes, recipe.flag_tolerance, history, categories, recipe.clone_width)
+    return FeedForwardShape(*sizes, recipe.flag_tolerance, history, categories)
+
+
+def fit_model(
+    model: Model, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
+) -> Experience:
+    """Returns the steps for the rest of the round, in the states of the model as it is now."""
+    updates = recipe.model_first_updates if fresh else recipe.model_updates
+    rate = recipe.model_rate * (1 if fresh else recipe.later_rate_factor)
+    descent = Descent("model", updates, rate, recipe.model_decay, recipe.model_schedule)
+    if isinstance(model, FeedForward):
+        descent = replace(descent, gradient_limit=recipe.feed_forward_gradient_limit)
+        return _fit_feed_forward(model, replay.training, descent, recipe, rng, fresh)
+    assert isinstance(model, MdnRnn)
+
+    def loss(batch: Batch) -> Tensor:
+        return model.losses(batch, recipe.reward_weight, recipe.termination_weight)["loss"]
+
+    size = (recipe.batch_size, recipe.sequence_length)
+    losses = (
+        loss(tensors(replay.training.batch(rng, *size), model.device)) for _ in range(updates)
+    )
+    held_out = _held_out_batch(model, replay.held_out, recipe, rng)
+    descent = replace(descent, gradient_limit=recipe.lstm_gradient_limit)
+    descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
+    return Experience(replay.training, model, recipe, rng)
+
+
+def _fit_feed_forward(
+    model: FeedForward,
+    data: Sequences,
+    descent: Descent,
+    recipe: Recipe,
+    rng: Generator,
+    fresh: bool,
+) -> Experience:
+    """Its memories do not depend on its weights, so they outlast the training."""
+    size, shape = recipe.batch_size * recipe.sequence_length, model.shape
+    normal = rng.standard_normal((2 * size, shape.noisy), np.float32)
+    normal[:, : shape.latents] = 0
+    noise = upload(torch.from_numpy(recipe.memory_noise * normal), model.device)
+    trainer = Trainer(model, descent)
+    experience = model.prepare(data, recipe, rng, fresh)
+    for update in range(1, descent.updates + 1):
+        if not experience.is_whole and not update % -(-4 * recipe.working_steps // size):
+            experience = Experience(data, model, recipe, rng)  # Or long logs would go unread.
+        steps = experience.steps(experience.draw(rng, size))
+        first = rng.integers(size)
+        trainer.step(partial(model.loss, steps, noise[first : first + size], recipe))
+    trainer.finish()
+    return experience
+
+
+def _held_out_batch(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
+    length = recipe.sequence_length
+    windows = min(recipe.held_out_steps, 2 * int(data.lengths.sum())) // length + 1
+    return tensors(data.batch(rng, windows, length), model.device)
+
+
+def held_out_figures(
+    model: Model, data: Sequences, recipe: Recipe, rng: Generator
+) -> dict[str, float]:
+    """The model's losses, beside those of trivial predictors."""
+    batch = _held_out_batch(model, data, recipe, rng)
+    figures = model.held_out_losses(batch) | model.baselines(batch)
+    return {name: float(value) for name, value in figures.items()}
