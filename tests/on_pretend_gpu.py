@@ -67,7 +67,7 @@ def on_both(folder, work):
     found = {}
     for device in (torch.device("cpu"), DEVICE):
         counts.clear()
-        wm.run.pipeline.resolve_device = lambda _, device=device: device
+        wm.run.pipeline.device_for = lambda *_, device=device: device
         found[device.type] = work(folder / device.type)
     return found | {"counts": dict(counts)}
 

@@ -5,6 +5,9 @@ import torch
 
 import wm
 from wm.compute import devices
+from wm.config import layer_of_values, validate
+from wm.envs import probe_env
+from wm.run.capacity import device_for
 
 
 @pytest.fixture
@@ -40,3 +43,18 @@ def test_a_named_gpu_that_does_not_work_is_refused(gpus):
     for name in ("cuda", "cuda:1"):
         with pytest.raises(wm.BadInput, match=r"on cuda:1: .* is available\. Install"):
             devices.resolve_device(name)
+
+
+@pytest.mark.parametrize(
+    ("method", "env", "asked", "chosen"),
+    [
+        ("agent", "Pendulum-v1", "auto", "cpu"),
+        ("agent", "Pendulum-v1", "cuda", "cuda"),
+        ("agent", "wm/Dodge-v0", "auto", "cuda"),
+        ("paper", "Pendulum-v1", "auto", "cuda"),
+    ],
+)
+def test_auto_keeps_the_agent_on_the_cpu_for_vectors(gpus, method, env, asked, chosen):
+    gpus += [True]
+    config = validate(layer_of_values({"method": method, "env.id": env, "device": asked}, ""))
+    assert device_for(config, probe_env(config.env, config.collect)).type == chosen

@@ -154,6 +154,8 @@ def test_a_sensor_that_is_dead_for_a_whole_file_or_for_too_long():
 
 @pytest.mark.parametrize("env_id", ["LunarLander-v3", "Hopper-v5", "CliffWalking-v1"])
 def test_a_simulator_loses_no_step(env_id):
+    if env_id.startswith("Lunar"):
+        pytest.importorskip("Box2D")
     env, rows = gymnasium.make(env_id), []
     seen, _ = env.reset(seed=0)
     env.action_space.seed(0)

@@ -113,7 +113,7 @@ def test_a_class_a_lambda_and_an_instance_give_one_result(tmp_path, caplog):
 
 def test_an_instance_that_would_be_rebuilt_is_not_copied():
     assert can_be_copied(gymnasium.make("CartPole-v1"))
-    assert not can_be_copied(gymnasium.make("LunarLander-v3"))
+    assert not can_be_copied(gymnasium.make("Hopper-v5"))
 
 
 def test_objects_get_a_new_folder_each_and_other_things_are_refused(tmp_path, monkeypatch):

@@ -503,7 +503,7 @@ class EvaluationConfig(Section):
 
 class LoggingConfig(Section):
     progress_bars: bool = True
-    """Show progress bars on standard error."""
+    """Show progress on standard error: bars in a terminal, and else a line every 30 seconds."""
     scalar_frequency: Count = 1
     """Log every so many generations."""
     checkpoint_seconds: Weight = 15.0
@@ -530,7 +530,8 @@ class Config(Section):
     seed: Seed = 0
     """The root of every random choice."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
-    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto`: CUDA where there is one, else the CPU."""
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto`: CUDA where there is one, else the CPU.
+    Without pictures, `wm learn` is faster on the CPU, and `auto` keeps it there."""
     workers: Annotated[Literal["auto"] | int, BeforeValidator(_workers)] = "auto"
     """Worker processes. `auto`: one for each core, up to 16."""
     worker_timeout: Positive = 60.0

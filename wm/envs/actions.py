@@ -52,12 +52,12 @@ class ActionCodec:
         return self.cast(value)
 
     def cast(self, value: np.ndarray) -> Any:
-        """The environment's own numbers `[A]`, in the form that its `step` takes."""
+        """The environment's own numbers `[..., A]`, in the form that its `step` takes."""
         low, high = np.array(self.low), np.array(self.high)
         if np.dtype(self.dtype).kind != "f":
             value = value.round()
-        value = value.clip(low, high).astype(self.dtype).reshape(self.shape)
-        return int(value) if self.kind == "discrete" else value
+        value = value.clip(low, high).astype(self.dtype).reshape(value.shape[:-1] + self.shape)
+        return int(value) if self.kind == "discrete" and not value.ndim else value
 
     @property
     def bounds(self) -> np.ndarray:

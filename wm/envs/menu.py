@@ -28,7 +28,7 @@ class Menu:
         return (len(self.entries),)
 
     def to_env(self, action: np.ndarray) -> Any:
-        return self.whole.cast(np.array(self.entries[int(checked(action)[0])]))
+        return self.whole.cast(np.array(self.entries)[checked(action)[..., 0].astype(int)])
 
     def from_env(self, action: Any) -> np.ndarray:
         """An action that is not on the menu becomes the nearest that is."""

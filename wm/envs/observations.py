@@ -66,13 +66,14 @@ class Part:
         """How many the environment gives."""
         return len(self.shape) if self.kind == "categories" else self.length
 
-    def checked(self, value: Any) -> np.ndarray:
+    def checked(self, value: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
         value = np.asarray(value)
-        turned = (
-            self.kind == "image" and value.ndim == len(self.shape) and value.shape != self.shape
-        )
-        if value.size != self.numbers or turned:
-            raise BadInput(f"an observation has shape {value.shape}, not that of {self.shape}")
+        if value.shape[: len(batch)] != batch:
+            raise BadInput(f"'{self.name}' should have {batch[0]} rows; its shape is {value.shape}")
+        shape = value.shape[len(batch) :]
+        turned = self.kind == "image" and len(shape) == len(self.shape) and shape != self.shape
+        if math.prod(shape) != self.numbers or turned:
+            raise BadInput(f"an observation has shape {shape}, not that of {self.shape}")
         if value.dtype.kind not in "biuf":
             try:
                 value = value.astype(float)
@@ -164,20 +165,22 @@ class ObservationCodec:
         """What the environment must give."""
         return [(part.path, part.shape, part.offsets) for part in self.parts]
 
-    def encode(self, observation: Any) -> Observation:
+    def encode(self, observation: Any, batch: tuple[int, ...] = ()) -> Observation:
+        """With a `batch` of one axis, each leaf has that first."""
         images, vectors = [], []
         for part in self.parts:
-            value = part.checked(at(observation, part.path))
+            value = part.checked(at(observation, part.path), batch)
             if part.kind == "image":
-                images.append(self.frame(part, part.upright(value)))
+                frames = [self.frame(part, part.upright(x)) for x in (value if batch else [value])]
+                images.append(np.stack(frames) if batch else frames[0])
             elif part.kind == "vector":
-                vectors.append(value.ravel())
+                vectors.append(value.reshape(*batch, part.numbers))
             else:
-                for index, count in zip(value.ravel() - part.offsets, part.shape, strict=True):
-                    vectors.append(np.arange(count) == index)
-        encoded = {"image": np.concatenate(images, axis=2)} if images else {}
+                indices = value.reshape(*batch, part.numbers) - part.offsets
+                vectors += [np.arange(x) == indices[..., [n]] for n, x in enumerate(part.shape)]
+        encoded = {"image": np.concatenate(images, -1)} if images else {}
         if vectors:
-            encoded["vector"] = np.concatenate(vectors).astype(np.float32)
+            encoded["vector"] = np.concatenate(vectors, -1).astype(np.float32)
         return encoded
 
     def unflattened(self, numbers: np.ndarray) -> Any:

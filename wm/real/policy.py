@@ -94,7 +94,9 @@ class ControllerPolicy:
         self, z: torch.Tensor, state: PolicyState, disturb: Callable[..., Any] = np.asarray
     ) -> tuple[np.ndarray, PolicyState]:
         (memory, generators), size = state, self.model.shape.action.size
-        uniform = np.stack([rng.random(size, np.float32) for rng in generators])
+        uniform = np.zeros((len(z), size), np.float32)
+        if self._controller.shape.sample:
+            uniform = np.stack([rng.random(size, np.float32) for rng in generators])
         now = State(z, *memory)
         actions = torch.from_numpy(disturb(self.decide(now.as_one_row(), uniform)))
         if self._anchor:

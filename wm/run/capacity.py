@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 import torch
 
+from wm.agent.encoders import compresses
 from wm.compute.devices import resolve_device, spread
 from wm.config.schema import FIELDS, Config
 from wm.envs import Interface
@@ -24,6 +25,7 @@ from wm.models import RnnShape, VaeShape
 from wm.paper import assembly
 from wm.pool.spawn import worker_count
 from wm.run.learn import capacity as of_the_agent
+from wm.run.learn.keys import recipe_of
 from wm.run.objectives import candidates_per_task
 
 Need = Callable[[Config], int]
@@ -164,9 +166,15 @@ def _needs(config: Config, interface: Interface, loop: bool, device: str) -> lis
     return [(need(config), partial(_culprit, config, need)) for need in needs]
 
 
+def device_for(config: Config, interface: Interface | None) -> torch.device:
+    """The agent's networks for vectors are so small that a GPU would only wait for their calls."""
+    small = config.method == "agent" and interface and not compresses(interface, recipe_of(config))
+    return resolve_device("cpu" if small and config.device == "auto" else config.device)
+
+
 def check_capacity(config: Config, interface: Interface, output: Path, loop: bool) -> None:
     """`output` is the run's folder, which may not exist yet. What it holds needs no new room."""
-    device, output = str(resolve_device(config.device)), output.absolute()
+    device, output = str(device_for(config, interface)), output.absolute()
     memory, gpu, disk = _needs(config, interface, loop, device)
     _require(memory[0], _memory(), "of memory, and there are", memory[1])
     if device.startswith("cuda"):

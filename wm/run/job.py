@@ -1,6 +1,5 @@
 """What every stage works with."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -25,6 +24,7 @@ from wm.models import RnnShape, Weights, frozen
 from wm.paper import assembly
 from wm.paper.starts import Starts, evolution_starts
 from wm.pool import Pool, Shared
+from wm.progress import progress_bar
 from wm.real.faults import FaultWatch
 from wm.real.play import Rules
 from wm.real.policy import Snapshot
@@ -103,11 +103,9 @@ class Job:
         return Rules(interface, GuiObserver, tally=self.tally, plant=self.plant, **limits)
 
     def progress(self, name: str, total: int, unit: str, done: int = 0) -> "tqdm[Any]":
-        pause, hidden = 0.2 if sys.stderr.isatty() else 10, not self.config.logging.progress_bars
-        style: Any = {"mininterval": pause, "disable": hidden, "dynamic_ncols": True}
-        if type(sys.stdout).__name__ == "OutStream":  # A notebook, which shows stderr as errors.
-            style |= {"file": sys.stdout, "mininterval": 0.5, "dynamic_ncols": False, "ncols": 100}
-        return tqdm(desc=f"{name:<10}", total=total, initial=done, unit=f" {unit}", **style)
+        hidden = not self.config.logging.progress_bars
+        options = {"desc": f"{name:<10}", "total": total, "initial": done, "unit": f" {unit}"}
+        return progress_bar(**options, disable=hidden)
 
     def due(self, stage: StageFolder) -> bool:
         """Whether to save. Where real steps are dear, each that has come in is saved at once."""

@@ -15,7 +15,7 @@ from wm.errors import BadInput, DamagedFile
 from wm.paper import assembly
 from wm.pool import Pool
 from wm.run import dashboards
-from wm.run.capacity import check_capacity
+from wm.run.capacity import check_capacity, device_for
 from wm.run.edits import record_code, unedited_code
 from wm.run.findings import save_findings
 from wm.run.folder import CONFIG, Run
@@ -107,7 +107,7 @@ def performed(request: Request) -> Iterator[Run]:
     """Do the work, then lend the run, still locked, to whoever writes its results."""
     config = (request := with_logs(request)).config
     with request.blaming(), ExitStack() as stack:
-        device = resolve_device(config.device)
+        resolve_device(config.device)  # A missing one is refused before any work.
         dashboards.check_extras(config.logging)
         if not request.numbered:
             Run(request.output).check_writable()
@@ -136,7 +136,7 @@ def performed(request: Request) -> Iterator[Run]:
         trains = request.last != "collect" and not run.stage(request.last).finished()
         record_command(run, rounding() if trains else None, request.folders)
         trackers = stack.enter_context(closing(dashboards.open_trackers(run, config)))
-        job = Job(run, config, pool, device, trackers, World(run), interface)
+        job = Job(run, config, pool, device_for(config, known), trackers, World(run), interface)
         job.callback, job.logs, job.baseline = request.callback, request.logs, request.baseline
         if agent and request.last == "evaluation":
             final_test.announce(job)

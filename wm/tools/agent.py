@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from wm.envs import Observation
-from wm.envs.masks import MASK, made_legal
+from wm.envs.actions import Composite
+from wm.envs.masks import MASK, encode_mask, made_legal
 from wm.envs.observations import at
 from wm.errors import BadInput, RunFailed
 from wm.logs.words import acted, observed
@@ -40,7 +41,7 @@ class Agent:
         if isinstance(action_mask, Mapping) and MASK in action_mask:
             action_mask = action_mask[MASK]
         observation = observed(self._interface, observation, "the observation")
-        seen = self._encoded([observation], [action_mask])
+        seen = self._encoded(observation, action_mask)
         actions, self._state = self._step(seen, self._state, [False], self._policy)
         return acted(self._interface, actions[0])
 
@@ -59,26 +60,35 @@ class Agent:
         batched = leaf.ndim > len(first.shape) or leaf.size != first.numbers
         if first.kind == "categories" and len(first.shape) == 1:
             batched = leaf.ndim > 0
-        rows, masks = [observation], [action_masks]
-        if batched:
-            rows = [_row(observation, row) for row in range(len(leaf))]
-            masks = [_row(action_masks, row) for row in range(len(rows))]
-        starts = np.broadcast_to(False if episode_start is None else episode_start, len(rows))
+        seen = self._encoded(observation, action_masks, leaf.shape[:batched])
+        starts = False if episode_start is None else episode_start
+        starts = np.broadcast_to(starts, len(leaf) if batched else 1)
         policy = self._steady if deterministic else self._policy
-        actions, state = self._step(self._encoded(rows, masks), state, starts, policy)
-        own = [acted(self._interface, action) for action in actions]
-        nested = isinstance(own[0], dict | tuple)
-        return (np.fromiter(own, object) if nested else np.array(own)) if batched else own[0], state
+        actions, state = self._step(seen, state, starts, policy)
+        return self._acted(actions) if batched else acted(self._interface, actions[0]), state
 
-    def _encoded(self, observations: list[Any], masks: Any) -> Observation:
-        if self._interface.observation.mask and any(mask is None for mask in masks):
-            ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
-            raise BadInput(f"this agent needs its environment's action mask: call {ways}")
+    def _acted(self, actions: np.ndarray) -> np.ndarray:
+        """A batch in the user's form. Dicts, tuples and words are made row by row."""
+        interface = self._interface
+        if not (interface.words or isinstance(interface.action, Composite)):
+            return np.asarray(interface.action.to_env(actions))
+        own = [acted(interface, action) for action in actions]
+        return np.fromiter(own, object) if isinstance(own[0], dict | tuple) else np.array(own)
+
+    def _encoded(self, observation: Any, masks: Any, batch: tuple[int, ...] = ()) -> Observation:
+        """Always with a batch axis."""
         try:
-            seen = [self._interface.encode(*pair) for pair in zip(observations, masks, strict=True)]
+            seen = self._interface.observation.encode(observation, batch)
         except RunFailed:
             raise BadInput("an observation holds NaN or infinity, so there is no action") from None
-        return {name: np.stack([each[name] for each in seen]) for name in seen[0]}
+        seen = seen if batch else {name: x[None] for name, x in seen.items()}
+        if not self._interface.observation.mask:
+            return seen
+        rows = [_row(masks, row) for row in range(*batch)] if batch else [masks]
+        if any(mask is None for mask in rows):
+            ways = "act(observation, action_mask), or predict(..., action_masks=masks)"
+            raise BadInput(f"this agent needs its environment's action mask: call {ways}")
+        return seen | {"mask": np.stack([encode_mask(self._interface.action, x) for x in rows])}
 
     def _step(
         self, seen: Observation, state: AgentState | None, starts: Any, policy: Any

@@ -8,8 +8,6 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from wm import files
 from wm.gui import findings, shrinking
 from wm.gui.access import CLOSED, Access
@@ -23,6 +21,7 @@ from wm.gui.tester.journal import Entry, Journal
 from wm.gui.tester.learner import Learner
 from wm.gui.tester.monkey import Monkey
 from wm.gui.tester.session import MakeStrategy, Session
+from wm.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,7 @@ class Run:
         if unfinished():
             replayed = session.return_to_episode() if self._curve else self._recheck()
         total, logged = None if steps == math.inf else steps, -math.inf
-        with tqdm(total=total, initial=session.steps, unit=" steps", disable=None) as bar:
+        with progress_bar(total=total, initial=session.steps, unit=" steps") as bar:
             while unfinished():
                 covered = len(session.covered)
                 entry = Entry(session.advance(), round(time.monotonic() - began, 3), replayed)

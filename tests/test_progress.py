@@ -1,0 +1,21 @@
+"""Progress where standard error is no terminal."""
+
+from tqdm import tqdm
+
+from wm import progress
+
+
+def test_a_log_file_gets_a_line_now_and_then(capsys, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: clock[0])
+    with progress.progress_bar(total=100, desc="loop") as bar:
+        for _ in range(100):
+            clock[0] += 1
+            bar.update()
+            bar.refresh()
+        tqdm.write("a message", progress.sys.stderr)
+    *lines, message, end = capsys.readouterr().err.split("\n")
+    assert [line.split()[:3] for line in lines] == [
+        ["loop:", f"{n}%", f"{n}/100"] for n in (30, 60, 90)
+    ]
+    assert (message, end) == ("a message", "")
