@@ -30,6 +30,7 @@ RUNS = {"small": ("Pendulum-v1", 3000), "large": ("Humanoid-v5", 30_000)}
 ROWS = {"small": 3000, "large": 500_000}
 CLICKS = {"small": 20, "large": 500}
 BATCH = 1000
+SAMPLE = "wm_sample_app:create_window"
 _UPDATES = ["model_first_updates", "model_updates", "critic_first_updates", "critic_updates"]
 UNTRAINED = {f"agent.{key}": 1 for key in [*_UPDATES, "first_generations", "generations"]}
 
@@ -93,7 +94,7 @@ def of_other_inputs(folder: Path, size: str) -> Times:
     columns = ("--observation=a,b,c,d", "--action=u", "--reward=r")
     yield "wm check --data", command("check", "--data", file, *columns)
     clicks = ("--steps", CLICKS[size], "-o", folder / f"gui-{size}")
-    yield "wm test-gui", command("test-gui", "wm_sample_app:window", *clicks)
+    yield "wm test-gui", command("test-gui", SAMPLE, *clicks)
 
 
 @click.command(help=__doc__)

@@ -92,6 +92,10 @@ GPU_LEARNS = {
     "categories": ("toy_envs:Match-v0", {"env.kwargs.hazard": 0.2}),
     "look-ahead": ("wm/Dodge-v0", SMALL_VAE | {"agent.look_ahead": True, "agent.warmup": 2}),
     "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
+    "plant": (
+        "toy_envs:Slider-v0",
+        {"plant.limits": ["observation/0<=5"], "plant.max_change": ["action=1"]},
+    ),
     # In one dream many candidates choose alike, and rounding would decide their ranks.
     "masks": ("odd_envs:Fenced", {"agent.optimiser": "cma", "agent.dreams_per_candidate": 24}),
 }

@@ -172,6 +172,7 @@ def test_each_setting_can_be_set_by_either_of_its_keys(tmp_path):
     own |= {"latent_size": 3, "encoder_channels": [4], "model": "lstm", "discount": 0.5}
     own |= {"encoder_schedule": "constant", "model_schedule": "constant", "optimiser": "cma"}
     own |= {"reward_terms": ["math:hypot"], "rounds": 100, "memory_fadings": [0.5], "trust": 0.3}
+    own |= {"largest_reach": 3}
     assert own.keys() == usual.keys()
     keys = {name: f"agent.{name}" for name in own}
     for names in (keys, keys | {name: key for key, name in ALIASES.items()}):

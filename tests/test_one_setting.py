@@ -14,7 +14,7 @@ from wm.envs import probe_env
 @pytest.mark.parametrize("offline", [False, True])
 @pytest.mark.parametrize("discrete", [False, True])
 def test_vectors_and_actions_of_any_size_get_the_same_recipe_and_model(discrete, offline):
-    recipes = []
+    recipes, kind = [], "arx" if offline else "feed_forward"
     for numbers in (3, 30, 100, 600):
         for actions in (1, 2, 7, 70):
             sizes = {"numbers": numbers, "actions": actions + discrete, "discrete": discrete}
@@ -22,7 +22,7 @@ def test_vectors_and_actions_of_any_size_get_the_same_recipe_and_model(discrete,
             recipes.append(recipe := recipe_for(interface, 10**5, {}, offline))
             model = model_shape(interface, recipe)
             assert not compresses(interface, recipe)
-            assert (model.kind, model.latents) == ("feed_forward", numbers) and any(model.memory)
+            assert (model.kind, model.latents) == (kind, numbers) and any(model.memory)
     lengths = [recipe.round_steps for recipe in recipes]  # Slower rounds are fewer.
     assert lengths == sorted(lengths)
     populations = [512] * 4 if discrete else [512, 512, 952, 3012]

@@ -8,6 +8,7 @@ from test_c_export import Compiled
 from toy_plants import COLUMNS, QUICK, STEPS, Tank, logs, sluggish, true_gain
 
 import wm
+from wm.run.snapshots import read_snapshot
 
 ROUNDS = QUICK | {"agent.rounds": 4}
 MOST = 0.8
@@ -61,7 +62,8 @@ def test_every_export_keeps_to_the_max_change(described, tmp_path):
     wm.export(run, tmp_path / "agent.onnx")
     wm.export(run, tmp_path / "agent.safetensors")
     agent = wm.load(tmp_path / "agent.safetensors")
-    played = [np.ravel([agent.act(row) for row in seen]), Compiled(run, tmp_path).play(seen)[0]]
+    compiled = Compiled(run, tmp_path)
+    played = [np.ravel([agent.act(row) for row in seen]), compiled.play(seen)[0]]
     session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
     state, actions = np.zeros((1, session.get_inputs()[1].shape[1]), np.float32), []
     for row in seen:
@@ -71,6 +73,8 @@ def test_every_export_keeps_to_the_max_change(described, tmp_path):
     for own in map(np.ravel, [*played, actions]):
         assert 0.99 * MOST < np.abs(np.diff(own.astype(float))).max() <= MOST
         np.testing.assert_allclose(own, played[0], atol=1e-3)
+    held, statuses = compiled.play([[np.nan, 5], [4, 6.5]])
+    assert statuses == [1, 0] and 0.99 * MOST < held[1] - held[0] <= MOST
 
 
 def test_without_the_users_word_logs_cannot_say_better(tmp_path):
@@ -108,3 +112,45 @@ def test_a_second_batch_shows_what_the_deployment_gained(tmp_path):
     assert after["breaches"] == {"level<=5.5": (second.level > 5.5)[second.index % STEPS > 0].sum()}
     page = (tmp_path / "run/report.html").read_text()
     assert "after.csv" in page and "--external" in page
+
+
+BRIEF = {"agent.model_first_updates": 5, "agent.generations": 1, "agent.judges": 2}
+
+
+def test_a_result_under_other_plant_settings_is_never_taken_over(tmp_path):
+    data = logs(0.4, range(10))
+    for most in (0.05, 2, 0.05):
+        learn(tmp_path, data, 1, max_change={"valve": most}, overrides=BRIEF)
+    assert read_snapshot(tmp_path).anchor.shape.max_change == pytest.approx([0.01], rel=0.01)
+    for bound in (4, 9, 4):
+        found = learn(tmp_path, data, 1, limit=[f"level<={bound}"], overrides=BRIEF)
+    assert [*found["replayed"]["baseline"]["breaches"]] == ["level<=4"]
+
+
+class Fixed:
+    def __init__(self, opening):
+        self.opening = opening
+
+    def act(self, seen):
+        return [self.opening]
+
+
+def test_a_test_names_its_rival_and_does_not_clip_it_to_the_logs(tmp_path, caplog):
+    def again(baseline, folder=tmp_path):
+        options = {"output": folder, "overrides": QUICK | BRIEF | {"agent.rounds": 1}}
+        columns = COLUMNS | {"action_bounds": []}
+        wm.learn(data=logs(0.4, range(10)), baseline=baseline, debug=True, **columns, **options)
+
+    def tested(baseline=None):
+        return wm.evaluate(tmp_path, env=Tank, episodes=2, baseline=baseline, debug=True)
+
+    again(Fixed(9))
+    assert "give --action-bounds" in caplog.text
+    assert tested()["gain"]["over"] == "the baseline's clone"
+    assert tested(Fixed(9))["baseline"]["mean"] < tested(Fixed(8))["baseline"]["mean"] - 100
+    assert tested("toy_plants:sluggish")["gain"]["over"] == "the baseline"
+    with pytest.raises(wm.BadInput, match=r"baseline .* has changed .* opening of Fixed"):
+        again(Fixed(5))
+    with pytest.raises(wm.BadInput, match="folder that this run would replace"):
+        again(tmp_path)
+    assert results(tmp_path)["verdict"]

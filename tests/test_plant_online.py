@@ -85,6 +85,7 @@ def test_an_interrupted_run_ends_with_the_same_controller(tmp_path):
         ({"baseline": lambda seen: [1, 2]}, r"it gave \[1, 2\]"),
         ({"baseline": "toy_plants:missing"}, "the baseline cannot be used"),
         ({"baseline": "runs/none"}, "is neither a run"),
+        ({"baseline": lambda seen, action: 0}, "cannot be used: .* missing a required argument"),
         ({"baseline": 3}, "baseline"),
         ({"limit": ["level<=3"]}, "no observed number is named 'level'; there are observation"),
     ],

@@ -240,7 +240,7 @@ def test_a_stored_run_of_every_format_opens_whole(tmp_path, version):
     next(run.rglob("*.npz")).unlink()
     repaired = wm.train(run / "config.yaml", run, debug=True)
     assert repaired["stage_seconds"]["vae"] == stored["stage_seconds"]["vae"]
-    assert wm.evaluate(run, debug=True)["real"] == stored["real"] | {"cut": 0}
+    assert wm.evaluate(run, debug=True)["real"].items() >= stored["real"].items()
     assert wm.DreamEnv(run).reset(seed=0)[0].shape == (16, 16, 3)
     longer = {"controller.max_generations": stored["generations"] + 1}
     extended = wm.train(run / "config.yaml", run, overrides=longer, debug=True)
@@ -288,13 +288,14 @@ def test_misfits_are_refused_untouched_where_no_environment_is_needed(run, bad):
 
 def test_the_frozen_defaults_cover_every_key_and_those_of_format_1_never_change():
     frozen = {".".join(key): node.plain() for key, node in frozen_defaults().items()}
-    assert frozen.keys() == Config().flat().keys()
+    plant = {f"plant.{key}": value for key, value in Config().plant}
+    assert frozen.keys() == Config().flat().keys() | plant.keys()
     since = {"controller.optimiser": "cma", "controller.learning_rate": 0.01, "vae.form": "vae"}
     since |= {"rnn.form": "lstm", "rnn.discount": None, "rnn.value_batches": 150}
     since |= {"loop.validation_share": None, "evaluation.time_limit": 1000, "data.sources": []}
     since |= {"env.wrappers": [], "env.single_instance": False, "env.read": {}}
     since |= {f"data.{key}": value for key, value in Config().data} | {"rnn.pessimism": 0}
-    since |= {"loop.correlation": None, "controller.largest_lead": 3}
+    since |= plant | {"loop.correlation": None, "controller.largest_lead": 3}
     since |= {"controller.look_ahead": False, "method": "paper", "loop.validation_steps": None}
     assert {key: frozen.pop(key) for key in since} == since
     assert (

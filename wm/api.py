@@ -129,8 +129,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Play a finished run's controller on held-out real episodes, beside random play or a baseline.
 
-    `env`, in any form that `learn` takes, replaces the run's own environment. `baseline` is for a
-    run that was given its own as an object.
+    `env`, in any form that `learn` takes, replaces the run's own environment. `baseline`, likewise,
+    replaces its baseline.
     """
     folder, clip = Run.open(run), Path(video).expanduser().absolute() if video else None
     with private_global_random():

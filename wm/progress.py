@@ -9,7 +9,7 @@ from tqdm import tqdm
 _LINE_SECONDS = 30
 
 
-class Lines(tqdm):  # type: ignore[type-arg]
+class Lines(tqdm):
     """For a log file, which would keep every redrawn bar."""
 
     def __init__(self, **options: Any) -> None:

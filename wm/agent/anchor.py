@@ -81,10 +81,14 @@ class Anchor(nn.Module):
         if not self.shape.max_change:
             return actions
         assert isinstance(model, Arx)
-        choices = len(self.shape.action.categories)
         begun, last = model.last_action(state)
+        return self.near(last, begun, actions)
+
+    def near(self, last: Tensor, counts: Tensor, actions: Tensor) -> Tensor:
+        """The actions within `max_change` of the `last` ones, where those count. Of both, the
+        amounts come last."""
+        choices = len(self.shape.action.categories)
         last, amounts = last[..., -self.shape.action.amounts :], actions[..., choices:]
-        amounts = amounts.clamp(last - self.max_change, last + self.max_change).where(
-            begun, amounts
-        )
+        tied = amounts.clamp(last - self.max_change, last + self.max_change)
+        amounts = tied.where(counts, amounts)
         return torch.cat([actions[..., :choices], amounts], -1) if choices else amounts

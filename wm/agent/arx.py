@@ -87,14 +87,10 @@ class Arx(FeedForward):
         begun, remembered = self.history.last_action(state.extra)
         return begun, remembered + self.action_centre
 
-    def inputs(self, z: Tensor, actions: Tensor) -> Tensor:
-        """`z` are the features."""
-        return self._regressors(z, actions, with_usual=False)
-
-    def _regressors(self, features: Tensor, actions: Tensor, with_usual: bool = True) -> Tensor:
+    def _regressors(self, features: Tensor, actions: Tensor) -> Tensor:
         usual = self.usual.expected(features).detach()
         departure = (self.shape.action.one_hot(actions) - usual) / (2 * self.usual.spread)
-        state = torch.cat([usual - self.action_centre, features], -1) if with_usual else features
+        state = torch.cat([usual - self.action_centre, features], -1)
         return torch.cat([departure, state.expand(*departure.shape[:-1], -1)], -1)
 
     def embedding(self, state: State) -> Tensor:

@@ -77,6 +77,7 @@ def learn(**given: Any) -> None:
 @click.option("--episodes", type=click.IntRange(1), help="Default: the run's own number.")
 @click.option("--seed", type=click.IntRange(0), help="Choose other held-out episodes.")
 @click.option("--env", metavar="ID", help="Test on this environment, not the run's own.")
+@click.option("--baseline", metavar="CONTROLLER", help="Compare with this, as in `wm learn`.")
 @click.option("--video", metavar="FILE", help="Film the first episode: .gif, .webp, .png or .mp4.")
 @json_option
 @options.debug

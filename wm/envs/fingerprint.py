@@ -32,7 +32,7 @@ _ID = r"[\w.:/-]+-v\d+|[\w.]+:\w+"
 
 def fingerprint(*things: Any) -> Fingerprint:
     """Of functions, classes, instances, registered ids and names such as `module:function`."""
-    walk = _Walk()
+    walk = _Walk(things)
     for thing in things:
         if isinstance(thing, str):
             walk.named(thing)
@@ -65,7 +65,9 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, roots: tuple[Any, ...]) -> None:
+        """What the `roots` were made with counts even if their classes are a library's."""
+        self._roots = set(map(id, roots))
         self.pieces: Fingerprint = {}
         self.arguments: list[tuple[str, str, Any, str]] = []
         self.state: set[str] = {"render_mode"}
@@ -193,7 +195,11 @@ class _Walk:
             if not self._found(value):
                 given |= self._compiled(value)
             given = {name: x for name, x in given.items() if not isinstance(x, list | dict)}
-        elif isinstance(value, gymnasium.Env) or self._is_own(type(value).__module__):
+        elif (
+            isinstance(value, gymnasium.Env)
+            or self._is_own(type(value).__module__)
+            or (id(value) in self._roots and not (given or isinstance(value, type)))
+        ):
             self.plain(type(value))
             makers = (vars(x).get("__init__") for x in type(value).__mro__)
             codes = (x.__code__ for x in makers if inspect.isfunction(x))

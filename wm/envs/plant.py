@@ -133,6 +133,7 @@ def _number(text: str) -> float | None:
 def _limits(text: str, places: Places, interface: Interface) -> list[Limit]:
     """Of `NAME<=X`, `NAME>=X`, `X<=NAME` or `X<=NAME<=Y`. A name may hold any sign."""
     name, bounds = text.strip(), []
+    has_info = interface.env_id != "none"
     if (last := re.fullmatch(r"(.+?)\s*([<>])=?([^<>]+)", name)) and _number(last[3]) is not None:
         name = last[1]
         bounds.append((float(last[3]), last[2] == "<"))
@@ -143,7 +144,7 @@ def _limits(text: str, places: Places, interface: Interface) -> list[Limit]:
     if not bounds:
         forms = "temp<=332, level>=0.5 or 20<=temp<=24"
         raise BadInput(f"'{text}' should be like {forms}", "plant.limits")
-    if name == COST and name not in places and bounds == [(0, True)]:
+    if name == COST and name not in places and bounds == [(0, True)] and has_info:
         return []  # It always counts. Naming it makes the run cautious from its first step.
     if name in dict(interface.words):
         raise BadInput(f"'{name}' holds words, which have no order", "plant.limits")

@@ -4,7 +4,7 @@ import copy
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +50,8 @@ class UsersController:
     def __init__(self, source: Any, interface: Interface) -> None:
         """`source` is that thing, or its name as `module:name`."""
         self._source, self._interface = source, interface
+        self.clipped = 0
+        """The numbers that it has given beyond the action's bounds."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker cannot import a lambda, or the class of a notebook."""
@@ -81,9 +83,10 @@ class UsersController:
         try:
             names, words = interface.action_columns, dict(interface.words)
             own = [in_order(names, action, "its action", words) for action in own]
-            actions, _ = encode_actions(interface.action, own, f"it gave {own[0]!r:.60}")
+            actions, clipped = encode_actions(interface.action, own, f"it gave {own[0]!r:.60}")
         except BadInput as error:
             raise BadInput(str(error), _KEY) from None
+        self.clipped += clipped
         return disturb(_legal(interface.action, actions, observations)), state
 
 
@@ -114,13 +117,14 @@ def _begun(source: Any) -> Controller:
         source = copy.deepcopy(source)
     if hasattr(source, "reset"):
         source.reset()
-    if hasattr(source, "act"):
-        return lambda seen: source.act(seen)
-    if hasattr(source, "predict"):
+    if hasattr(source, "predict") and not hasattr(source, "act"):
         return _predicting(source.predict)
-    if not callable(source):
+    controller: Controller = getattr(source, "act", source)
+    if not callable(controller):
         raise TypeError("it is no function, and has neither `act` nor `predict`")
-    return lambda seen: source(seen)
+    with suppress(ValueError):  # Compiled code may have no signature.
+        inspect.signature(controller).bind("an observation")
+    return controller
 
 
 def _predicting(predict: Callable[..., Any]) -> Controller:

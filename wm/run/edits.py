@@ -3,7 +3,6 @@
 import logging
 import shlex
 from pathlib import Path
-from types import FunctionType
 
 from wm import files
 from wm.envs.definitions import is_own
@@ -14,6 +13,7 @@ from wm.pool import Pool
 from wm.run.folder import Run
 from wm.run.imports import stores_in
 from wm.run.request import Request
+from wm.run.snapshots import controller_digest, read_snapshot
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,12 @@ def _fingerprints(request: Request, pool: Pool) -> dict[str, Fingerprint]:
     found = {f"environment {env.id}": fingerprint(*wrappers) | pieces}
     if reward:
         found[f"reward function {reward}"] = fingerprint(request.reward or reward)
-    if (baseline := request.config.plant.baseline) and not Path(baseline).exists():
+    if (baseline := request.config.plant.baseline) and Path(baseline).exists():
+        digest = controller_digest(read_snapshot(baseline).parameters)
+        found[f"baseline {baseline}"] = {"the controller": {digest: baseline}}
+    elif baseline:
         given = baseline if request.baseline is None else request.baseline
-        code = given if isinstance(given, str | FunctionType | type) else type(given)
-        found[f"baseline {baseline}"] = fingerprint(code)
+        found[f"baseline {baseline}"] = fingerprint(given)
     return found
 
 

@@ -50,10 +50,17 @@ def stage_of(key: str, method: str = "paper") -> str:
     return "loop" if method == "agent" and stage in ("agent", "vae") else stage
 
 
+def _acts_on(key: str, stage: str, method: str) -> bool:
+    """The plant's keys count for later stages too, as they need not show in a stage's outputs."""
+    first = stage_of(key, method)
+    later = key.startswith("plant.") and stage in AGENT_STAGES[AGENT_STAGES.index(first) :]
+    return later or stage == first
+
+
 def settings_of(config: Config, stage: str) -> Settings:
     """The values that a stage depends on, beside the stages before it."""
     values = config.flat().items()
-    settings = {key: value for key, value in values if stage_of(key, config.method) == stage}
+    settings = {key: value for key, value in values if _acts_on(key, stage, config.method)}
     settings.pop(f"{stage}.seed", None)
     return settings | {"seed": config.seed_of(stage) if stage in WORLD_MODEL else config.seed}
 

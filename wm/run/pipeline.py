@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from pathlib import Path
 
 from wm import files
 from wm.compute.devices import resolve_device, rounding
@@ -87,6 +88,12 @@ def check_request(request: Request, pool: Pool, known: Interface, probed: Interf
     agent = config.method == "agent"
     (check_agent if agent else assembly.check)(config, known)
     if agent:
+        path = config.plant.baseline and Path(config.plant.baseline).resolve()
+        if path and path.exists() and path.is_relative_to(request.output.resolve()):
+            advice = "Choose another with -o"
+            raise BadInput(
+                f"lies in the folder that this run would replace. {advice}", "plant.baseline"
+            )
         check_plant(config, known, recipe_of(config), request.baseline)
     check_capacity(config, known, request.output, request.loop)
     warn_of_idle_keys(request, known)

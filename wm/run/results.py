@@ -64,15 +64,16 @@ def remarks(results: Results) -> list[str]:
     """What a reader of the scores must know."""
     lines = []
     if any(results.get(name, {}).get("cut") for name in PLAYERS):
-        real, random = results["real"], results["random"]
+        real, other = results["real"], results.get("baseline") or results["random"]
+        name = results["gain"]["over"] if "baseline" in results else "random play"
         why = "the environment declares no time limit. Raise evaluation.time_limit to play them"
         after = f"{results['cut_after']:,} steps"
         if results.get("short_test"):
             why = "the budget leaves the test no more. `wm evaluate` plays them"
             after += " at most"
         lines.append(
-            f"{real['cut']} of {real['episodes']} test episodes, and {random['cut']} of random "
-            f"play, were cut after {after}: {why} to their end."
+            f"{real['cut']} of {real['episodes']} test episodes, and {other['cut']} of {name}, "
+            f"were cut after {after}: {why} to their end."
         )
     if results.get("faults"):
         lines.append(

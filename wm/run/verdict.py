@@ -154,10 +154,12 @@ def evidence(results: Results) -> list[str]:
         interval = f" (95%: {low} to {high})" * measured(gain)
         lines.append(f"Gain over {gain['over']}: {number(gain['mean'])}{interval} in {unit}.")
     if "logged" in results:
-        replayed = results.get("replayed", {})
-        players = {f"The {name}, on the held-out logs": own for name, own in replayed.items()}
+        other = "The baseline" if gain.get("over") == "the baseline" else "The logs' clone"
+        pairs = zip(("The controller", other), results.get("replayed", {}).values(), strict=False)
+        players = {f"{name}, on the held-out logs": own for name, own in pairs}
     else:
-        players = {"The controller": results.get("real"), "The baseline": results.get("baseline")}
+        other = gain.get("over", "").capitalize()
+        players = {"The controller": results.get("real"), other: results.get("baseline")}
     lines += [f"{name}: {_conduct(x)}" for name, x in players.items() if x and x.get("length")]
     if breaches := results.get("breaches"):
         lines.append(f"In all of the run's real steps, it broke {_listed(breaches)}.")

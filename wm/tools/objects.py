@@ -50,7 +50,7 @@ def plant_layer(values: dict[str, Any]) -> tuple[Layer, Any]:
         values, baseline = values | {"baseline": baseline and str(baseline)}, None
     else:
         values = values | {"baseline": IN_MEMORY}
-    if isinstance(changes := values["max_change"], Mapping):
+    if isinstance(changes := values.get("max_change"), Mapping):
         values["max_change"] = [f"{name}={change}" for name, change in changes.items()]
     given = {f"plant.{key}": x for key, x in values.items() if x is not None and x is not False}
     given = {key: x.tolist() if hasattr(x, "tolist") else x for key, x in given.items()}

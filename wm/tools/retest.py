@@ -30,6 +30,7 @@ from wm.run.verdict import with_verdict
 from wm.run.workers import probe, worker_pool
 from wm.run.world import World
 from wm.seeds import Purpose, seed
+from wm.tools.objects import plant_layer
 from wm.tracking.base import Trackers
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,8 @@ def retest(
     layer = stack([run.layer(), layer_of_values(values, "evaluate")])
     if stored.evaluation.stop_mode == "episodes":
         layer.pop(("evaluation", "amount"), None)
-    config = validate(layer)
+    planted, baseline = plant_layer({"baseline": baseline})
+    config = validate(layer | planted)
     logged = snapshot.interface
     with worker_pool(config, [Path.cwd(), *module_folders(run)], debug) as pool:
         interface = probe(config, pool, None if stored.offline else snapshot.interface)
@@ -96,17 +98,16 @@ def retest(
         job.plant = plant_in(config, logged)
         if stored.offline:  # Its units are the logs', and the agent keeps to it by itself.
             job.plant = replace(job.plant, max_change=())
+        over = "random play"
         if config.plant.guarded:
-            own = baseline_for_a_test(config, snapshot, baseline)
-            rivals = {"baseline": Translated(own, logged.action, interface.action)}
+            own, over = baseline_for_a_test(config, snapshot, interface.action, baseline)
+            rivals = {"baseline": own}
         most = count * (1 + len(rivals)) * longest_episode(job) + _CLIP_STEPS * bool(video)
         text = "%d episodes of the controller, and as many of %s, take up to %s real steps"
-        log.info(
-            text, count, "the baseline" if config.plant.guarded else "random play", f"{most:,}"
-        )
+        log.info(text, count, over, f"{most:,}")
         steps = _film(job, policy, video) if video else 0
         scores = final_test(job, policy, None, 0, rivals)
-        results: Results = files.finite(tested(scores, config.evaluation.time_limit))
+        results: Results = files.finite(tested(scores, config.evaluation.time_limit, over))
     steps += sum(score["steps"] for rows in scores.values() for score in rows)
     return with_verdict(results) | {"real_steps": steps}
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -15,6 +16,7 @@ from wm.config import Config
 from wm.data.episodes import Entry
 from wm.data.sequences import encode
 from wm.envs import Interface, Policy
+from wm.envs.menu import Actions
 from wm.logs.sources import IN_MEMORY
 from wm.plant.caution import clone_in
 from wm.pool import Shared
@@ -25,7 +27,7 @@ from wm.run.findings import keep_first
 from wm.run.folder import Run
 from wm.run.job import Job, Outcome
 from wm.run.learn.batches import batches_of
-from wm.run.learn.judgement import judge
+from wm.run.learn.judgement import LOGS_CLONE, judge
 from wm.run.learn.keys import recipe_of
 from wm.run.learn.plant import baseline_in
 from wm.run.learn.snapshots import agent_of
@@ -49,12 +51,22 @@ def _players(config: Config) -> int:
     return 1 + config.plant.guarded
 
 
-def baseline_for_a_test(config: Config, snapshot: Snapshot, given: Any) -> Policy:
-    """Its clone stands in for one that cannot be called."""
+def baseline_for_a_test(
+    config: Config, snapshot: Snapshot, action: Actions, given: Any
+) -> tuple[Policy, str]:
+    """It acts in the environment's own `action`, which may be wider than the logs'. The name says
+    what stands in for one that cannot be called."""
     lost = config.plant.baseline == IN_MEMORY and given is None
-    named = None if lost else baseline_in(config, snapshot.interface, given)
-    action = snapshot.interface.action
-    return named or Translated(clone_in(snapshot), action, action)
+    if not lost and (
+        named := baseline_in(config, replace(snapshot.interface, action=action), given)
+    ):
+        return named, "the baseline" if config.plant.baseline else "a constant action"
+    if lost:
+        log.warning(
+            "The baseline was a Python object. Its clone stands in, unless you give it again"
+        )
+    name = "the baseline's clone" if lost else LOGS_CLONE
+    return Translated(clone_in(snapshot), snapshot.interface.action, action), name
 
 
 def reserved_steps(config: Config, interface: Interface) -> int:
@@ -105,7 +117,7 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
     decisions = min(compared_decisions(job), math.ceil(horizon / repeat))
     decisions = same_horizon(every, decisions, repeat)
     files.write_json(stage / evaluation.EPISODES, scores)
-    summary = evaluation.tested(scores, horizon) | {"method": "agent"}
+    summary = evaluation.tested(scores, horizon, played.get("over", "")) | {"method": "agent"}
     summary["short_test"] = not recipe_of(job.config).long_test
     summary["same_horizon"] = evaluation.described(scores, "early")
     summary["dream"] = _dreamt(job, snapshot, decisions) | {"steps": decisions * repeat}
@@ -121,8 +133,10 @@ def evaluate(job: Job, stage: StageFolder) -> Outcome:
 def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
     policy = Shared("policy", ControllerPolicy, snapshot)
     rivals: dict[str, Rival] = {}
+    over = ""
     if job.config.plant.guarded:
-        rivals["baseline"] = baseline_for_a_test(job.config, snapshot, job.baseline)
+        action = snapshot.interface.action
+        rivals["baseline"], over = baseline_for_a_test(job.config, snapshot, action, job.baseline)
     if recipe_of(job.config).long_test or job.config.offline:
         horizon = evaluation.longest_episode(job)
         scores = evaluation.final_test(job, policy, stage, compared_steps(job), rivals)
@@ -136,7 +150,8 @@ def _play(job: Job, snapshot: Snapshot, stage: StageFolder) -> Outcome:
             score["unfinished"] |= not _ended(score)
         scores = {name: [x[n] for x in matches] for n, name in enumerate(["real", *rivals])}
     steps = sum(score["steps"] for rows in scores.values() for score in rows)
-    return [], {"scores": scores.pop("real"), "cut_after": horizon, "real_steps": steps} | scores
+    facts = {"cut_after": horizon, "real_steps": steps, "over": over}
+    return [], {"scores": scores.pop("real")} | facts | scores
 
 
 def _steps_for_a_short_test(job: Job, stage: StageFolder) -> int:

@@ -24,6 +24,7 @@ from wm.plant.bootstrap import fit_bootstrap, new_bootstrap
 from wm.plant.caution import clone_in
 from wm.plant.conduct import Conduct, conduct_in, gain_of, support_of
 from wm.plant.trial import Windows, disturbances_in, player_of, replay, windows_of
+from wm.real.baseline import UsersController
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.run.folder import Run
 from wm.run.job import Job
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 VIEWS = "trial.safetensors"
 PLAYERS = ("controller", "baseline")
+LOGS_CLONE = "the clone of the logs' controller"
 _SHOWN_WINDOWS = 2
 _MOST_NUMBERS = 200
 """Of a vector whose course is kept for the report."""
@@ -75,6 +77,12 @@ def judge(job: Job, snapshot: Snapshot, stage: StageFolder) -> tuple[list[str], 
     cost, support = fit_cost(models[0], data, recipe, rng), support_of(episodes.training, recipe)
     conduct = conduct_in(steps, job.plant, own.encoder, cost, support)
     summary: dict[str, Any] = {"replayed": _described(conduct, windows)}
+    if config.offline and isinstance(named, UsersController) and named.clipped:
+        log.warning(
+            "The baseline was clipped to %s in the trial, as the controller is. If the actuator "
+            "can do more, give --action-bounds",
+            interface.action,
+        )
     summary["departs"] = bool(snapshot.anchor.arrays["reach"])
     if config.offline:
         summary["gain"] = _gain(conduct, windows, is_a_clone=not named)
@@ -115,7 +123,7 @@ def _gain(conduct: Conduct, windows: Windows, is_a_clone: bool) -> dict[str, Any
     so then the logs themselves count."""
     own, other = conduct.returns
     logged = (windows.rewards * windows.real).sum(0)
-    over = "the clone of the logs' controller" if is_a_clone else "the baseline"
+    over = LOGS_CLONE if is_a_clone else "the baseline"
     if is_a_clone and logged.mean() > other.mean():
         other, over = logged, "the logs' own play"
     gain = gain_of((own - other) * windows.per_episode)

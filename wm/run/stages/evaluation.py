@@ -69,8 +69,9 @@ def described(scores: Scores, key: str = "return") -> dict[str, Any]:
     return {name: describe(score[key] for score in rows) for name, rows in whole.items()}
 
 
-def tested(scores: Scores, cut_after: int) -> dict[str, Any]:
-    """Each player's figures, with how many of its episodes were `cut` before their end."""
+def tested(scores: Scores, cut_after: int, over: str = "") -> dict[str, Any]:
+    """Each player's figures, with how many of its episodes were `cut` before their end. `over` says
+    what played as the baseline."""
     scores = scores | {"random": scores.get("random", [])}
     summary = described(scores)
     for name, rows in scores.items():
@@ -83,7 +84,7 @@ def tested(scores: Scores, cut_after: int) -> dict[str, Any]:
         pairs = zip(scores["real"], scores["baseline"], strict=True)
         leads = (own["return"] - other["return"] for own, other in pairs)
         gain = describe(lead for lead in leads if not math.isnan(lead))
-        summary["gain"] = {"mean": gain["mean"], "ci95": gain["ci95"], "over": "the baseline"}
+        summary["gain"] = {"mean": gain["mean"], "ci95": gain["ci95"], "over": over}
     faults = faults_in(score for rows in scores.values() for score in rows)
     return summary | {"cut_after": cut_after} | faults
 

@@ -66,7 +66,8 @@ class _Pixels(nn.Module):
 
 
 class Graph(nn.Module):
-    """Its state is the model's memory, the last action, and the calls since the last decision."""
+    """Its state is the model's memory, the last action, and the calls since the last decision.
+    With a `max_change`, a last number is 1 once it has given an action, even a held one."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
@@ -78,7 +79,8 @@ class Graph(nn.Module):
         seen = snapshot.interface.observation
         self.controller = Controllers(snapshot.controller, torch.tensor(snapshot.parameters)[None])
         self.pixels = nn.ModuleList(_Pixels(seen, x) for x in seen.parts if x.kind == "image")
-        self.sizes = [*self.model.shape.memory, codec.size, 1]
+        self.is_tied = bool(self.anchor and self.anchor.shape.max_change)
+        self.sizes = [*self.model.shape.memory, codec.size, 1 + self.is_tied]
         whole = whole_of(codec)
         self.low, self.high, self.choice = _floats(whole.bounds)
         self.menu = _floats(codec.entries) if isinstance(codec, Menu) else None
@@ -133,7 +135,8 @@ class Graph(nn.Module):
         edges = np.cumsum([0, *self.sizes]).tolist()
         readable, intact = _finite(observation.unsqueeze(1)), _finite(state)
         state = torch.where(intact, state, 0)
-        *memory, _, calls = (state[:, a:b] for a, b in pairwise(edges))
+        *memory, last, counts = (state[:, a:b] for a, b in pairwise(edges))
+        calls, acted = counts[:, :1], counts[:, -1:]
         numbers = torch.where(observation.abs() < torch.inf, observation, 0)
         encoded, far = self.encoded(numbers)
         z, _ = self.encoder.encode(encoded)
@@ -145,15 +148,18 @@ class Graph(nn.Module):
             decide = partial(self.controller.shape.decision, uniform=uniform)
             decision = self.anchor.steer(self.model, now, decision.outputs, decide)
         action, outputs = (x[0] for x in decision)
+        if self.anchor and self.is_tied:
+            action = self.anchor.near(last, acted > 0, action)
         memory = list(self.model.observe(State(z, *memory), action))
         fresh = torch.cat([x for x in (*memory, action) if x.shape[1]], 1)
         sound = intact & _finite(outputs) & _finite(fresh)
         status = torch.where(far, STATUS["far_outside"], STATUS["ok"])
         status = torch.where(sound, status, STATUS["bad_state"])
         status = torch.where(readable, status, STATUS["not_finite"])
-        kept = torch.where((calls == 0) & (status == STATUS["ok"]), fresh, state[:, :-1])
+        kept = torch.where((calls == 0) & (status == STATUS["ok"]), fresh, state[:, : edges[-2]])
         calls = torch.where(calls + 1 < self.interface.action_repeat, calls + 1, 0)
-        return self.for_env(kept[:, edges[-3] :]), torch.cat([kept, calls], 1), status[:, 0]
+        after = [kept, calls, torch.ones_like(calls)] if self.is_tied else [kept, calls]
+        return self.for_env(kept[:, edges[-3] :]), torch.cat(after, 1), status[:, 0]
 
 
 def graph_of(snapshot: Snapshot, target: str) -> Graph:

@@ -100,14 +100,16 @@ def _panels(arrays: Arrays, window: int, first: int, names: list[str], plant: Pl
     panels: list[Panel] = []
     for place in sorted(list(dict.fromkeys(order))[:_MOST_COLUMNS]):
         own = values[..., place]
+        alike = np.allclose(own[:, 0], own[:, 1], rtol=0, atol=1e-3 * np.ptp(own))
         if place in plant.external and not np.ptp(own):
             continue
         with chart(panels, names[place], "step") as axes:
-            lines = [(1, GREY), (0, REAL)][: 1 if place in plant.external else 2]
-            for player, colour in lines:
+            for player, colour in [(1, GREY), (0, REAL)][
+                : 1 if place in plant.external or alike else 2
+            ]:
                 (steps,) = np.nonzero(alive[:, player])
                 low, middle, high = np.quantile(own[steps, player], [0, 0.5, 1], 1)
-                label = None if place in plant.external else PLAYERS[player]
+                label = None if place in plant.external else "both" if alike else PLAYERS[player]
                 axes.fill_between(steps, low, high, color=colour, alpha=0.2, lw=0)
                 axes.plot(steps, middle, color=colour, lw=1, label=label)
             for limit in (x for x in plant.limits if x.place == place):
