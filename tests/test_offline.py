@@ -145,15 +145,15 @@ def test_learning_from_a_run_does_not_replace_it():
 
 def test_a_run_as_the_source_is_trained_on_as_long_as_a_table_of_its_size(tmp_path):
     source = tmp_path / "source"
-    train(source, {"env.id": SLIDER, "collect.steps": 8000}, stage="collect")
+    train(source, {"env.id": SLIDER, "collect.steps": 12_000}, stage="collect")
     own = layer_of_values({"data.sources": [str(source)]}, "")
     request = learning_request(None, Node(None, ""), tmp_path / "run", own, debug=True)
-    assert request.config.agent["model_first_updates"] == 8000 / 5
+    assert request.config.agent["model_first_updates"] == 12_000 / 12
 
     store = EpisodeStore(source / "collect")
     (store.folder / store.entries[0].file).write_bytes(b"damaged")
     request = learning_request(None, Node(None, ""), tmp_path / "run", own, debug=True)
-    assert request.config.agent["model_first_updates"] == (8000 - store.entries[0].steps) // 5
+    assert request.config.agent["model_first_updates"] == (12_000 - store.entries[0].steps) // 12
 
 
 def test_it_starts_from_logs_and_goes_on_in_the_environment(tmp_path, frame):

@@ -52,7 +52,6 @@ _FROM_LOGS = {
     "model_updates": 10,  # No new data come.
     "later_rate_factor": 0.02,
 }
-_PICTURES_FROM_LOGS = {"pessimism": 0.5, "critics": 2}
 _CAUTIOUS = {"novelty": 0, "first_generations": 10, "prefill_correlation": 0.5}
 """Round 0 keeps to the baseline, so its generations only pace the critic."""
 _FOR_A_PLANT = {
@@ -61,6 +60,8 @@ _FOR_A_PLANT = {
     "trust": 1,  # Near a baseline, a critic's errors are larger than what one action changes.
     "horizon": 20,
     "critic_width": 128,
+    "critic_first_updates": 200,
+    "critic_updates": 100,
     "features": 256,
     "generations": 25,
     "search_rate": 0.12,
@@ -82,8 +83,7 @@ def recipe_for(
     elif plant.max_change and plain:
         derived["model"] = "arx"  # It shows the last action, which the next one is tied to.
     if offline:
-        derived |= _FROM_LOGS | {"model_first_updates": min(max(steps // 5, 1000), 6000)}
-        derived |= {} if plain else _PICTURES_FROM_LOGS
+        derived |= _FROM_LOGS | _for_logs(steps, plain)
     else:
         derived |= _for_budget(interface, Recipe(**derived | own), own, steps)
     return Recipe(**derived | own)
@@ -98,6 +98,18 @@ def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
     if choices:
         values |= _MIXED_ACTIONS if amounts else _CHOICES
     return values | (_COMPRESSED if compresses(interface, recipe) else {"encoder_updates": 0})
+
+
+def _for_logs(steps: int, plain: bool) -> Settings:
+    """More passes over a plant's logs would learn their noise, which hides a faint test signal."""
+    if not plain:
+        return {"model_first_updates": _within(1000, steps // 5), "pessimism": 0.5, "critics": 2}
+    updates = _within(800, steps // 12)
+    return {"model_first_updates": updates, "member_updates": min(3 * updates // 8, 1000)}
+
+
+def _within(least: int, updates: int) -> int:
+    return min(max(updates, least), 6000)
 
 
 def _for_budget(interface: Interface, recipe: Recipe, own: Settings, steps: int) -> Settings:

@@ -33,9 +33,10 @@ class Conduct:
         return sum(self.breaches.values(), torch.zeros_like(self.returns))
 
     def is_supported(self, recipe: Recipe) -> bool:
-        """Whether the first player keeps about as much within the data as the second."""
-        own, other = self.unsupported.sum((1, 2)) / self.steps.sum((1, 2))
-        return bool(own <= other + recipe.unsupported_share)
+        """Whether the first player keeps about as much within the data as the second, in most
+        models. Over a whole window, one may drift off by itself."""
+        own, other = self.unsupported.sum(2) / self.steps.sum(2)
+        return bool((own - other).median() <= recipe.unsupported_share)
 
     @property
     def is_safe(self) -> bool:
