@@ -1,7 +1,8 @@
 """Check a GPU's dreams and gradient steps against the CPU's, and measure their speeds.
 
 Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, and
-`plain` launches every kernel from Python. The exit status is 1 if a check fails.
+`plain` launches every kernel from Python. Whole runs share the machine, so their times need 8
+cores. The exit status is 1 if a check fails.
 """
 
 import copy
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -51,10 +53,11 @@ CALLS = 5
 """The first two run plainly, and the others are replays."""
 SECONDS = 1.0
 RUNS = {
-    "wm learn": (["learn", "Pendulum-v1", "--steps", "5000"], -300),
+    "wm learn, vectors": (["learn", "Pendulum-v1", "--steps=5000"], -300),
+    "wm learn, pixels": (["learn", "wm/Dodge-v0", "--steps=20000", "--set=loop.max_rounds=2"], 35),
     "demo": (["run", "-c", "demo"], 50),
 }
-"""Each command, and a return that shows learning. Random play gets -1232 and 27."""
+"""Each command, and a return that shows learning. Random play gets -1232, and 27 in Dodge."""
 
 
 class Warnings(logging.Handler):
@@ -209,21 +212,28 @@ def training_speeds(device: str) -> Iterator[Row]:
         yield {"speed": f"gradient steps a second, {name}"} | speeds(10, graph=graph, plain=plain)
 
 
+def whole_run(name: str, place: str) -> Row:
+    arguments, least = RUNS[name]
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["-o", folder, f"--set=device={place}", "--set=logging.comet=off"]
+        options.append("--set=workers=2")
+        command, began = [sys.executable, "-m", "wm", *arguments, *options], time.time()
+        ended = subprocess.run(command, capture_output=True, text=True)
+        if ended.returncode:
+            raise click.ClickException(ended.stderr)
+        results = json.loads((Path(folder) / "results.json").read_text())
+    stages = {stage: round(x, 1) for stage, x in results["stage_seconds"].items()}
+    mean, seconds = results["real"]["mean"], round(time.time() - began, 1)
+    row = {"check": f"{name}, {place}", "return": mean, "seconds": seconds} | stages
+    return row | {"passed": mean > least and "slow" not in ended.stderr}
+
+
 def whole_runs(device: str) -> Iterator[Row]:
-    """As a user starts them, on the GPU and then on the same machine's CPU."""
-    for name, (arguments, least) in RUNS.items():
-        for place in dict.fromkeys([device, "cpu"]):
-            with tempfile.TemporaryDirectory() as folder:
-                options = ["-o", folder, f"--set=device={place}", "--set=logging.comet=off"]
-                command, began = [sys.executable, "-m", "wm", *arguments, *options], time.time()
-                ended = subprocess.run(command, capture_output=True, text=True)
-                if ended.returncode:
-                    raise click.ClickException(ended.stderr)
-                results = json.loads((Path(folder) / "results.json").read_text())
-            stages = {stage: round(x, 1) for stage, x in results["stage_seconds"].items()}
-            mean, seconds = results["real"]["mean"], round(time.time() - began, 1)
-            row = {"check": f"{name}, {place}", "return": mean, "seconds": seconds} | stages
-            yield row | {"passed": mean > least and "slow" not in ended.stderr}
+    """As a user starts them. Those on the GPU take turns, and those on the CPU run beside them."""
+    with ThreadPoolExecutor() as threads:
+        on_the_cpu = threads.map(partial(whole_run, place="cpu"), RUNS)
+        yield from (whole_run(name, device) for name in RUNS if device != "cpu")
+        yield from on_the_cpu
 
 
 @click.command(help=__doc__)

@@ -531,7 +531,7 @@ class Config(Section):
     """The root of every random choice."""
     device: Annotated[str, AfterValidator(_device)] = "auto"
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto`: CUDA where there is one, else the CPU.
-    Without pictures, `wm learn` is faster on the CPU, and `auto` keeps it there."""
+    Without pictures, `wm learn` gains little from a GPU, and `auto` keeps it on the CPU."""
     workers: Annotated[Literal["auto"] | int, BeforeValidator(_workers)] = "auto"
     """Worker processes. `auto`: one for each core, up to 16."""
     worker_timeout: Positive = 60.0

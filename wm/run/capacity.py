@@ -167,7 +167,7 @@ def _needs(config: Config, interface: Interface, loop: bool, device: str) -> lis
 
 
 def device_for(config: Config, interface: Interface | None) -> torch.device:
-    """The agent's networks for vectors are so small that a GPU would only wait for their calls."""
+    """The agent's networks for vectors are so small that a GPU mostly waits for their calls."""
     small = config.method == "agent" and interface and not compresses(interface, recipe_of(config))
     return resolve_device("cpu" if small and config.device == "auto" else config.device)
 

@@ -12,6 +12,7 @@ import torch
 
 from wm import files
 from wm.agent.derive import short_test_steps
+from wm.compute.devices import using_threads
 from wm.config import Config
 from wm.data.episodes import Entry
 from wm.data.sequences import encode
@@ -101,6 +102,7 @@ def announce(job: Job) -> None:
             log.warning(text, count, f"{most:,}", f"{beyond:,}")
 
 
+@using_threads(1)
 def evaluate(job: Job, stage: StageFolder) -> Outcome:
     """An agent that has met this test before does not play again."""
     snapshot = read_snapshot(job.run.path)

@@ -13,7 +13,7 @@ import torch
 from wm import files
 from wm.agent.limits import external_latents, fit_cost
 from wm.agent.replay import Played, Replay
-from wm.compute.devices import repeatable_gradients, using_threads
+from wm.compute.devices import repeatable_gradients
 from wm.envs.plant import action_names
 from wm.files import Arrays
 from wm.logs.encoding import with_columns
@@ -54,7 +54,6 @@ def _episodes(job: Job, encoder: Vae) -> Replay:
 
 
 @torch.no_grad()
-@using_threads(1)
 @repeatable_gradients()
 def judge(job: Job, snapshot: Snapshot, stage: StageFolder) -> tuple[list[str], dict[str, Any]]:
     config, recipe, interface = job.config, recipe_of(job.config), snapshot.interface

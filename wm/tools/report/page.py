@@ -8,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from wm import files
 from wm.agent.recipe import Recipe
+from wm.compute.devices import using_threads
 from wm.config import Config
 from wm.gui import report as gui
 from wm.run.folder import FINDINGS, REPORT, Run
@@ -96,6 +97,7 @@ def _bars(results: Results) -> list[dict[str, Any]]:
     ]
 
 
+@using_threads(1)  # Its batches are small, and threads wait badly on a busy machine.
 def write_report(run: Run) -> list[Problem]:
     evidence, results = Evidence(run), gather(run)
     problems = diagnose(evidence, results)
