@@ -5,7 +5,7 @@ A plant's conventional controller gives a CSV file of 10,000 rows, with little d
 controller. Its gain is then measured on 30 real episodes, on which it and the conventional
 controller meet the same seeds. A relative gain is a share of the latter's return, within ±1.
 `watched` is not declared as dithered, since it is not. LunarLander's logs are random and mediocre
-play, and its truth is the gain over what the run compared itself with.
+play, and its gain is over that play.
 
 Each result is added to FOLDER/results.jsonl as it comes, and the same command goes on where it
 stopped. It needs `pip install pcgym gym-electric-motor building-energy-storage-simulation
@@ -180,19 +180,7 @@ def measure(folder: Path, plant: str, dither: str, root: int, method: str, own: 
     if plant == "lunarlander":
         today = partial(operator, plant, dither, env, np.random.default_rng(root))
     before = returns_of(env, today, root)
-    row |= {"today": before.mean(), "true": describe(real - before)}
-    row["truth_of_the_gain"] = row["true"]
-    if plant == "lunarlander" and "clone" in row.get("gain", {}).get("over", ""):
-        row["truth_of_the_gain"] = describe(real - returns_of(env, _clone_of(run), root))
-    return row
-
-
-def _clone_of(run: Path) -> Any:
-    from wm.plant.caution import clone_in
-    from wm.run.snapshots import read_snapshot
-    from wm.tools.agent import Agent
-
-    return partial(afresh, Agent(clone_in(read_snapshot(run))))
+    return row | {"today": before.mean(), "true": describe(real - before)}
 
 
 def online(folder: Path, plant: str, root: int, own: Row) -> Row:
@@ -229,7 +217,7 @@ def summary(rows: list[Row]) -> list[str]:
     ]
     own = [row for row in rows if row["method"] == "wm" and "true" in row]
     for row in own:
-        gain, true = row["gain"], row["truth_of_the_gain"]
+        gain, true = row["gain"], row["true"]
         cells = [row["plant"], row["dither"], row["root"], f"{row['today']:.4g}", row["verdict"]]
         cells.append("{:.3g} ({:.3g} to {:.3g})".format(gain["mean"], *gain["ci95"]))
         cells += [
@@ -238,9 +226,7 @@ def summary(rows: list[Row]) -> list[str]:
         ]
         lines.append(f"| {' | '.join(map(str, cells))} |")
     better = [row for row in own if row["verdict"] == "better"]
-    held = (
-        x["gain"]["ci95"][0] <= x["truth_of_the_gain"]["mean"] <= x["gain"]["ci95"][1] for x in own
-    )
+    held = (x["gain"]["ci95"][0] <= x["true"]["mean"] <= x["gain"]["ci95"][1] for x in own)
     wrong = sum(row["true"]["ci95"][1] < 0 for row in better)
     lines += [
         "",

@@ -269,6 +269,8 @@ class Recipe:
     """Models that evolution does not dream in, and that check each round's controller."""
     judges: Annotated[Size, Field(ge=2)] = 5
     """Models of the held-out logs alone, which give the verdict."""
+    shared_error: Share = 0.06
+    """The share of a gain by which all judges may err alike. It widens the interval."""
     member_size: Size = 64
     """The `model_size` of both kinds; at most that."""
     member_updates: Count = 700

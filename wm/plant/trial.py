@@ -67,6 +67,11 @@ class Windows:
     """How many windows make an episode."""
     external: list[int]
 
+    @property
+    def firsts(self) -> Tensor:
+        """`[T, N]`: the place of each step's first showing."""
+        return torch.arange(len(self.real))[:, None] % self.real.sum(0).long()
+
 
 def windows_of(data: Sequences, recipe: Recipe) -> Windows:
     """They are spread evenly over the data."""
@@ -115,8 +120,7 @@ class Disturbances(NamedTuple):
 
 def disturbances_in(models: Sequence[Model], windows: Windows, rng: Generator) -> Disturbances:
     """A flag has none, as it is drawn anew."""
-    steps, count = windows.real.shape
-    firsts = torch.arange(steps)[:, None] % windows.real.sum(0).long(), torch.arange(count)
+    firsts = windows.firsts, torch.arange(windows.real.shape[1])
     goes_on, found = 1 - windows.ended, []
     for model in models:
         along = model.states_along(windows.z.transpose(0, 1), windows.actions.transpose(0, 1))

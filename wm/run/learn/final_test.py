@@ -28,7 +28,7 @@ from wm.run.findings import keep_first
 from wm.run.folder import Run
 from wm.run.job import Job, Outcome
 from wm.run.learn.batches import batches_of
-from wm.run.learn.judgement import LOGS_CLONE, judge
+from wm.run.learn.judgement import judge
 from wm.run.learn.keys import recipe_of
 from wm.run.learn.plant import baseline_in
 from wm.run.learn.snapshots import agent_of
@@ -66,7 +66,7 @@ def baseline_for_a_test(
         log.warning(
             "The baseline was a Python object. Its clone stands in, unless you give it again"
         )
-    name = "the baseline's clone" if lost else LOGS_CLONE
+    name = "the baseline's clone" if lost else "the clone of the logs' controller"
     return Translated(clone_in(snapshot), snapshot.interface.action, action), name
 
 

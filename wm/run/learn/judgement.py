@@ -5,6 +5,8 @@ environment the real test does, and the trial serves the report.
 """
 
 import logging
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 
 from wm import files
 from wm.agent.limits import external_latents, fit_cost
+from wm.agent.recipe import Recipe
 from wm.agent.replay import Played, Replay
 from wm.compute.devices import repeatable_gradients
 from wm.envs.plant import action_names
@@ -21,8 +24,8 @@ from wm.models import Vae, frozen
 from wm.plant import views
 from wm.plant.advice import helpful_data, likely_external
 from wm.plant.bootstrap import fit_bootstrap, new_bootstrap
-from wm.plant.caution import clone_in
 from wm.plant.conduct import Conduct, conduct_in, gain_of, support_of
+from wm.plant.operator import dithered_clones, free_clone, operators_returns
 from wm.plant.trial import Windows, disturbances_in, player_of, replay, windows_of
 from wm.real.baseline import UsersController
 from wm.real.policy import ControllerPolicy, Snapshot
@@ -37,7 +40,6 @@ log = logging.getLogger(__name__)
 
 VIEWS = "trial.safetensors"
 PLAYERS = ("controller", "baseline")
-LOGS_CLONE = "the clone of the logs' controller"
 _SHOWN_WINDOWS = 2
 _MOST_NUMBERS = 200
 """Of a vector whose course is kept for the report."""
@@ -66,10 +68,11 @@ def judge(job: Job, snapshot: Snapshot, stage: StageFolder) -> tuple[list[str], 
         fit_bootstrap(judges, data, recipe, rng)
     models, windows = judges.models, windows_of(data, recipe)
     named = baseline_in(config, interface, job.baseline)
-    clone = ControllerPolicy(clone_in(snapshot))
+    clone = free_clone(snapshot)
     players = [player_of(own, own.encoder)]
     players.append(player_of(named, own.encoder) if named else player_of(clone, clone.encoder))
-    trial = replay(models, players, windows, disturbances_in(models, windows, rng), rng)
+    disturbances = disturbances_in(models, windows, rng)
+    trial = replay(models, players, windows, disturbances, rng)
     size = own.encoder.shape.vector
     shown = own.encoder.shape.kind != "vae" and 0 < size <= _MOST_NUMBERS
     steps = list(trial) if shown else trial
@@ -84,7 +87,13 @@ def judge(job: Job, snapshot: Snapshot, stage: StageFolder) -> tuple[list[str], 
         )
     summary["departs"] = bool(snapshot.anchor.arrays["reach"])
     if config.offline:
-        summary["gain"] = _gain(conduct, windows, is_a_clone=not named)
+        returns, other = conduct.returns
+        if not named:
+            trial = replay(models, dithered_clones(clone, windows), windows, disturbances, rng)
+            dithered = conduct_in(trial, job.plant, own.encoder, cost, support).returns
+            other = operators_returns(other, dithered, windows)
+        summary["gain"] = _gain(returns - other, windows, recipe)
+        summary["gain"]["over"] = "the baseline" if named else "the logs' controller"
         summary["supported"] = conduct.is_supported(recipe)
         summary["causal"] = _is_causal(job)
         spread, logged = (
@@ -117,17 +126,12 @@ def _is_causal(job: Job) -> bool:
     return bool(settings.dithered or settings.baseline or own)
 
 
-def _gain(conduct: Conduct, windows: Windows, is_a_clone: bool) -> dict[str, Any]:
-    """For each episode. A clone that does worse than the logs would make any controller look good,
-    so then the logs themselves count."""
-    own, other = conduct.returns
-    logged = (windows.rewards * windows.real).sum(0)
-    over = LOGS_CLONE if is_a_clone else "the baseline"
-    if is_a_clone and logged.mean() > other.mean():
-        other, over = logged, "the logs' own play"
-    gain = gain_of((own - other) * windows.per_episode)
+def _gain(leads: torch.Tensor, windows: Windows, recipe: Recipe) -> dict[str, Any]:
+    """For each episode."""
+    gain = gain_of(leads * windows.per_episode)
+    gain = replace(gain, error=math.hypot(gain.error, recipe.shared_error * gain.mean))
     steps = float(windows.real.sum(0).mean()) * windows.per_episode
-    return {"mean": gain.mean, "ci95": gain.interval, "over": over, "steps": steps}
+    return {"mean": gain.mean, "ci95": gain.interval, "steps": steps}
 
 
 def _described(conduct: Conduct, windows: Windows) -> dict[str, dict[str, Any]]:
