@@ -81,8 +81,18 @@ def test_without_the_users_word_logs_cannot_say_better(tmp_path):
     found = learn(tmp_path, logs(0.4), rounds=2, external=["<b>wanted"])
     assert found["verdict"] == "unclear" and found["gain"]["ci95"][0] > 0
     sworn = learn(tmp_path, logs(0.4), rounds=2, external=["<b>wanted"], dithered=True)
-    assert sworn["verdict"] == "better"
+    low, high = sworn["gain"]["ci95"]
+    assert sworn["verdict"] == "better" and low < true_gain(wm.load(tmp_path)) < high
     assert sworn["controller_sha256"] == found["controller_sha256"]
+
+
+def test_a_gain_over_a_poor_clone_is_no_gain_over_the_logs_controller(tmp_path):
+    """The operator is good, and a linear clone cannot follow the set point in these units."""
+    data = logs(0.3, act=lambda seen: seen[1:] + 0.5 * (seen[1] - seen[0]))
+    data["<b>wanted"] = 1 / (data["<b>wanted"] - 3.9)
+    own = {"agent.clone_updates": 1}
+    found = learn(tmp_path, data, 3, external=["<b>wanted"], dithered=True, overrides=own)
+    assert found["departs"] and found["verdict"] != "better" and found["gain"]["mean"] < 0
 
 
 def test_logs_that_never_varied_an_action_ask_for_a_test_signal(tmp_path):
