@@ -52,6 +52,7 @@ def learn(
     overrides: Mapping[str, Any] | None = None,
     debug: bool = False,
     callback: Callable[[dict[str, Any]], Any] | None = None,
+    pixels: bool = False,
     data: Any = None,
     external: Sequence[str] | None = None,
     limit: Sequence[str] | None = None,
@@ -83,7 +84,7 @@ def learn(
     with private_global_random(), named(env, validate(own).env) as (env_id, here):
         own |= layer_of_values({"env.single_instance": True} if here else {}, "env")
         count = Node(steps, "steps")
-        request = learning_request(env_id, count, output, own, None, debug or here, objects)
+        request = learning_request(env_id, count, output, own, None, debug or here, objects, pixels)
         return perform(replace(request, callback=callback, reward=objects[1], baseline=controller))
 
 

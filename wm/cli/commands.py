@@ -64,6 +64,7 @@ _add_training_command("train-controller", "controller", "Evolve a controller, an
 @group.command()
 @click.argument("env_id", required=False)
 @options.steps
+@options.pixels
 @options.plant
 @options.training("runs/ and the name of ENV_ID or of the data")
 @options.config("A YAML file whose keys replace the recipe's.", required=False)

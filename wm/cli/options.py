@@ -33,6 +33,7 @@ _OF_THE_PLANT = {"external": "--external", "limits": "--limit", "max_change": "-
 _OF_THE_PLANT |= {"baseline": "--baseline", "dithered": "--dithered"}
 
 sets = click.option("--set", "sets", multiple=True, metavar="KEY=VALUE", help="Override a key.")
+pixels = click.option("--pixels", is_flag=True, help="Learn from rendered frames.")
 debug = click.option("--debug", is_flag=True, help="Do all the work in this process.")
 steps = click.option("--steps", metavar="N", help="Real steps that `wm learn` may use, at most.")
 donor = click.option("--from", "from_run", metavar="RUN", help="Take earlier stages from it.")
@@ -142,4 +143,6 @@ def learning_request(options: Any, extra: Layer, folder: Any) -> Request:
 
     count = parse(options["steps"] or "", "--steps", ("loop", "max_steps"))
     own, rest = stack([overrides(options), extra]), (options["config"], options["debug"])
-    return learn.learning_request(options["env_id"], count, folder, own, *rest)
+    return learn.learning_request(
+        options["env_id"], count, folder, own, *rest, pixels=options.get("pixels", False)
+    )

@@ -24,8 +24,9 @@ _FAMILIES = {
     rf"({_HIGHWAY})(-[\w-]+)?-v\d+$": ("highway_env",),
 }
 _EXTRAS = {"vizdoom": "doom", "Box2D": "box2d", "PySide6": "gui", "mujoco": "mujoco"}
-_EXTRAS |= {"dm_control": "dmc", "shimmy": "dmc", "minatar": "minatar"}
-_PACKAGES = {"ale_py": "ale-py", "minigrid": "minigrid", "popgym": "popgym"}
+_EXTRAS |= {"dm_control": "dmc", "shimmy": "dmc", "minatar": "minatar", "ale_py": "atari"}
+_SIDE = 64
+_PACKAGES = {"minigrid": "minigrid", "popgym": "popgym"}
 _PACKAGES |= {"highway_env": "highway-env"}
 
 
@@ -45,6 +46,18 @@ def register_family(env_id: str, renders: bool) -> None:
 def is_like_atari(env_id: str) -> bool:
     """ALE's older ids, such as `Breakout-v4`, have no mark of their own."""
     return bool(re.fullmatch(r"[A-Z][A-Za-z0-9]+-v[04]", env_id))
+
+
+def pixel_keys(env_id: str) -> dict[str, Any]:
+    """What `--pixels` sets. MuJoCo draws no more than is kept, and dm_control's first camera
+    follows the body, which its default one does not."""
+    size, spec = {"width": _SIDE, "height": _SIDE}, gymnasium.registry.get(env_id)
+    kwargs = {}
+    if env_id.startswith("dm_control/"):
+        kwargs = {f"render_kwargs.{name}": x for name, x in (size | {"camera_id": 0}).items()}
+    elif spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+        kwargs = size
+    return {"env.render": True} | {f"env.kwargs.{name}": x for name, x in kwargs.items()}
 
 
 def own_time_limit(env: gymnasium.Env[Any, Any]) -> int | None:

@@ -185,7 +185,7 @@ def _explain(error: Exception, env_id: str, has_kwargs: bool) -> BadInput:
         own = "name your own as module:Id-v0 or module:callable"
         hint = f"did you mean {close[0]}?" if close else own
         if is_like_atari(env_id) and not sys.modules.get("ale_py"):
-            hint = f"Atari games need: pip install ale-py; or else {hint}"
+            hint = f"Atari games need the extra `atari`, or pip install ale-py; or else {hint}"
         return BadInput(f"unknown environment {env_id}; {hint}", "env.id")
     if isinstance(error, TypeError) and "gymnasium.Env" in str(error):
         return _old_api(env_id, "it is not a gymnasium.Env")

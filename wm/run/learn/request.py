@@ -17,6 +17,7 @@ from wm.config import Config, ConfigSource, Layer, layer_of_values, load, stack,
 from wm.config.document import Key, Node, problem
 from wm.config.layers import refusal, unknown_key
 from wm.envs import Interface
+from wm.envs.families import pixel_keys
 from wm.envs.objects import PREFIX
 from wm.errors import BadInput, DamagedFile
 from wm.logs.sources import IN_MEMORY, Reward
@@ -68,6 +69,7 @@ def learning_request(
     config: ConfigSource | None = None,
     debug: bool = False,
     objects: tuple[Sequence[Any], Reward | None] = ((), None),
+    pixels: bool = False,
 ) -> Request:
     """`config` and then `own` are the user's settings, which replace the recipe's.
 
@@ -80,8 +82,14 @@ def learning_request(
         reads = stored.config().reads
         base = {key: node for key, node in stored.layer().items() if reads(".".join(key))}
     own = _with_task(stack(map(_with_long_test, (base, own))), env_id, steps)
+    if pixels:
+        if (asked := validate(own)).offline:
+            raise BadInput("--pixels needs an environment, which renders them")
+        own = stack([layer_of_values(pixel_keys(asked.env.id), "--pixels"), own])
     asked = validate(own)
-    output = output or default_folder(None if asked.offline else asked.env.id, asked.data.sources)
+    if not output:
+        output = default_folder(None if asked.offline else asked.env.id, asked.data.sources)
+        output = output.with_name(output.name + "-pixels" * pixels)
     budget = own["loop", "max_steps"]
     task = "these data" if asked.offline else f"this environment and {budget.origin} {budget.value}"
     chosen, per_step, others = sorted_keys(own)
