@@ -23,7 +23,7 @@ BRIEF |= {"controller.max_generations": 1, "loop.generations": 1, "rnn.value_bat
 @pytest.mark.parametrize(
     ("env_id", "module", "install", "reading"),
     [
-        ("ALE/Pong-v5", "ale_py", "atari", "an image 64 x 49 x 3"),
+        ("ALE/Pong-v5", "ale_py", "'.[atari]'", "an image 64 x 49 x 3"),
         ("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", "image is a vector of 147; mission is l"),
         ("highway-fast-v0", "highway_env", "highway-env", "a vector of 25"),
         ("popgym-RepeatFirstEasy-v0", "popgym", "popgym", "a vector of 4, one-hot"),
