@@ -17,8 +17,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: setup
 	$(BIN)/wm run -c demo
 
+# One more worker than a small machine has cores, since tests often wait for the disk.
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
@@ -34,4 +35,4 @@ test-lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > $(LOWEST)/bounds.txt
 	$(LOWEST)/bin/python -m pip install --quiet -c $(LOWEST)/bounds.txt -e '.[dev]'
-	$(LOWEST)/bin/pytest -n 2 --dist worksteal
+	$(LOWEST)/bin/pytest -n 3 --dist worksteal

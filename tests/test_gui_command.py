@@ -64,7 +64,7 @@ def test_it_shows_what_it_finds(finished):
     _, out, err = finished
     assert "it can change none of your files" in err
     assert "Found at step" in err
-    assert "step 0: " in err
+    assert f"100% {STEPS}/{STEPS}" in err
     assert "coverage: 16 of 17 statements" in out
     assert "\x1b" not in out + err
 

@@ -14,8 +14,8 @@ def test_a_log_file_gets_a_line_now_and_then(capsys, monkeypatch):
             bar.update()
             bar.refresh()
         tqdm.write("a message", progress.sys.stderr)
-    *lines, message, end = capsys.readouterr().err.split("\n")
-    assert [line.split()[:3] for line in lines] == [
-        ["loop:", f"{n}%", f"{n}/100"] for n in (30, 60, 90)
+    *lines, message, last, end = capsys.readouterr().err.split("\n")
+    assert [line.split()[:3] for line in [*lines, last]] == [
+        ["loop:", f"{n}%", f"{n}/100"] for n in (30, 60, 90, 100)
     ]
     assert (message, end) == ("a message", "")

@@ -18,8 +18,16 @@ class Lines(tqdm):
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if time.monotonic() >= self._shown + _LINE_SECONDS:
-            self._shown = time.monotonic()
-            print(self, file=sys.stderr, flush=True)
+            self._print()
+
+    def close(self) -> None:
+        if not self.disable:
+            self._print()
+        super().close()
+
+    def _print(self) -> None:
+        self._shown = time.monotonic()
+        print(self, file=sys.stderr, flush=True)
 
     def clear(self, nolock: bool = False) -> None:
         """A line stays."""

@@ -31,7 +31,6 @@ HANG_SECONDS = 5.0
 
 _SHRINKING_SHARE = 1 / 4
 """What shrinking may add to a time limit."""
-_LOG_SECONDS = 10
 
 
 @contextmanager
@@ -83,20 +82,15 @@ class Run:
         replayed = 0
         if unfinished():
             replayed = session.return_to_episode() if self._curve else self._recheck()
-        total, logged = None if steps == math.inf else steps, -math.inf
+        total = None if steps == math.inf else steps
         with progress_bar(total=total, initial=session.steps, unit=" steps") as bar:
             while unfinished():
-                covered = len(session.covered)
                 entry = Entry(session.advance(), round(time.monotonic() - began, 3), replayed)
                 self._journal.add(entry)
                 self._note(entry)
-                replayed, state = 0, self._state()
-                bar.set_postfix_str(state, refresh=False)
+                replayed = 0
+                bar.set_postfix_str(self._state(), refresh=False)
                 bar.update(entry.event.step is not None)
-                grew = len(session.covered) > covered
-                if bar.disable and self._seconds > logged + (1 if grew else _LOG_SECONDS):
-                    logged = self._seconds
-                    log.info("step %d: %s", session.steps, state)
 
     def _recheck(self) -> int:
         """Keep the findings on earlier code that still crash. Returns the steps taken."""
