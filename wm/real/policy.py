@@ -76,7 +76,7 @@ class ControllerPolicy:
             decide = partial(self._controller.shape.decision, uniform=draws)
             decision = self._anchor.steer(self.model, state, decision.outputs, decide)
         actions, outputs = decision.legal(self.model.shape.action, state.z)
-        return np.where(np.isnan(outputs[0].numpy()).any(1)[:, None], np.nan, actions[0].numpy())
+        return np.where(np.isnan(outputs.numpy()[0]).any(1)[:, None], np.nan, actions.numpy()[0])
 
     @torch.inference_mode()
     def act(

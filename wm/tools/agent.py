@@ -34,7 +34,7 @@ class Agent:
         """Begin an episode. `seed` fixes the draws of a controller that samples its actions."""
         _, (self._rng,) = self._policy.start([self._episodes if seed is None else seed])
         self._episodes += 1
-        self._state: AgentState | None = None
+        self._state = self._blank(1)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
@@ -42,7 +42,7 @@ class Agent:
             action_mask = action_mask[MASK]
         observation = observed(self._interface, observation, "the observation")
         seen = self._encoded(observation, action_mask)
-        actions, self._state = self._step(seen, self._state, [False], self._policy)
+        actions, self._state = self._step(seen, self._state, self._policy)
         return acted(self._interface, actions[0])
 
     def predict(
@@ -64,7 +64,7 @@ class Agent:
         starts = False if episode_start is None else episode_start
         starts = np.broadcast_to(starts, len(leaf) if batched else 1)
         policy = self._steady if deterministic else self._policy
-        actions, state = self._step(seen, state, starts, policy)
+        actions, state = self._step(seen, self._resumed(state, starts), policy)
         return self._acted(actions) if batched else acted(self._interface, actions[0]), state
 
     def _acted(self, actions: np.ndarray) -> np.ndarray:
@@ -90,24 +90,34 @@ class Agent:
             raise BadInput(f"this agent needs its environment's action mask: call {ways}")
         return seen | {"mask": np.stack([encode_mask(self._interface.action, x) for x in rows])}
 
-    def _step(
-        self, seen: Observation, state: AgentState | None, starts: Any, policy: Any
-    ) -> tuple[np.ndarray, AgentState]:
-        codec, count = self._interface.action, len(starts)
-        blank = [x.numpy() for x in policy.model.blank(count)]
-        blank += [np.zeros((count, codec.size), np.float32), np.zeros((count, 1), int)]
-        if state is not None and [np.shape(x) for x in state] != [x.shape for x in blank]:
+    def _blank(self, count: int) -> AgentState:
+        memory = (x.numpy() for x in self._policy.model.blank(count))
+        actions = np.zeros((count, self._interface.action.size), np.float32)
+        return *memory, actions, np.zeros((count, 1), int)
+
+    def _resumed(self, state: AgentState | None, starts: np.ndarray) -> AgentState:
+        """A user's state, blank in the rows where an episode starts."""
+        blank = self._blank(count := len(starts))
+        if state is None:
+            return blank
+        if [np.shape(x) for x in state] != [x.shape for x in blank]:
             raise BadInput(f"state should be None, or what predict gave for {count} observation(s)")
-        if state is not None and not all(np.isfinite(x).all() for x in state):
+        if not all(np.isfinite(x).all() for x in state):
             raise BadInput("state holds NaN or infinity; pass what predict gave, or None")
-        pairs = zip(blank, blank if state is None else state, strict=True)
-        *memory, actions, calls = (np.where(np.c_[starts], new, old) for new, old in pairs)
+        return tuple(np.where(starts[:, None], *pair) for pair in zip(blank, state, strict=True))
+
+    def _step(
+        self, seen: Observation, state: AgentState, policy: ControllerPolicy
+    ) -> tuple[np.ndarray, AgentState]:
+        codec = self._interface.action
+        *memory, actions, calls = (x.copy() for x in state)
         (due,) = np.nonzero(calls[:, 0] % self._interface.action_repeat == 0)
         if len(due):
-            before = (Memory(*(torch.from_numpy(x[due]) for x in memory)), [self._rng] * len(due))
-            actions[due], (after, _) = policy.act({k: x[due] for k, x in seen.items()}, before)
+            rows = slice(None) if len(due) == len(calls) else due  # A slice copies nothing.
+            before = Memory(*(torch.from_numpy(x[rows]) for x in memory)), [self._rng] * len(due)
+            actions[rows], (after, _) = policy.act({k: x[rows] for k, x in seen.items()}, before)
             for part, values in zip(memory, after, strict=True):
-                part[due] = values.numpy()
+                part[rows] = values.numpy()
         for row, mask in enumerate(seen.get("mask", ())):
             actions[row] = made_legal(codec, actions[row], mask)
         return actions, (*memory, actions, calls + 1)
