@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -215,6 +216,7 @@ def summary(rows: list[Row]) -> list[str]:
         "| Plant | Dither | Seed | Today | Verdict | Its gain | True gain | Time |",
         "|---" * 8 + "|",
     ]
+    case = itemgetter("plant", "dither", "root")
     own = [row for row in rows if row["method"] == "wm" and "true" in row]
     for row in own:
         gain, true = row["gain"], row["true"]
@@ -233,12 +235,12 @@ def summary(rows: list[Row]) -> list[str]:
         f"Of {len(own)} runs, {len(better)} are called better, and {wrong} of those are clearly",
     ]
     lines[-1] += f" worse. The interval holds the true gain in {sum(held)}."
-    for method in METHODS:
-        if alike := [row for row in rows if row["method"] == method and "true" in row]:
-            gain, seconds = np.mean([(relative(row), row["seconds"]) for row in alike], 0)
-            lines.append(
-                f"{method}, {len(alike)} runs: relative gain {gain:.3f}, in {seconds:.0f} s"
-            )
+    for method in METHODS[1:]:
+        theirs = {case(row): row for row in rows if row["method"] == method}
+        if pairs := [(theirs[case(row)], row) for row in own if case(row) in theirs]:
+            peer, ours = np.mean([[(relative(x), x["seconds"]) for x in xs] for xs in pairs], 0)
+            figures = "{:.3f} in {:.0f} s, and wm {:.3f} in {:.0f} s".format(*peer, *ours)
+            lines.append(f"On {len(pairs)} logs, {method} has a relative gain of {figures}")
     return lines + [json.dumps(row) for row in rows if row["dither"] == "online"]
 
 
