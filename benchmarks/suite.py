@@ -134,6 +134,7 @@ def plot(rows: list[dict[str, Any]], path: Path) -> None:
     """The returns of the training episodes, exploration included, in 20 bins."""
     from matplotlib.figure import Figure
 
+    rows = [row for row in rows if "curve" in row]
     tasks = [task for task in TASKS if rows_of(rows, task, "wm")]
     height = max(1, -(-len(tasks) // 6))
     figure = Figure(figsize=(16, 2.1 * height), layout="constrained")
