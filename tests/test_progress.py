@@ -19,3 +19,8 @@ def test_a_log_file_gets_a_line_now_and_then(capsys, monkeypatch):
         ["loop:", f"{n}%", f"{n}/100"] for n in (30, 60, 90, 100)
     ]
     assert (message, end) == ("a message", "")
+
+
+def test_a_stage_without_work_gets_no_line(capsys):
+    progress.progress_bar(total=0, desc="collect").close()
+    assert capsys.readouterr().err == ""

@@ -21,7 +21,7 @@ class Lines(tqdm):
             self._print()
 
     def close(self) -> None:
-        if not self.disable:
+        if not self.disable and self.n:
             self._print()
         super().close()
 
