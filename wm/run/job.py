@@ -147,4 +147,5 @@ class StageJournal:
 
 def rewind_metrics(stage: StageFolder, step: int) -> None:
     """Forget what was logged after the checkpoint that the stage goes on from."""
-    files.write_bytes(stage / METRICS, metrics_until(stage.path, step))
+    if (stage / METRICS).exists():
+        files.write_bytes(stage / METRICS, metrics_until(stage.path, step))

@@ -136,6 +136,10 @@ class StageFolder:
                         files.rename(path, path.with_suffix(".damaged"))
         return None
 
+    def drop_checkpoints(self) -> None:
+        for name in _CHECKPOINTS:
+            (self / name).unlink(missing_ok=True)
+
     def copy_from(self, donor: "StageFolder") -> None:
         """Episodes are large and never rewritten in place, so they are linked where possible."""
 

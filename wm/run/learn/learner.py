@@ -31,7 +31,7 @@ from wm.run.learn.keys import recipe_of
 from wm.run.learn.plant import baseline_in
 from wm.run.learn.snapshots import agent_of
 from wm.run.loop import run_loop
-from wm.run.loop.rounds import Round, stored_rounds
+from wm.run.loop.rounds import DISPOSABLE, Round, stored_rounds
 from wm.run.objectives import compared_decisions
 from wm.run.snapshots import write_snapshot
 from wm.run.stage import StageFolder
@@ -95,6 +95,7 @@ class AgentLearner:
             dreamt = agent.dreamt_returns(starts, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
+            DISPOSABLE: not job.config.offline,  # From logs, any round may be the result.
             "fresh": fresh,
             "mirror": list(replay.mirror),
             "generations": figures.evolution.generations,

@@ -57,7 +57,8 @@ class Actors:
         slot = "env" if config.env.single_instance else "actor"
         self._environments = Shared(slot, Environments, for_workers(config.env), self._count)
 
-    def collect(self, round: Round, policy: Shared) -> Summary:
+    def collect(self, round: Round, policy: Shared | None) -> Summary:
+        """A round that is already collected needs no policy."""
         job = round.job(pool=self._pool)
         if job.config.offline:
             return {"real_steps": 0, "findings": {}}

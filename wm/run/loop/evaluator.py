@@ -51,14 +51,16 @@ class Evaluator:
         self._variants = [environment(v, f"variant {name}") for name, v in variants.items()]
         self._seeds = seeds(config.seed, Purpose.SELECT, count=config.loop.validation_episodes + 1)
 
-    def score(self, round: Round, policy: Shared) -> Summary:
+    def score(self, round: Round, policy: Shared | None) -> Summary:
+        """A round that is already scored needs no policy."""
         summary = run_once(round.piece("validation"), partial(self._score, round, policy))
         root = round.loop_job.config.seed
         for place in summary.get("failed_places", ()):
             self._seeds[place] = seed(root, Purpose.SELECT, round.number, place)
         return summary
 
-    def _score(self, round: Round, policy: Shared, stage: StageFolder) -> Outcome:
+    def _score(self, round: Round, policy: Shared | None, stage: StageFolder) -> Outcome:
+        assert policy
         job = round.job(pool=self._pool)
         held_out = self._seeds[:-1] if round.validated else []
         parameters = round.snapshot().parameters

@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 Summary = dict[str, Any]
 
+DISPOSABLE = "disposable"
+"""In a learner's summary: the round is quick to learn again, so its files may be thinned out."""
+
 
 def intact(stage: StageFolder) -> bool:
     """Whether a piece is done and undamaged. What is damaged is named, and its record reopened."""
@@ -99,6 +102,17 @@ class Round:
 
     def forget_policy(self) -> None:
         vars(self).pop("policy", None)
+
+    @property
+    def has_snapshot(self) -> bool:
+        return intact(self.folder) and bool((own := self.folder.finished()) and own.outputs)
+
+    def drop_snapshot(self) -> None:
+        record = self.folder.finished()
+        assert record, "the round has been learned"
+        if record.outputs:
+            self.folder.write(replace(record, outputs={}))
+        (self.folder / record.summary["snapshot"]).unlink(missing_ok=True)
 
 
 class Learner(Protocol):

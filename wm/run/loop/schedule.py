@@ -6,6 +6,7 @@ finding its pieces done.
 """
 
 import copy
+import logging
 import math
 import shutil
 import time
@@ -29,6 +30,7 @@ from wm.run.loop.evaluator import Evaluator, validation_steps
 from wm.run.loop.monitor import Monitor
 from wm.run.loop.roles import Role
 from wm.run.loop.rounds import (
+    DISPOSABLE,
     Learner,
     Round,
     Summary,
@@ -37,8 +39,10 @@ from wm.run.loop.rounds import (
     run_once,
     stored_rounds,
 )
-from wm.run.stage import StageFolder
+from wm.run.stage import RECORD, StageFolder
 from wm.run.warm_start import LOADED
+
+log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 1.0
 
@@ -63,6 +67,8 @@ class _Loop:
         self.learned: list[Summary] = []
         self.rows: list[Summary] = []
         """One for each snapshot whose score the schedule has waited for."""
+        self.untidy: set[int] = set()
+        """The rounds whose files may yet be thinned out."""
         self.faults: list[Summary] = []
         """The pieces that have met any, or have broken a limit."""
         self.before = sum(job.run.summary(name).get("real_steps", 0) for name in STAGES[:4])
@@ -123,18 +129,37 @@ class _Loop:
 
     def policy(self, player: int) -> Shared:
         """Where there is a baseline, snapshot 0 is only its clone."""
-        return self.baseline if self.baseline and not player else self.rounds[player].policy
+        return self.baseline if self.baseline and not player else self.restored(player).policy
+
+    def restored(self, number: int) -> Round:
+        """The round with its snapshot. One that was dropped is learned again, as it was."""
+        kept = next(n for n in range(number, -1, -1) if self.rounds[n].has_snapshot)
+        for round in self.rounds[kept + 1 : number + 1]:
+            log.info("loop: learning round %d again, as its snapshot is needed", round.number)
+            (round.folder / RECORD).unlink(missing_ok=True)
+            self.learn(round)
+        return self.rounds[number]
 
     def recollect(self, number: int) -> None:
-        """A damaged snapshot is made again from its episodes, which the cap may have deleted."""
-        folder = self.rounds[number].folder
-        if intact(folder):
-            return
+        """A snapshot is made again from its episodes, which the cap may have deleted."""
         for earlier in stored_rounds(self.job.config, number):
             piece = self.rounds[earlier].piece("collect")
             if (record := piece.finished()) and not record.outputs:
                 shutil.rmtree(piece.path)
                 self.actors.collect(self.rounds[earlier], self.policy(self.player(earlier)))
+
+    def tidy(self) -> None:
+        """Drop the checkpoints of finished rounds, and the snapshots that can no longer play or be
+        chosen. The one before the newest stays, in case that gets damaged."""
+        in_use = min(self.player(len(self.learned)), len(self.learned) - 2)
+        for number in [n for n in self.untidy if n < in_use]:
+            self.untidy.remove(number)
+            if self.learned[number].get(DISPOSABLE):
+                round = self.rounds[number]
+                for name in ("collect", "validation"):
+                    round.piece(name).drop_checkpoints()
+                if self.settings.validation_share and not self.rows[number]["returns"]:
+                    round.drop_snapshot()
 
     def start_collecting(self, until: int) -> None:
         while (number := len(self.rounds)) <= min(until, self.limits.rounds):
@@ -144,7 +169,7 @@ class _Loop:
                 return
             self.rounds.append(round)
             player = self.player(number)
-            policy = self.policy(player)
+            policy = None if intact(round.piece("collect")) else self.policy(player)
             self.acting.start(number, self.actors.collect, self.rounds[number], policy)
             if player:
                 self.rounds[player - 1].forget_policy()
@@ -154,7 +179,8 @@ class _Loop:
         round.validated &= may_be_tried(learned)
         self.learned.append(learned | {"waited": self.waited})
         self.waited = 0.0
-        self.evaluating.start(round.number, self.evaluator.score, round, round.policy)
+        policy = None if intact(round.piece("validation")) else self.restored(round.number).policy
+        self.evaluating.start(round.number, self.evaluator.score, round, policy)
         self.expect()
 
     def expect(self) -> None:
@@ -192,9 +218,14 @@ class _Loop:
             for piece in pieces:
                 save_findings(self.job, piece["findings"])
 
-    def learn(self, round: Round, previous: Round) -> Summary:
+    def learn(self, round: Round) -> Summary:
+        if not intact(round.folder):
+            self.restored(round.number - 1)
+            self.recollect(round.number)
+        previous = self.rounds[round.number - 1]
         work = partial(self.learner.learn, round, previous, self.check_failures)
         learned = run_once(round.folder, work)
+        self.untidy.add(round.number)
         for name in STAGES[1:4]:  # The snapshot has made their checkpoints needless.
             shutil.rmtree(round.folder / name, ignore_errors=True)
         evict_episodes(round)
@@ -219,10 +250,10 @@ class _Loop:
             if number < len(self.rounds):
                 collected = self.result(self.acting.pieces[number])
                 self.rounds[number].validated = self.worth_validating(number, collected)
-                self.recollect(number)
-                learned = self.learn(self.rounds[number], self.rounds[number - 1])
+                learned = self.learn(self.rounds[number])
                 self.round_seconds = learned["seconds"] + self.waited
                 self.publish(learned)
+                self.tidy()
             elif len(self.rows) < number:
                 self.take_scores(number - 1)  # That frees the steps which were held for it.
             else:
@@ -236,6 +267,8 @@ class _Loop:
         spare = [self.result(self.acting.pieces[n]) for n in range(newest + 1, len(self.rounds))]
         for piece in spare:
             save_findings(self.job, piece["findings"])
+        chosen = chosen_round(self.job.run, self.settings, self.rows)
+        self.restored(chosen)  # A lowered limit may end the loop at an earlier round.
         self.stage.note_progress(newest)
         stored = stored_rounds(self.job.config, newest)
         pieces = [round.folder for round in self.rounds[: newest + 1]]
@@ -246,7 +279,7 @@ class _Loop:
         met = [*self.faults, *spare]
         return outputs, {
             "rounds": self.rows,
-            "chosen": chosen_round(self.job.run, self.settings, self.rows),
+            "chosen": chosen,
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,
