@@ -7,6 +7,7 @@ from agent_parts import fitted, network, sequences
 
 from wm.agent.imagine import predict
 from wm.agent.memory import History, HistoryShape
+from wm.models import State
 
 LAGS, FADINGS = 3, (0.5, 0.9)
 UNIFORM_DEVIATION = 3**-0.5
@@ -30,8 +31,9 @@ def shown(history, z, actions):
     """`[T, ages, channels]`, at each step of one episode."""
     past, rows = torch.zeros(sum(history.shape.parts)), []
     for latent, action in zip(z, actions, strict=True):
-        rows.append(history(latent, past).view(history.shape.ages, -1))
-        past = history.remember(latent, past, action)
+        state = State(latent, past[:0], past[:0], past)
+        rows.append(history(history.recall(state)[1]).view(history.shape.ages, -1))
+        past = history.remember(state, action)
     return torch.stack(rows)
 
 
@@ -64,14 +66,16 @@ def test_a_long_latent_is_kept_in_few_numbers_that_each_of_its_own_reaches():
     history = transparent(latents=100, width=8)
     blank = torch.zeros(100, sum(history.shape.parts))
     assert blank.shape[1] < 100
-    assert (history(torch.eye(100), blank).norm(dim=1) > 0.05).all()
+    _, entries = history.recall(State(torch.eye(100), blank[:, :0], blank[:, :0], blank))
+    assert (history(entries).norm(dim=1) > 0.05).all()
 
 
 def test_candidates_that_share_a_state_each_remember_their_own_action():
     history, actions = transparent(), torch.randn(4, 5, 1)
     z, past = torch.randn(1, 5, 2), torch.randn(1, 5, sum(history.shape.parts))
-    alone = torch.stack([history.remember(z[0], past[0], own) for own in actions])
-    torch.testing.assert_close(history.remember(z, past, actions), alone)
+    state = State(z, past[..., :0], past[..., :0], past)
+    alone = torch.stack([history.remember(state[0], own) for own in actions])
+    torch.testing.assert_close(history.remember(state, actions), alone)
 
 
 def pushed(delay, memory):

@@ -75,8 +75,8 @@ class Arx(FeedForward):
 
     def features(self, state: State) -> Tensor:
         if state.features is None:
-            entries = self.history.entries(state.z, state.extra).flatten(-2)
-            state.features = torch.cat([state.z, entries], -1)
+            _, entries = self.history.recall(state)
+            state.features = torch.cat([state.z, entries.flatten(-2)], -1)
         return state.features
 
     def action_features(self, actions: Tensor) -> Tensor:
@@ -111,8 +111,7 @@ class Arx(FeedForward):
         action, z, entries = inputs.split(sizes, -1)
         with full_precision(inputs):
             linear = self.linear(inputs).detach()
-            channels = self.history.reader(entries.unflatten(-1, (shape.kept.ages, -1)))
-        own = torch.cat([z, channels.flatten(-2)], -1)
+        own = torch.cat([z, self.history(entries.unflatten(-1, (shape.kept.ages, -1)))], -1)
         return torch.cat([action, own if noise is None else own + noise, linear], -1), linear
 
     def prepare(self, data: Sequences, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:

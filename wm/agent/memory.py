@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.compute.devices import full_precision
+from wm.models import State
 
 _ACTION_GAIN = 3**0.5
 """It gives a uniformly random amount a deviation of 1."""
@@ -43,13 +44,15 @@ class History(nn.Module):
     """An entry is an action and the news that followed it: the part of a latent that did not
     persist from the one before. Of a position that is the speed, and of a drawn card the card.
 
-    `z` is `[..., Z]` and `past` `[..., sum(shape.parts)]`, with the same batch axes.
+    A state keeps them in `extra` `[..., sum(shape.parts)]`, which has the batch axes of its `z`.
     """
 
     projection: Tensor
     persistence: Tensor
     news_gain: Tensor
     fadings: Tensor
+    gains: Tensor
+    """They give a trace the deviation of one entry."""
 
     def __init__(self, shape: HistoryShape, latents: int) -> None:
         super().__init__()
@@ -61,6 +64,7 @@ class History(nn.Module):
         self.register_buffer("persistence", torch.zeros(shape.width))
         self.register_buffer("news_gain", torch.ones(shape.width))
         self.register_buffer("fadings", torch.tensor(shape.fadings)[:, None], persistent=False)
+        self.register_buffer("gains", (1 - self.fadings.square()).sqrt(), persistent=False)
         self.reader = nn.Linear(shape.width + shape.actions, shape.channels, bias=False)
 
     def calibrate(self, z: Tensor, next_z: Tensor) -> None:
@@ -69,39 +73,38 @@ class History(nn.Module):
         news = after - self.persistence * before
         self.news_gain.copy_(1 / (news.square().mean(0).sqrt() + 1e-2))
 
-    def forward(self, z: Tensor, past: Tensor) -> Tensor:
+    def forward(self, entries: Tensor) -> Tensor:
         """`[..., ages * channels]`. All ages show, as an action may be on its way unseen."""
-        with full_precision(z):
-            return self.reader(self.entries(z, past)).flatten(-2)
+        with full_precision(entries):
+            return functional.linear(entries, self.reader.weight).flatten(-2)
 
-    def entries(self, z: Tensor, past: Tensor) -> Tensor:
-        """`[..., ages, width + actions]`, the newest first."""
-        with full_precision(z):
-            return self._entries(z @ self.projection, past)
+    def recall(self, state: State) -> tuple[Tensor, Tensor]:
+        """What is kept of `z`, and the entries `[..., ages, width + actions]`, the newest first.
+        A first latent is news as it is."""
+        if state.recalled is None:
+            with full_precision(state.z):
+                latent = state.z @ self.projection
+            begun, before, action, older = state.extra.split_with_sizes(self.shape.parts, -1)
+            news = (latent - self.persistence * before) * (1 + begun * (self.news_gain - 1))
+            news = functional.hardtanh(news, -_LARGEST_NEWS, _LARGEST_NEWS)
+            entries = torch.cat([news, action, older], -1).unflatten(-1, (self.shape.ages, -1))
+            state.recalled = latent, entries
+        return state.recalled
 
     def last_action(self, past: Tensor) -> tuple[Tensor, Tensor]:
         """`[..., 1]` whether there was one, and `[..., actions]` what was remembered of it."""
         begun, _, action, _ = past.split(self.shape.parts, -1)
         return begun > 0, action / _ACTION_GAIN
 
-    def remember(self, z: Tensor, past: Tensor, actions: Tensor) -> Tensor:
-        """The `past` of the next step."""
-        with full_precision(z):
-            latent = z @ self.projection
-        entries = self._entries(latent, past)
-        lags = self.shape.lags
-        gains = (1 - self.fadings.square()).sqrt()
-        traces = self.fadings * entries[..., lags:, :] + gains * entries[..., :1, :]
+    def remember(self, state: State, actions: Tensor) -> Tensor:
+        """The `extra` of the next step."""
+        (latent, entries), lags = self.recall(state), self.shape.lags
+        traces = self.fadings * entries[..., lags:, :] + self.gains * entries[..., :1, :]
         older = (entries[..., : lags - 1, :].flatten(-2), traces.flatten(-2))
-        parts = (torch.ones_like(z[..., :1]), latent, _ACTION_GAIN * actions, *older)
-        return torch.cat([part.expand(*actions.shape[:-1], -1) for part in parts], -1)
-
-    def _entries(self, latent: Tensor, past: Tensor) -> Tensor:
-        """A first latent is news as it is."""
-        begun, before, action, older = past.split(self.shape.parts, -1)
-        news = (latent - self.persistence * before) * (1 + begun * (self.news_gain - 1))
-        news = functional.hardtanh(news, -_LARGEST_NEWS, _LARGEST_NEWS)
-        return torch.cat([news, action, older], -1).unflatten(-1, (self.shape.ages, -1))
+        parts = [torch.ones_like(latent[..., :1]), latent, _ACTION_GAIN * actions, *older]
+        if latent.shape[:-1] != actions.shape[:-1]:
+            parts = [part.expand(*actions.shape[:-1], -1) for part in parts]
+        return torch.cat(parts, -1)
 
     def information(self, noise: float) -> Tensor:
         """The most nats that one age of the channels could carry through so much noise."""

@@ -96,7 +96,8 @@ class FeedForward(Model):
         if not self.history:
             return state.z
         if state.features is None:
-            state.features = torch.cat([state.z, self.history(state.z, state.extra)], -1)
+            _, entries = self.history.recall(state)
+            state.features = torch.cat([state.z, self.history(entries)], -1)
         return state.features
 
     def embedding(self, state: State) -> Tensor:
@@ -106,8 +107,9 @@ class FeedForward(Model):
     def observe(self, state: State, actions: Tensor) -> Memory:
         if not self.history:
             return state.memory
-        past = self.history.remember(state.z, state.extra, self.action_features(actions))
-        return Memory(past[..., :0], past[..., :0], past)
+        past = self.history.remember(state, self.action_features(actions))
+        nothing = past[..., :0]
+        return Memory(nothing, nothing, past)
 
     def forward(
         self, features: Tensor, actions: Tensor, noise: Tensor | None = None

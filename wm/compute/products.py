@@ -13,6 +13,8 @@ Activation = Literal["none", "silu", "tanh"]
 
 _WORTH_A_CALL = 2**15
 """Inputs and outputs of a batch, below which oneDNN's overhead outweighs its speed."""
+_FEW_OUTPUTS = 24
+"""Up to so many, oneDNN is some three times as fast with the two matrices swapped."""
 _WORTH_JOINING = 128
 """Rows of a batch, below which copying the weights outweighs the saving."""
 # It fuses the activation, and on AMD processors it multiplies twice as fast as MKL. It is not
@@ -50,12 +52,16 @@ def linear(
 ) -> Tensor:
     """`activation(functional.linear(x, weight, bias))`. No timing chooses, so results repeat."""
     function, name = _ACTIVATIONS[activation]
-    if torch.compiler.is_compiling() and torch.is_autocast_enabled("cpu"):
+    if (compiling := torch.compiler.is_compiling()) and torch.is_autocast_enabled("cpu"):
         return function(_compiled_linear(x, weight, bias))
-    traced = torch.is_grad_enabled() or torch.compiler.is_compiling()
+    traced = compiling or torch.is_grad_enabled()
     if traced or not (_ONEDNN and x.is_cpu) or _numbers(x, weight) < _WORTH_A_CALL:
         return function(functional.linear(x, weight, bias))
     kind = torch.bfloat16 if torch.is_autocast_enabled("cpu") else weight.dtype
+    if kind == torch.float32 and weight.shape[0] <= _FEW_OUTPUTS:
+        rows = x.reshape(-1, x.shape[-1]).contiguous()
+        outputs = _ONEDNN(weight.contiguous(), rows, None, "none", [], "").T.contiguous()
+        return function((outputs if bias is None else outputs + bias).view(*x.shape[:-1], -1))
     bias = None if bias is None else bias.to(kind)
     return _ONEDNN(x.to(kind).contiguous(), weight.to(kind), bias, name, [], "")
 

@@ -97,12 +97,14 @@ class Controllers:
         """`parameters` is `[P, size]`."""
         self.shape = shape
         layers = shape.layers(parameters)
-        self.layers = [(x[:, :-1].mT.contiguous(), x[:, -1]) for x in layers]
+        own = 0 if len(parameters) == 1 else slice(None)
+        self.layers = [(x[own, :-1].mT.contiguous(), x[own, -1]) for x in layers]
+        """Weights and bias. Those of a lone controller have no first axis."""
 
     def _layer(self, x: Tensor, number: int, activation: Activation) -> Tensor:
         weights, bias = self.layers[number]
-        if len(weights) == 1:
-            return linear(x, weights[0], bias[0], activation)
+        if bias.ndim == 1:
+            return linear(x, weights, bias, activation)
         x = x.expand(len(weights), -1, -1)
         outputs = torch.baddbmm(bias.unsqueeze(-1), weights, x.mT).mT
         return tanh(outputs) if activation == "tanh" else outputs

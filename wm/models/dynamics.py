@@ -39,6 +39,8 @@ class State:
     """The model's reading of it, once that has been worked out."""
     ahead: Tensor | None = field(default=None, repr=False)
     """`[..., T, Z]`: the latents that really followed, where no action affects them. Else NaN."""
+    recalled: tuple[Tensor, Tensor] | None = field(default=None, repr=False)
+    """What a model has unpacked of `extra`, once it has."""
 
     @property
     def memory(self) -> Memory:

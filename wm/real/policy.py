@@ -75,8 +75,8 @@ class ControllerPolicy:
         if self._anchor:
             decide = partial(self._controller.shape.decision, uniform=draws)
             decision = self._anchor.steer(self.model, state, decision.outputs, decide)
-        actions, outputs = decision.legal(self.model.shape.action, state.z)
-        return np.where(np.isnan(outputs.numpy()[0]).any(1)[:, None], np.nan, actions.numpy()[0])
+        actions, outputs = (x.numpy()[0] for x in decision.legal(self.model.shape.action, state.z))
+        return np.where(np.isnan(outputs).any(1, keepdims=True), np.nan, actions)
 
     @torch.inference_mode()
     def act(
@@ -86,22 +86,23 @@ class ControllerPolicy:
         disturb: Callable[..., Any] = np.asarray,
     ) -> tuple[np.ndarray, PolicyState]:
         """`disturb` changes the actions before the model remembers them."""
-        z, _ = self.encoder.encode({name: torch.tensor(x) for name, x in observations.items()})
-        return self.act_on_latents(z, state, disturb)
+        seen = {name: torch.from_numpy(np.array(x)) for name, x in observations.items()}
+        return self.act_on_latents(self.encoder.encode(seen)[0], state, disturb)
 
     @torch.inference_mode()
     def act_on_latents(
         self, z: torch.Tensor, state: PolicyState, disturb: Callable[..., Any] = np.asarray
     ) -> tuple[np.ndarray, PolicyState]:
         (memory, generators), size = state, self.model.shape.action.size
-        uniform = np.zeros((len(z), size), np.float32)
+        uniform = np.zeros((z.shape[0], size), np.float32)
         if self._controller.shape.sample:
             uniform = np.stack([rng.random(size, np.float32) for rng in generators])
-        now = State(z, *memory)
-        actions = torch.from_numpy(disturb(self.decide(now.as_one_row(), uniform)))
+        now = State(z[None], *(part[None] for part in memory))
+        actions = torch.from_numpy(disturb(self.decide(now, uniform))[None])
         if self._anchor:
             actions = self._anchor.within_max_change(self.model, now, actions)
-        return actions.numpy(), (self.model.observe(now, actions), generators)
+        after = Memory(*(part[0] for part in self.model.observe(now, actions)))
+        return actions.numpy()[0], (after, generators)
 
 
 class Translated:

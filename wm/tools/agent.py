@@ -110,17 +110,28 @@ class Agent:
         self, seen: Observation, state: AgentState, policy: ControllerPolicy
     ) -> tuple[np.ndarray, AgentState]:
         codec = self._interface.action
-        *memory, actions, calls = (x.copy() for x in state)
-        (due,) = np.nonzero(calls[:, 0] % self._interface.action_repeat == 0)
-        if len(due):
-            rows = slice(None) if len(due) == len(calls) else due  # A slice copies nothing.
-            before = Memory(*(torch.from_numpy(x[rows]) for x in memory)), [self._rng] * len(due)
-            actions[rows], (after, _) = policy.act({k: x[rows] for k, x in seen.items()}, before)
-            for part, values in zip(memory, after, strict=True):
-                part[rows] = values.numpy()
+        *memory, actions, calls = state
+        due = calls[:, 0] % self._interface.action_repeat == 0
+        if due.all():
+            *memory, actions = self._decided(seen, memory, policy)
+        else:
+            *memory, actions = parts = [x.copy() for x in (*memory, actions)]
+            if due.any():
+                own = {name: x[due] for name, x in seen.items()}
+                decided = self._decided(own, [x[due] for x in memory], policy)
+                for part, values in zip(parts, decided, strict=True):
+                    part[due] = values
         for row, mask in enumerate(seen.get("mask", ())):
             actions[row] = made_legal(codec, actions[row], mask)
         return actions, (*memory, actions, calls + 1)
+
+    def _decided(
+        self, seen: Observation, memory: list[np.ndarray], policy: ControllerPolicy
+    ) -> list[np.ndarray]:
+        """The parts of the next memory, and then the actions."""
+        before = Memory(*map(torch.from_numpy, memory)), [self._rng] * len(memory[0])
+        actions, (after, _) = policy.act(seen, before)
+        return [*(part.numpy() for part in after), actions]
 
 
 def _row(batch: Any, row: int) -> Any:
