@@ -10,7 +10,9 @@ several seeds. --short is the form for daily work: six quick rows on one seed.
 
 The method `peer` is SBX's SAC for Box actions and Stable-Baselines3's DQN for others, and needs
 `pip install sbx-rl`. The method `before` is the checkout that --before names; make one with
-`git worktree add ../before COMMIT`. The other methods are ablations.
+`git worktree add ../before COMMIT`. The other methods are ablations. `no-model` dreams nothing, but
+keeps the model that gives the memory and the novelty. A mean of theirs stands beside that of `wm`
+on the same rows and seeds.
 """
 
 import json
@@ -127,7 +129,19 @@ def group_means(rows: list[Row]) -> Iterator[str]:
             interval = f"{low:.3g} to {high:.3g}" if min(seeds) > 1 else "one seed, so no interval"
             measure = "return" if name == "dm_control" else "share"
             count = f"{len(done)} of {len(group)} rows"
-            yield f"{name}, {method}, {count}: mean {measure} {mean:.3g} ({interval})"
+            line = f"{name}, {method}, {count}: mean {measure} {mean:.3g} ({interval})"
+            yield line + (beside_wm(rows, name, done, method) if method != "wm" else "")
+
+
+def beside_wm(rows: list[Row], group: str, tasks: list[str], method: str) -> str:
+    means = []
+    for task in tasks:
+        seeds = {row["seed"] for row in rows_of(rows, task, method)}
+        own = returns([row for row in rows if row["seed"] in seeds], task, "wm")
+        if len(own) < len(seeds):
+            return ""
+        means.append(own.mean() if group == "dm_control" else share(rows, task, own.mean()))
+    return f"; wm has {np.mean(means):.3g}"
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:

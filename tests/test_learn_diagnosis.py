@@ -162,6 +162,29 @@ def test_no_gain_on_random_play_is_named(tmp_path):
     assert names(learned, real=describe([10]) | {"std": None, "ci95": [None, None]}) == []
 
 
+def test_a_few_lucky_random_episodes_convict_no_controller(tmp_path):
+    learned = learn(tmp_path, LEARNS | {"agent.reward_terms": [f"{__name__}:contrary"]}, 1500)
+    random = describe([78, 92, -29])
+    assert names(learned, random=random, real=describe([94, 95] * 25)) == []
+    assert names(learned, random=random, real=describe([40, 41] * 25)) == ["learning_stalled"]
+
+
+def test_a_gain_that_a_noisy_test_hides_raises_nothing(solved):
+    noisy = {"real": describe([-20, 36] * 25), "random": describe([-20, 25] * 25)}
+    assert verdict(solved | noisy).failed and names(solved, **noisy) == []
+
+
+def test_the_verdict_follows_the_gains_interval_although_those_of_the_returns_overlap(solved):
+    real, random = describe([0, 2] * 25), describe([-0.5, 1.5] * 25)
+    assert real["ci95"][0] < random["ci95"][1]
+    assert verdict(solved | {"real": real, "random": random}).word == "better"
+
+
+def test_one_step_episodes_get_no_advice_about_repeats(tmp_path):
+    (problem,) = problems(learn(tmp_path, BRIEF, 900, hit=0.0, count=1))
+    assert problem.name == "no_signal" and "action_repeat" not in problem.advice
+
+
 @pytest.mark.parametrize("limit", [{}, {"loop.max_rounds": 1}])
 def test_the_advice_works_as_typed_and_is_printed_once(tmp_path, limit):
     settings = BRIEF | limit | {"env.kwargs.hit": 0, "logging.report": True}

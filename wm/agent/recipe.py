@@ -119,10 +119,10 @@ class Recipe:
     such as `[0, 2, 1]`. Episodes then count mirrored too. `auto`: found from the prefill."""
     mirror_probe_fewest_steps: Count = 1000
     """With fewer steps in the prefill, `auto` finds no mirror."""
+    mirror_probe_steps_per_choice: Count = 30
+    """Nor with fewer than so many for each action."""
     mirror_probe_steps: Count = 10_000
     """The most that it reads."""
-    mirror_probe_choices: Count = 32
-    """The most actions among which it looks."""
     mirror_probe_channels: Size = 24
     """Of its network's two convolutions."""
     mirror_probe_batch_size: Size = 64

@@ -102,12 +102,14 @@ def _trained(steps: _Steps, choices: int, recipe: Recipe) -> _Probe:
 def found_mirror(episodes: Iterable[Episode], interface: Interface, recipe: Recipe) -> list[int]:
     """What each action becomes in a mirror. It is empty unless the episodes speak for one."""
     image, action = interface.observation.image_shape, interface.action
-    if not (image and can_mirror(interface)) or action.categories[0] > recipe.mirror_probe_choices:
+    if not (image and can_mirror(interface)):
         return []
     most = min(recipe.mirror_probe_steps, _MOST_BYTES // (2 * int(np.prod(image))))
-    if not (steps := _steps(episodes, recipe.mirror_probe_fewest_steps, most)):
+    (choices,) = action.categories
+    fewest = max(recipe.mirror_probe_fewest_steps, recipe.mirror_probe_steps_per_choice * choices)
+    if not (steps := _steps(episodes, fewest, most)):
         return []
-    known, (choices,) = 2 * len(steps.frames) // 3, action.categories
+    known = 2 * len(steps.frames) // 3
     probe = _trained(_Steps(*(x[:known] for x in steps)), choices, recipe)
     frames, actions, outcomes = (x[known:] for x in steps)
     real = torch.cat([probe(part) for part in frames.split(recipe.mirror_probe_batch_size)])

@@ -180,7 +180,8 @@ def _plain_codec(space: spaces.Space[Any]) -> ActionCodec:
     high: Any
     if isinstance(space, spaces.Box):
         if not space.is_bounded():
-            raise BadInput(f"the action space {space} needs finite bounds", "env.id")
+            advice = "Give it those within which the controller should act"
+            raise BadInput(f"the action space {space} needs finite bounds. {advice}", "env.id")
         kind, low, high = "box", space.low, space.high
     elif isinstance(space, spaces.Discrete):
         kind, low, high = "discrete", space.start, space.start + space.n - 1

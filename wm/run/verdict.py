@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 Results = dict[str, Any]
 
 ENOUGH_TO_TELL = 20
-"""With fewer episodes, overlapping intervals say more of the test than of the controller."""
+"""With fewer episodes, an open result says more of the test than of the controller."""
 _TONES = {"better": "good", "unclear": "open", "worse": "bad"}
 
 
@@ -36,16 +36,18 @@ def with_verdict(results: Results) -> Results:
     """With `verdict` and `gain`. Without a baseline or logs, the gain is over random play."""
     if "real" not in results:
         return results
-    gain = results.get("gain")
-    if not gain:
-        gain = {"mean": None, "ci95": [None, None], "over": "random play"}
-        real, random = results["real"], results["random"]
-        if None not in (real["mean"], random["mean"]):
-            gain["mean"] = real["mean"] - random["mean"]
-        if measured(real, random):
-            half = math.hypot(*(x["ci95"][1] - x["mean"] for x in (real, random)))
-            gain["ci95"] = [gain["mean"] - half, gain["mean"] + half]
+    gain = results.get("gain") or _gain_over_random_play(results["real"], results["random"])
     return results | {"verdict": verdict(results).word, "gain": gain}
+
+
+def _gain_over_random_play(real: dict[str, Any], random: dict[str, Any]) -> dict[str, Any]:
+    gain: dict[str, Any] = {"mean": None, "ci95": [None, None], "over": "random play"}
+    if None not in (real["mean"], random["mean"]):
+        gain["mean"] = real["mean"] - random["mean"]
+    if measured(real, random):
+        half = math.hypot(*(x["ci95"][1] - x["mean"] for x in (real, random)))
+        gain["ci95"] = [gain["mean"] - half, gain["mean"] + half]
+    return gain
 
 
 def verdict(results: Results) -> Verdict:
@@ -129,11 +131,12 @@ def _beside_random_play(results: Results) -> Verdict:
         sentence = "This run has no episode of random play to compare the controller with."
         return Verdict("unclear", f"{sentence} `wm evaluate RUN` plays both.")
     if measured(real, random):
-        if real["ci95"][0] > random["ci95"][1]:
+        low, high = _gain_over_random_play(real, random)["ci95"]
+        if low > 0:
             return Verdict("better", "The controller beats random play on the real environment.")
         # A few equal returns have no interval, and may be the bad luck that random play has too.
         unsure = real["ci95"][0] == real["ci95"][1] and real["episodes"] < ENOUGH_TO_TELL
-        if real["ci95"][1] < random["ci95"][0] and not (unsure and real["mean"] >= random["min"]):
+        if high < 0 and not (unsure and real["mean"] >= random["min"]):
             sentence = "The controller does worse than random play on the real environment."
             return Verdict("worse", sentence)
     if min(real["episodes"], random["episodes"]) < ENOUGH_TO_TELL:
@@ -142,7 +145,8 @@ def _beside_random_play(results: Results) -> Verdict:
             return Verdict("unclear", sentence)  # The remark on the cut has named `wm evaluate`.
         return Verdict("unclear", f"{sentence} `wm evaluate RUN` makes a longer one.")
     sentence = "The controller is not clearly better than random play on the real environment."
-    return Verdict("unclear", sentence, failed=True)
+    longer = "Where returns vary much, `wm evaluate RUN --episodes 1000` can tell a smaller gain."
+    return Verdict("unclear", f"{sentence} {longer}", failed=True)
 
 
 def evidence(results: Results) -> list[str]:

@@ -38,7 +38,7 @@ def cause_of_failure(evidence: Evidence, results: Results) -> Problem | None:
         return problem
     if not progress.random["episodes"]:  # Nothing shows that it has failed.
         return None
-    return _of_the_networks(evidence, results) or _of_the_loop(config, results, progress)
+    return _of_the_networks(evidence, results) or _of_the_loop(evidence, results, progress)
 
 
 def _of_the_rewards(evidence: Evidence, results: Results) -> Problem | None:
@@ -53,7 +53,7 @@ def _of_the_rewards(evidence: Evidence, results: Results) -> Problem | None:
     if rates[0]:
         seen = f"Every step has paid {number(rates[0])}, and no episode has ended before the rest."
     advice = f"To search for longer, {_go_on(evidence.config, results)}."
-    advice += _repeat(evidence.config, "If the goal is many steps away")
+    advice += _repeat(evidence, "If the goal is many steps away")
     advice += " A reward for progress towards the goal helps most."
     return Problem("no_signal", "collect", seen, advice)
 
@@ -68,8 +68,8 @@ def _of_the_networks(evidence: Evidence, results: Results) -> Problem | None:
     """Only the checks that have advice here count. Observations may rightly be unpredictable."""
     config = evidence.config
     hidden = "add that to the observation"
-    if memory := _memory(evidence):
-        hidden += f" (the memory holds {memory} steps whole)"
+    if 0 < (memory := _memory(evidence)) < _longest(evidence):
+        hidden += f" (the memory tells only the last {memory} steps apart)"
     picture = "Observe what matters as numbers"
     if evidence.interface.observation.image_shape and not config.data.sources:
         picture += ", or start again with only that part: `--set env.crop=[TOP,BOTTOM,LEFT,RIGHT]`"
@@ -79,7 +79,7 @@ def _of_the_networks(evidence: Evidence, results: Results) -> Problem | None:
         "collapsed_latents": f"{picture}.",
         "moving_objects_lost": f"{picture}.",
         "actions_ignored": "Check that the environment applies them."
-        + _repeat(config, "If one step shows too little of them")
+        + _repeat(evidence, "If one step shows too little of them")
         + f" If their effect depends on something hidden, {hidden}.",
         "constant_reward": unpredicted,
     }
@@ -98,7 +98,7 @@ def _memory(evidence: Evidence) -> int:
     return recipe_of(evidence.config).memory_lags * evidence.interface.action_repeat
 
 
-def _of_the_loop(config: Config, results: Results, progress: Progress) -> Problem | None:
+def _of_the_loop(evidence: Evidence, results: Results, progress: Progress) -> Problem | None:
     later, prefill = progress.later_training, progress.prefill
     enough = later["episodes"] + progress.test["episodes"] >= ENOUGH_TO_TELL
     if "real" not in results or not (enough or verdict(results).tone == "bad"):
@@ -107,8 +107,8 @@ def _of_the_loop(config: Config, results: Results, progress: Progress) -> Proble
     if later["episodes"] and prefill["episodes"]:
         seen += f": training went from a return of {number(prefill['mean'])}"
         seen += f" to {number(later['mean'])}"
-    advice = f"To learn for longer, {_go_on(config, results)}."
-    advice += _repeat(config, "If a reward comes hundreds of steps after its cause")
+    advice = f"To learn for longer, {_go_on(evidence.config, results)}."
+    advice += _repeat(evidence, "If a reward comes long after its cause")
     return Problem("learning_stalled", "loop", f"{seen}.", advice)
 
 
@@ -129,9 +129,14 @@ def _go_on(config: Config, results: Results) -> str:
     return f"go on in the same folder with `{option}`"
 
 
-def _repeat(config: Config, condition: str) -> str:
-    """A sentence, or none: data were recorded at an action repeat of their own."""
-    if config.data.sources:
+def _longest(evidence: Evidence) -> int:
+    return max(entry.steps for entry in evidence.world.store.entries)
+
+
+def _repeat(evidence: Evidence, condition: str) -> str:
+    """A sentence, or none: data were recorded at an action repeat of their own, and a short episode
+    would be one decision."""
+    repeat = max(_FIRST_REPEAT, 2 * evidence.config.env.action_repeat)
+    if evidence.config.data.sources or _longest(evidence) <= repeat:
         return ""
-    repeat = max(_FIRST_REPEAT, 2 * config.env.action_repeat)
     return f" {condition}, start again with `--set env.action_repeat={repeat}`."

@@ -10,7 +10,7 @@ from wm import files
 from wm.real.evaluate import describe
 from wm.run.results import Results
 from wm.run.stages.evaluation import EPISODES
-from wm.run.verdict import verdict
+from wm.run.verdict import ENOUGH_TO_TELL, verdict
 from wm.tools.report.evidence import Evidence
 
 Returns = dict[str, Any]
@@ -87,12 +87,16 @@ class Progress:
         return self._results.get("random") or self.prefill
 
     def has_gained(self) -> bool:
-        """Where the verdict is open, a lead in the test or in training will do."""
-        tone = verdict(self._results).tone
-        if tone != "open":
-            return tone == "good"
-        in_the_test = _leads(self.test, self.random, _AHEAD)
+        """Where the verdict is unclear, a lead in the test or in training will do."""
+        if (word := verdict(self._results).word) != "unclear":
+            return word == "better"
+        in_the_test = _leads(self.test, self.random, _AHEAD) or self._beats_each_of_a_few()
         return in_the_test or _leads(self.later_training, self.prefill, _AHEAD)
+
+    def _beats_each_of_a_few(self) -> bool:
+        """A few random episodes may vary so much that even the best play has no clear lead."""
+        few = 1 < self.random["episodes"] < ENOUGH_TO_TELL
+        return bool(few and self.test["episodes"] and self.test["mean"] > self.random["max"])
 
     def lost_stretch(self) -> Returns | None:
         """The best stretch of training, if the test has lost most of its lead over random play."""
