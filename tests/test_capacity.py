@@ -19,7 +19,7 @@ from wm.run.request import make_request
 def free(monkeypatch):
     """A machine with 16 GB of memory, whose disk has this much room."""
     disk = SimpleNamespace(free=10**11)
-    monkeypatch.setattr(capacity, "_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr(capacity, "machine_memory", lambda: 16 * 10**9)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: disk)
     return disk
 

@@ -1,5 +1,7 @@
-"""Progress on standard error: a bar in a terminal or a notebook, and else a line now and then."""
+"""The log and progress on standard error: a bar in a terminal or a notebook, and else a line now
+and then."""
 
+import logging
 import sys
 import time
 from typing import Any
@@ -7,6 +9,19 @@ from typing import Any
 from tqdm import tqdm
 
 _LINE_SECONDS = 30
+
+
+class _BetweenBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+def show_log(*more: logging.Handler) -> None:
+    logger = logging.getLogger("wm")
+    logger.handlers = [_BetweenBars(), *more]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
 
 
 class Lines(tqdm):

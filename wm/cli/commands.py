@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from wm.cli.json_output import json_option, print_json
 from wm.config.layers import Layer, layer_of_values, stack
 from wm.config.loading import load, preset_names, read_config
 from wm.config.writing import to_yaml
-from wm.errors import BadInput
+from wm.errors import BadInput, WmError
 from wm.run.folder import REPORT, Run
 from wm.run.request import Request
 from wm.tools.compare import comparison, groups_of, seed_folder
@@ -29,16 +30,21 @@ def _train(given: Any, request: Callable[[Layer, Any], Request]) -> None:
     """With `--seeds`, once for each."""
     if not (seeds := given["seeds"]):
         return output.show_run(api.perform(request({}, given["folder"])))
-    top = Path(given["folder"]).expanduser() if given["folder"] else None
-    for seed in seeds:
-        layer = layer_of_values({"seed": seed}, "--seeds")
-        top = top or request(layer, None).output
-        if top.exists() and not (top.is_dir() and any(top.glob("seed-*"))):
-            Run(top).check_writable()
-        if Run(top).exists():
-            raise BadInput(f"{top} is a single run; choose another folder for --seeds with -o")
-        click.echo(f"seed {seed}")
-        output.show_run(api.perform(request(layer, seed_folder(top, seed))))
+    from wm.tools.side_by_side import side_by_side
+
+    layers = {seed: layer_of_values({"seed": seed}, "--seeds") for seed in seeds}
+    top = Path(given["folder"] or request(layers[seeds[0]], None).output).expanduser()
+    if top.exists() and not (top.is_dir() and any(top.glob("seed-*"))):
+        Run(top).check_writable()
+    if Run(top).exists():
+        raise BadInput(f"{top} is a single run; choose another folder for --seeds with -o")
+    requests = (request(layer, seed_folder(top, seed)) for seed, layer in layers.items())
+    with closing(side_by_side(api.perform, requests, top)) as endings:
+        for seed, ending in zip(seeds, endings, strict=True):
+            click.echo(f"seed {seed}")
+            if isinstance(ending, WmError):
+                raise ending
+            output.show_run(ending)
     click.echo("\n" + comparison(groups_of([str(top)])))
 
 

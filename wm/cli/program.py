@@ -1,34 +1,19 @@
 """Run a command, and turn its failure into one message."""
 
-import logging
 import os
 import sys
 
 import click
-from tqdm import tqdm
 
 from wm.cli import signals
 from wm.cli.commands import group
 from wm.errors import BadInput, explained
 
 
-class _BetweenBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
-
-
 def _failure(status: int, message: str) -> int:
     if not signals.received:
         click.echo(f"Error: {message}", err=True)
     return status
-
-
-def show_log() -> None:
-    logger = logging.getLogger("wm")
-    logger.addHandler(_BetweenBars())
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
 
 
 def exit_status(command: str | None) -> int:

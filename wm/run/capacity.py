@@ -117,7 +117,7 @@ def _stored_bytes(config: Config, interface: Interface, loop: bool) -> int:
     return data + _FLOAT * weights * (_COPIES_TO_TRAIN + 1 + rounds)
 
 
-def _memory() -> int:
+def machine_memory() -> int:
     """The machine's with its swap, or a container's share."""
     limits = [psutil.virtual_memory().total]
     for name in _CONTAINER_LIMITS:
@@ -176,7 +176,7 @@ def check_capacity(config: Config, interface: Interface, output: Path, loop: boo
     """`output` is the run's folder, which may not exist yet. What it holds needs no new room."""
     device, output = str(device_for(config, interface)), output.absolute()
     memory, gpu, disk = _needs(config, interface, loop, device)
-    _require(memory[0], _memory(), "of memory, and there are", memory[1])
+    _require(memory[0], machine_memory(), "of memory, and there are", memory[1])
     if device.startswith("cuda"):
         room = min(torch.cuda.get_device_properties(each).total_memory for each in spread(device))
         _require(gpu[0], room, "on the GPU, which has", gpu[1])

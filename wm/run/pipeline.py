@@ -118,7 +118,8 @@ def performed(request: Request) -> Iterator[Run]:
         dashboards.check_extras(config.logging)
         if not request.numbered:
             Run(request.output).check_writable()
-        pool = stack.enter_context(worker_pool(config, request.folders, request.debug))
+        pooled = config.changed(ray=None, workers=request.workers) if request.workers else config
+        pool = stack.enter_context(worker_pool(pooled, request.folders, request.debug))
         stored = _enough_episodes(request)
         interface = None if stored else interface_for(request, pool)
         if known := stored.interface if stored else interface:

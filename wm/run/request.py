@@ -10,6 +10,7 @@ from typing import Any
 from wm.config import ConfigSource, Layer, frozen_defaults, layer_of_values, load, stack, validate
 from wm.config.document import problem
 from wm.config.schema import Config, PlantConfig, asked_of_the_agent
+from wm.envs import Interface
 from wm.errors import BadInput
 from wm.logs.log import Log
 from wm.logs.sources import is_path
@@ -45,6 +46,10 @@ class Request:
     """`data.reward_function`, where it was passed as a function."""
     baseline: Any = None
     """`plant.baseline`, where it was passed as an object."""
+    interface: Interface | None = None
+    """The one that the recipe of `wm learn` was derived for."""
+    workers: int | None = None
+    """For a run beside others: so many spawned workers, whatever the config says."""
 
     def run(self) -> Run:
         if not self.numbered:

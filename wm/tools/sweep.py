@@ -5,6 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,17 @@ from wm.run.request import Request
 from wm.run.results import Results, gather
 from wm.run.workers import worker_pool
 from wm.tools.compare import seed_folder
+from wm.tools.side_by_side import Perform, ending_of, runs_at_once, side_by_side
 from wm.tools.space import Range, Space
 from wm.tools.study import opened
 
 log = logging.getLogger(__name__)
 
 MakeRequest = Callable[[Layer, Path], Request]
-Perform = Callable[[Request], object]
 
 SUMMARY = "sweep.json"
 _DEFAULT_TRIALS = 20
+_RANDOM_TRIALS = 5
 _LARGEST_GRID = 10_000
 _FINISHED = (TrialState.COMPLETE, TrialState.FAIL)
 
@@ -45,6 +47,10 @@ def _name(trial: FrozenTrial | optuna.Trial) -> str:
 
 def _names(study: optuna.Study, *states: TrialState) -> set[str]:
     return set(map(_name, study.get_trials(False, states or None)))
+
+
+def _work_of(request: Request, *stages: str) -> str:
+    return files.digest([settings_of(request.config, stage) for stage in stages])
 
 
 class Sweep:
@@ -131,9 +137,8 @@ class Sweep:
             for name, trial in {_name(t): t for t in study.trials if _name(t) in again}.items():
                 log.info("%s failed before, and is tried again", name)
                 study.enqueue_trial(trial.params, {"folder": name})
-            while (done := len(_names(study, *_FINISHED))) < total or self._pending(study):
-                log.info("Trial %d of %d", min(done + 1, total), total)
-                self._next_trial(study, (base.config.seed + done) % 2**32)
+            while len(_names(study, *_FINISHED)) < total or self._pending(study):
+                self._try(study, self._next_trials(study, base, total))
             return self._test_winner(study)
 
     def _failed(self, study: optuna.Study) -> set[str]:
@@ -142,23 +147,62 @@ class Sweep:
     def _pending(self, study: optuna.Study) -> set[str]:
         return self._failed(study) & _names(study, TrialState.WAITING, TrialState.RUNNING)
 
-    def _next_trial(self, study: optuna.Study, seed: int) -> None:
-        """A trial that was interrupted comes first, and resumes like any run."""
-        study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
+    def _next_trials(self, study: optuna.Study, base: Request, total: int) -> list[optuna.Trial]:
+        """Those that were interrupted come first, and resume like any run. Several are asked for
+        only where no result would change their values."""
+        most, finished = runs_at_once(base), _names(study, *_FINISHED)
         begun: Any = study.get_trials(states=(TrialState.RUNNING,))
-        trial = optuna.Trial(study, begun[0]._trial_id) if begun else study.ask()
-        for key, distribution in self._distributions().items():
-            trial._suggest(key, distribution)
-        scores: list[Any] = []
-        try:
-            for request in self._requests(_name(trial), self._values(trial.params)):
-                self._perform(replace(request, last="selection"))
-                scores.append(gather(Run(request.output))["validation"]["mean"])
-        except CannotWrite:
-            raise
-        except WmError as error:
-            self._failure, scores = error, [None]
-            log.warning("%s failed: %s", _name(trial), error)
+        complete = len(study.get_trials(False, (TrialState.COMPLETE,)))
+        trials: list[optuna.Trial] = []
+        while len(trials) < most:
+            done = len(finished | set(map(_name, trials)))
+            at_random = done < total and complete + len(trials) < _RANDOM_TRIALS
+            if trials and not (begun or at_random or _names(study, TrialState.WAITING)):
+                break
+            log.info("Trial %d of %d", min(done + 1, total), total)
+            seed = (base.config.seed + done) % 2**32
+            study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+            trials.append(optuna.Trial(study, begun.pop(0)._trial_id) if begun else study.ask())
+            for key, distribution in self._distributions().items():
+                trials[-1]._suggest(key, distribution)
+        return trials
+
+    def _try(self, study: optuna.Study, trials: list[optuna.Trial]) -> None:
+        """A trial that would repeat another's work is left for later, and then borrows it."""
+        plans: dict[str, tuple[optuna.Trial, list[Request]]] = {}
+        for trial in trials:
+            try:
+                own = list(self._requests(_name(trial), self._values(trial.params)))
+            except WmError as error:
+                self._tell(study, trial, error)
+            else:
+                plans.setdefault(_work_of(own[0], "collect", "loop"), (trial, own))
+        requests = [replace(x, last="selection") for _, own in plans.values() for x in own]
+        with closing(side_by_side(self._perform, self._lent(requests), self.folder)) as endings:
+            for trial, own in plans.values():
+                failure = None
+                for ending in itertools.islice(endings, len(own)):
+                    failure = failure or (ending if isinstance(ending, WmError) else None)
+                    if failure and len(plans) == 1:
+                        break
+                scores = (gather(Run(request.output))["validation"]["mean"] for request in own)
+                self._tell(study, trial, failure or list(scores))
+
+    def _lent(self, requests: list[Request]) -> Iterator[Request]:
+        """Random play that several need is made beforehand, and only once."""
+        lenders: dict[str, Request] = {}
+        for request in requests:
+            lender = lenders.setdefault(_work_of(request, "collect"), request)
+            if lender is not request and not Run(lender.output).stage("collect").finished():
+                ending_of(self._perform, replace(lender, last="collect"))
+            yield replace(request, donors=(*request.donors, *{lender.output} - {request.output}))
+
+    def _tell(self, study: optuna.Study, trial: optuna.Trial, scores: list[Any] | WmError) -> None:
+        if isinstance(scores, CannotWrite):
+            raise scores
+        if isinstance(scores, WmError):
+            log.warning("%s failed: %s", _name(trial), scores)
+            self._failure, scores = scores, [None]
         self._count_steps(study)
         score = None if None in scores else sum(scores) / len(scores)
         study.tell(trial, score, TrialState.FAIL if score is None else TrialState.COMPLETE)

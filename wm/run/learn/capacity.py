@@ -44,5 +44,6 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
         "agent.population": recipe.population * candidate,
         "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
     }
-    snapshots = int(max(rounds, 1)) * (weights + controller.size)
+    all_stay = config.offline or not recipe.validation_share
+    snapshots = int(max(rounds, 1) if all_stay else 1) * (weights + controller.size)
     return memory, {key: decisions * (1 + frame * pictures), "agent.model_size": snapshots}

@@ -126,6 +126,7 @@ def learning_request(
             going_on = request(derived(rounds | settings) | prefill)
             if _same_prefill(begun, going_on.config):
                 final = going_on
+    final = replace(final, interface=interface)
     if not first.logs:
         return final
     return replace(final, config=final.config.changed(data=first.config.data), logs=first.logs)
