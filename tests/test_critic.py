@@ -13,7 +13,9 @@ from wm.agent.fitness import Dreamer
 from wm.agent.imagine import Actor, lambda_returns
 from wm.agent.recipe import Recipe
 from wm.agent.targets import CriticTraining, Segments, discount_for, earned_trust, segment_returns
+from wm.compute.threads import second_thread
 from wm.models import ActionShape, ControllerShape, Model, ModelShape, State, Transition
+from wm.seeds import private_global_random
 
 STAY_OR_GO = ActionShape(1, (2,))
 DISCOUNT = 0.7
@@ -76,6 +78,23 @@ def trained(model, data, trust=0, critic=None, terms=(), **settings):
     training.advance(GOING, 1)
     training.finish()
     return critic
+
+
+def test_a_second_thread_changes_nothing_and_shows_the_search_no_unfinished_block():
+    data, seen = laps(True), {}
+    for wanted in (False, True):
+        with private_global_random(0):
+            critic = critic_shape(Ring().shape, RECIPE).build()
+        rng, dreamer = np.random.default_rng(0), Dreamer(RECIPE, Ring(), critic, GOING.shape, (), 0)
+        experience = Experience(data, dreamer.model, RECIPE, rng)
+        with second_thread(wanted) as start:
+            training = CriticTraining(dreamer, data, experience, rng, True, start)
+            seen[wanted] = []
+            for share in (0.1, 0.1, 0.5, 1):
+                training.advance(GOING, share)
+                seen[wanted].append(values(critic).tolist())
+    assert seen[False] == seen[True]
+    assert seen[True][0] == seen[True][1] != seen[True][2]
 
 
 def values(critic):

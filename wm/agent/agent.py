@@ -28,6 +28,7 @@ from wm.agent.replay import Replay
 from wm.agent.search import new_search
 from wm.agent.targets import CriticTraining, discount_for, earned_trust
 from wm.compute.devices import upload
+from wm.compute.threads import Start, at_once
 from wm.envs import Interface
 from wm.envs.plant import Plant
 from wm.models import ControllerShape, Model, State, Vae, weights_of
@@ -72,7 +73,9 @@ class Agent:
     anchor: Anchor | None = None
 
     @torch.no_grad()
-    def improve(self, replay: Replay, rng: Generator, score: Score = score_here) -> Figures:
+    def improve(
+        self, replay: Replay, rng: Generator, score: Score = score_here, start: Start = at_once
+    ) -> Figures:
         """One round's learning, from all episodes so far."""
         recipe, model = self.recipe, self.model
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
@@ -96,13 +99,13 @@ class Agent:
         if self.critic:
             discount = discount_for(self.interface.decisions, replay.training, recipe)
             self.critic.discount.fill_(discount)
-            training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh)
+            training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh, start)
         search = new_search(dreamer, self._parameters(), experience, rng)
         means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
         scores, seconds = [], 0.0
         for generation in range(generations):
             if training:
-                training.advance(self._actor(search.mean), (generation + 1) / generations)
+                training.advance(self._actor(search.mean.clone()), (generation + 1) / generations)
             began = time.perf_counter()
             tasks = search.ask().split(recipe.dreams_per_task)
             scores.append(np.concatenate(score(dreamer, tasks)))

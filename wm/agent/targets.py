@@ -1,11 +1,14 @@
 """What the critic learns from: real steps, and dreamt ones as far as the model has earned it."""
 
+import copy
 import math
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -17,6 +20,7 @@ from wm.agent.imagine import Actor, RewardTerm, imagine, lambda_returns, predict
 from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, Trainer
 from wm.compute.devices import upload
+from wm.compute.threads import Start, at_once
 from wm.data.sequences import Sequences
 from wm.models import Model, State
 from wm.seeds import private_global_random
@@ -124,48 +128,72 @@ def segment_returns(segments: Segments, dreamer: Dreamer, actor: Actor, rng: Gen
 
 
 class CriticTraining:
-    """A round's updates. They alternate with the generations, so that the values are those of
-    the controller as it is."""
+    """A round's updates. They keep pace with the generations, so that the values are those of
+    the controller as it is.
+
+    A copy of the critic learns one block of updates ahead, so `start` may run that beside the
+    search.
+    """
 
     def __init__(
-        self, dreamer: Dreamer, data: Sequences, experience: Experience, rng: Generator, fresh: bool
+        self,
+        dreamer: Dreamer,
+        data: Sequences,
+        experience: Experience,
+        rng: Generator,
+        fresh: bool,
+        start: Start = at_once,
     ) -> None:
         assert dreamer.critic
-        self.recipe, self.model, self.critic = dreamer.recipe, dreamer.model, dreamer.critic
-        self.dreamer, self.experience, self._rng = dreamer, experience, rng
-        recipe = self.recipe
+        self.recipe, self.model, self._shown = dreamer.recipe, dreamer.model, dreamer.critic
+        self.experience, self._start = experience, start
+        self._rng = np.random.default_rng(rng.integers(2**62))
+        recipe, critic = self.recipe, dreamer.critic
         self._dreamt_share = round(_SHARES * recipe.dreamt_share * dreamer.trust**2) / _SHARES
         bonuses = _bonuses(dreamer.terms, experience)
         self.rewards = experience.rewards + bonuses
-        _set_limits(self.critic, self.model, data, bonuses, fresh)
+        _set_limits(critic, self.model, data, bonuses, fresh)
         wanted = max(recipe.critics, recipe.critics_with_endings * bool(data.terminated.any()))
-        self.critic.counted = wanted if fresh else self.critic.shape.members
+        critic.counted = wanted if fresh else critic.shape.members
         with private_global_random(int(rng.integers(2**31))):
-            for _ in range(self.critic.shape.members, wanted):
-                self.critic.add_member()
+            for _ in range(critic.shape.members, wanted):
+                critic.add_member()
+        self.critic = copy.deepcopy(critic)
+        self.dreamer = replace(dreamer, critic=self.critic)
         updates = recipe.critic_first_updates if fresh else recipe.critic_updates
         descent = Descent("critic", updates, recipe.critic_rate, recipe.critic_decay)
         self._trainer = Trainer(self.critic, descent)
+        self._block: Future[None] | None = None
+        self._shown_updates = 0
 
     def advance(self, actor: Actor, share: float) -> None:
-        """Until this `share` of the updates is made. Several have the same targets, or the
-        critic's guesses would feed on themselves."""
-        recipe, critic, trainer = self.recipe, self.critic, self._trainer
-        actor = replace(actor, jitter=recipe.jitter)
-        while trainer.updates < math.ceil(share * trainer.descent.updates):
-            updates = min(recipe.target_updates, trainer.descent.updates - trainer.updates)
-            inputs, returns = self._targets(actor, updates * recipe.critic_batch_size)
-            critic.rescale(returns)
-            returns = (returns - critic.centre) / critic.scale
-            order = self._rng.permutation(len(returns))[: updates * recipe.critic_batch_size]
-            for rows in upload(torch.from_numpy(order), inputs.device).chunk(updates):
-                batch = (inputs.index_select(0, rows), returns.index_select(0, rows))
-                trainer.step(partial(critic.loss, *batch))
+        """Until the dreamer's critic has had this `share` of the updates. `actor` must not change
+        afterwards."""
+        total = self._trainer.descent.updates
+        learn = partial(self._learn_a_block, replace(actor, jitter=self.recipe.jitter))
+        while self._shown_updates < math.ceil(share * total):
+            (self._block or self._start(learn)).result()
+            self._shown.load_state_dict(self.critic.state_dict())
+            self._shown_updates = self._trainer.updates
+            self._block = self._start(learn) if self._shown_updates < total else None
 
     def finish(self) -> float:
         """Returns the last loss."""
-        self.critic.counted = self.critic.shape.members
+        self._shown.counted = self._shown.shape.members
         return self._trainer.finish()
+
+    @torch.no_grad()
+    def _learn_a_block(self, actor: Actor) -> None:
+        """Its updates have the same targets, or the critic's guesses would feed on themselves."""
+        recipe, critic, trainer = self.recipe, self.critic, self._trainer
+        updates = min(recipe.target_updates, trainer.descent.updates - trainer.updates)
+        inputs, returns = self._targets(actor, updates * recipe.critic_batch_size)
+        critic.rescale(returns)
+        returns = (returns - critic.centre) / critic.scale
+        order = self._rng.permutation(len(returns))[: updates * recipe.critic_batch_size]
+        for rows in upload(torch.from_numpy(order), inputs.device).chunk(updates):
+            batch = (inputs.index_select(0, rows), returns.index_select(0, rows))
+            trainer.step(partial(critic.loss, *batch))
 
     def _targets(self, actor: Actor, count: int) -> tuple[Tensor, Tensor]:
         """The critic's inputs `[N, F]` and their returns `[N]`, for at least `count` steps."""

@@ -39,7 +39,7 @@ class State:
     """The model's reading of it, once that has been worked out."""
     ahead: Tensor | None = field(default=None, repr=False)
     """`[..., T, Z]`: the latents that really followed, where no action affects them. Else NaN."""
-    recalled: tuple[Tensor, Tensor] | None = field(default=None, repr=False)
+    recalled: tuple[Tensor, Tensor] | None = field(default=None, init=False, repr=False)
     """What a model has unpacked of `extra`, once it has."""
 
     @property

@@ -16,6 +16,7 @@ from wm.agent.imagine import RewardTerm
 from wm.agent.limits import Bounds, fit_cost, limit_price
 from wm.agent.replay import Replay
 from wm.compute.devices import upload
+from wm.compute.threads import Start, at_once
 from wm.data.sequences import Sequences
 from wm.envs import Policy
 from wm.models import frozen, weights_of
@@ -43,8 +44,10 @@ class CautiousAgent(Agent):
     """They stay on the CPU, where a trial's small steps are faster."""
 
     @torch.no_grad()
-    def improve(self, replay: Replay, rng: Generator, score: Score = score_here) -> Figures:
-        figures = super().improve(replay, rng, score)
+    def improve(
+        self, replay: Replay, rng: Generator, score: Score = score_here, start: Start = at_once
+    ) -> Figures:
+        figures = super().improve(replay, rng, score, start)
         assert self.anchor
         gain = self._backed_gain(replay.training, rng) if self.anchor.reach else 0.0
         kept = gain > 0 and gain >= self.recipe.kept_gain * float(self.anchor.gain)

@@ -17,6 +17,7 @@ from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
 from wm.agent.symmetry import found_mirror
 from wm.compute.devices import repeatable_gradients, using_threads
+from wm.compute.threads import second_thread
 from wm.data.episodes import Entry, Episode, EpisodeStore
 from wm.data.table import mapped_table
 from wm.models import frozen
@@ -71,7 +72,7 @@ class AgentLearner:
     ) -> Outcome:
         return self._round(round, previous.snapshot(), stage)
 
-    # One thread, since more would reorder sums, and wait badly on a busy machine.
+    # One thread an operation, since more would reorder sums, and wait badly on a busy machine.
     @using_threads(1)
     @threadpool_limits.wrap(limits=1, user_api="blas")
     @repeatable_gradients()
@@ -84,7 +85,8 @@ class AgentLearner:
         agent = self._agent(before, rng)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
-        figures = agent.improve(replay, rng, self._score)
+        with second_thread(job.pool.size > 1 and job.device.type == "cpu") as start:
+            figures = agent.improve(replay, rng, self._score, start)
         write_snapshot(stage / round.snapshot_name, agent.snapshot())
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
         dreamt = np.zeros(0)
