@@ -69,7 +69,9 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
     tested = results if results["real"]["episodes"] == TEST_EPISODES else None
     tested = tested or wm.evaluate(folder, episodes=TEST_EPISODES, debug=True)
     rows = read_metrics(folder / "loop")
+    sizes = [x.stat().st_size for x in folder.rglob("*") if x.is_file() and x.suffix != ".npz"]
     return {
+        "beside_episodes": {"files": len(sizes), "megabytes": sum(sizes) / 1e6},
         "real": tested["real"],
         "real_steps": results["real_steps"],
         "seconds": clock[-1] - began,
@@ -142,6 +144,33 @@ def beside_wm(rows: list[Row], group: str, tasks: list[str], method: str) -> str
             return ""
         means.append(own.mean() if group == "dm_control" else share(rows, task, own.mean()))
     return f"; wm has {np.mean(means):.3g}"
+
+
+def seconds_to_reach(row: Row, target: float) -> float:
+    """Until five rounds' episodes do on average, noise and all, or else the test. Rounds take
+    about equally long."""
+    steps, collected = np.array(row["curve"]).T
+    (reached,) = np.nonzero(np.convolve(collected, np.ones(5) / 5, "valid") >= target)
+    if len(reached):
+        return float(row["seconds"] * steps[reached[0] + 4] / steps[-1])
+    return float(row["seconds"]) if row["real"]["mean"] >= target else np.inf
+
+
+def races(rows: list[Row]) -> Iterator[str]:
+    """The time to the peer's final return, as a share of the peer's time."""
+    shares = []
+    for task in TASKS:
+        own = [row for row in rows_of(rows, task, "wm") if "curve" in row]
+        if own and (peers := rows_of(rows, task, PEER)):
+            target = returns(rows, task, PEER).mean()
+            seconds = np.mean([row["seconds"] for row in peers])
+            each = [seconds_to_reach(row, target) / seconds for row in own]
+            shares += each
+            shown = ", ".join(f"{row['seed']}: {x:.2f}" for row, x in zip(own, each, strict=True))
+            yield f"{task}: the peer's {target:.4g} after these shares of its time: {shown}"
+    if reached := [x for x in shares if x < np.inf]:
+        mean = np.exp(np.log(reached).mean())
+        yield f"{len(reached)} of {len(shares)} runs get there, in a geometric mean of {mean:.2f}"
 
 
 def plot(rows: list[dict[str, Any]], path: Path) -> None:
@@ -247,7 +276,7 @@ def main(
             if not any(key.items() <= row.items() for row in stored(folder)):
                 run_apart(folder, key, sets, tree)
     if rows := stored(folder):
-        click.echo("\n".join([table(rows), "", *group_means(rows)]))
+        click.echo("\n".join([table(rows), "", *group_means(rows), *races(rows)]))
         plot(rows, folder / "suite.png")
 
 

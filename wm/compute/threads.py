@@ -11,8 +11,9 @@ Start = Callable[[Callable[[], None]], Future[None]]
 
 
 def at_once(work: Callable[[], None]) -> Future[None]:
+    work()
     done: Future[None] = Future()
-    done.set_result(work())
+    done.set_result(None)
     return done
 
 

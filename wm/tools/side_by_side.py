@@ -119,5 +119,5 @@ def _in_a_worker(
     notes = BufferingHandler(sys.maxsize)
     notes.setLevel(logging.WARNING)
     show_log(notes)
-    with redirect_stderr(_Labelled(label)):  # type: ignore[type-var]
+    with redirect_stderr(_Labelled(label)):
         return ending_of(perform, request), [record.getMessage() for record in notes.buffer]
