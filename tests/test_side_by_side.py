@@ -1,6 +1,7 @@
 """Seeds and a sweep's trials of `wm learn` run at once, and give what they give one by one."""
 
 import json
+import signal
 from dataclasses import replace
 
 import psutil
@@ -41,6 +42,16 @@ def test_seeds_overlap_and_a_kill_leaves_no_process_and_changes_nothing(tmp_path
     assert controllers(top) == one_by_one and len(set(one_by_one.values())) == 2
     assert "Running 2 at once" in err and "seed-1: observation" in err
     assert out.index("seed 0") < out.index("seed 1")
+
+
+def test_ctrl_c_closes_each_run_in_order(tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    process = start(*SEEDS, "--steps=9000", cwd=tmp_path, env={"TMPDIR": str(temporary)})
+    wait_for(lambda: len(list(tmp_path.glob("seeds/seed-*/loop"))) > 1)
+    process.send_signal(signal.SIGINT)
+    _, err = process.communicate()
+    assert process.returncode == 130 and err.endswith("from the last checkpoint.\n")
+    assert not list(temporary.glob("wm-*"))
 
 
 def test_seeds_run_on_ray(tmp_path, one_by_one):

@@ -3,11 +3,11 @@
 import shutil
 
 import pytest
-from support import results
 from test_learn import learn
 from test_loop import same_outcome
 
 from wm.run.folder import Run
+from wm.run.history import best_so_far
 
 RARELY_VALIDATED = {"loop.validation_share": 0.04}
 
@@ -40,8 +40,12 @@ def test_damage_is_mended_although_the_snapshots_before_it_are_gone(whole, tmp_p
     assert kept(run) == kept(whole)
 
 
-def test_a_lowered_limit_may_end_at_a_snapshot_that_was_dropped(whole, tmp_path):
-    run, limits = shutil.copytree(whole, tmp_path / "run"), {"loop.max_rounds": 2}
-    for folder in (run, tmp_path / "short"):
-        learn(folder, 4000, overrides=RARELY_VALIDATED | limits)
-    assert results(run)["controller_sha256"] == results(tmp_path / "short")["controller_sha256"]
+def test_all_stay_where_episodes_are_deleted(tmp_path):
+    learned = learn(tmp_path, 3000, overrides=RARELY_VALIDATED | {"loop.store_steps": 1700})
+    assert kept(tmp_path) == list(range(learned["rounds"] + 1)) and learned["rounds"] > 3
+
+
+def test_an_unfinished_run_with_a_damaged_record_gives_a_snapshot_that_it_has(whole, tmp_path):
+    run = shutil.copytree(whole, tmp_path / "run")
+    (run / "loop/round-0005/stage.json").write_text("{")
+    assert best_so_far(Run(run))["round"] == 3

@@ -40,9 +40,9 @@ def _train(given: Any, request: Callable[[Layer, Any], Request]) -> None:
         raise BadInput(f"{top} is a single run; choose another folder for --seeds with -o")
     requests = (request(layer, seed_folder(top, seed)) for seed, layer in layers.items())
     with closing(side_by_side(api.perform, requests, top)) as endings:
-        for seed, ending in zip(seeds, endings, strict=True):
+        for seed in seeds:
             click.echo(f"seed {seed}")
-            if isinstance(ending, WmError):
+            if isinstance(ending := next(endings), WmError):
                 raise ending
             output.show_run(ending)
     click.echo("\n" + comparison(groups_of([str(top)])))

@@ -87,6 +87,9 @@ class Pool(ABC):
         """A task that lets all those of `submit` go first."""
         return self.submit(function, *args)
 
+    def interrupt(self, seconds: float) -> None:  # noqa: B027
+        """Before `close`: give tasks that listen for SIGINT so long to end in order."""
+
     def for_gpus(self, count: int) -> "Pool":
         """A worker for each GPU, apart from this pool's own, and closed with it.
 

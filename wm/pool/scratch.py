@@ -12,6 +12,8 @@ from subprocess import PIPE, Popen
 
 from wm.pool import reaper
 
+OWNERS_FOLDER = "WM_SCRATCH"
+"""A worker's own pool keeps its files in there, as its reaper is killed with it."""
 _ENVIRON = threading.RLock()
 
 
@@ -20,12 +22,14 @@ class Scratch:
         """`parent` replaces the system's folder for temporary files."""
         self.mark = uuid.uuid4().hex
         self._home = Path.cwd()
-        self._root = Path(tempfile.mkdtemp(prefix="wm-", dir=parent))
-        command = [sys.executable, "-P", reaper.__file__, self.mark, str(self._root)]
+        self.root = Path(
+            tempfile.mkdtemp(prefix="wm-", dir=parent or os.environ.get(OWNERS_FOLDER))
+        )
+        command = [sys.executable, "-P", reaper.__file__, self.mark, str(self.root)]
         self._reaper = Popen(command, stdin=PIPE, stdout=PIPE, start_new_session=True)
 
     def empty_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._root))
+        return Path(tempfile.mkdtemp(dir=self.root))
 
     def folder(self) -> Path:
         """A new folder that links to the working directory's entries, and its parent's.

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,15 @@ class SpawnPool(QueuedPool):
         while not self._closed.wait(_INSPECTION_SECONDS):
             for worker in list(self._workers.values()):
                 worker.inspect(_INSPECTION_SECONDS, self._timeout)
+
+    def interrupt(self, seconds: float) -> None:
+        with self._starting:
+            self._closed.set()
+        for worker in self._workers.values():
+            worker.interrupt()
+        end = time.monotonic() + seconds
+        while time.monotonic() < end and any(worker.busy for worker in self._workers.values()):
+            time.sleep(0.02)
 
     def close(self) -> None:
         with self._starting:

@@ -20,7 +20,7 @@ from wm.errors import explained
 from wm.pool import heartbeat
 from wm.pool.base import WORKER_INDEX, Shared, WorkerState
 from wm.pool.reaper import end_marked
-from wm.pool.scratch import Scratch, marked
+from wm.pool.scratch import OWNERS_FOLDER, Scratch, marked
 
 _CONTEXT: Any = multiprocessing.get_context("spawn")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
@@ -96,6 +96,7 @@ class Worker:
         ends = (self._parameters, self._results, self._counters)
         self._process = _CONTEXT.Process(target=_serve, args=(*ends, scratch.folder()))
         variables = _ONE_THREAD | {"PYGAME_HIDE_SUPPORT_PROMPT": "1", WORKER_INDEX: str(index)}
+        variables[OWNERS_FOLDER] = str(scratch.root)
         with marked(self._mark, **variables), _holding_back("SIGINT"):
             self._process.start()
         # With the worker's ends closed here, its death ends every read and write at once.
@@ -160,6 +161,11 @@ class Worker:
             self._verdict = f"was stuck for {timeout:g} s (worker_timeout)"
         if self._verdict or not self._process.is_alive():
             self.kill()
+
+    def interrupt(self) -> None:
+        if self.busy and not self.ended and self._process.pid:
+            with suppress(OSError):
+                os.kill(self._process.pid, signal.SIGINT)
 
     def ask_to_leave(self) -> None:
         if self.busy:

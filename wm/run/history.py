@@ -70,7 +70,7 @@ def comparable(rows: list[Row]) -> list[Row]:
 
 def best_so_far(run: Run) -> Row | None:
     """Of a loop that has failed or was stopped."""
-    rows: list[Row] = []
+    rows: dict[int, Row] = {}
     with suppress(DamagedFile):
         for number in count():
             folder = round_folder(run, number)
@@ -78,8 +78,9 @@ def best_so_far(run: Run) -> Row | None:
                 break
             scored = StageFolder(folder / "validation").finished()
             own = scored.summary if scored else {"returns": []}
-            rows.append(learned.summary | own | {"round": number})
-    return rows[chosen_round(run, run.config().loop, rows)] if rows else None
+            if learned.outputs:  # Else its snapshot has been dropped.
+                rows[number] = learned.summary | own | {"round": number}
+    return rows[chosen_round(run, run.config().loop, list(rows.values()))] if rows else None
 
 
 def collected_rounds(run: Run) -> list[int]:

@@ -6,6 +6,7 @@ Each is a task of a pool, and has workers of its own. So it gives what it would 
 import logging
 import math
 import os
+import signal
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, redirect_stderr
@@ -32,6 +33,7 @@ Ending = Results | WmError
 _RUN_BYTES = 25 * 10**8
 """What a run of pictures and its worker need."""
 _MOST_ON_A_CLUSTER = 100
+_CLOSING_SECONDS = 10
 
 
 def runs_at_once(request: Request) -> int:
@@ -85,6 +87,7 @@ def _on_a_pool(
                 token = stack.enter_context(NamedTemporaryFile(dir=top.parent, prefix="."))
             needed.append(Path(token.name))
         pool = stack.enter_context(worker_pool(config, requests[0].folders, debug=False))
+        stack.callback(pool.interrupt, _CLOSING_SECONDS)
         labels = [request.output.absolute().relative_to(top).as_posix() for request in requests]
         tasks = [(perform, *pair, needed) for pair in zip(requests, labels, strict=True)]
         answers = pool.map(_in_a_worker, tasks)
@@ -119,5 +122,9 @@ def _in_a_worker(
     notes = BufferingHandler(sys.maxsize)
     notes.setLevel(logging.WARNING)
     show_log(notes)
-    with redirect_stderr(_Labelled(label)):
-        return ending_of(perform, request), [record.getMessage() for record in notes.buffer]
+    ignoring = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with redirect_stderr(_Labelled(label)):
+            return ending_of(perform, request), [record.getMessage() for record in notes.buffer]
+    finally:
+        signal.signal(signal.SIGINT, ignoring)

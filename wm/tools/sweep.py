@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -51,6 +52,10 @@ def _names(study: optuna.Study, *states: TrialState) -> set[str]:
 
 def _work_of(request: Request, *stages: str) -> str:
     return files.digest([settings_of(request.config, stage) for stage in stages])
+
+
+def _has_collected(request: Request) -> bool:
+    return bool(Run(request.output).stage("collect").finished())
 
 
 class Sweep:
@@ -192,9 +197,11 @@ class Sweep:
         """Random play that several need is made beforehand, and only once."""
         lenders: dict[str, Request] = {}
         for request in requests:
-            lender = lenders.setdefault(_work_of(request, "collect"), request)
-            if lender is not request and not Run(lender.output).stage("collect").finished():
+            lender = lenders.setdefault(work := _work_of(request, "collect"), request)
+            if lender is not request and not _has_collected(lender):
                 ending_of(self._perform, replace(lender, last="collect"))
+                if not _has_collected(lender):
+                    lender = lenders[work] = request
             yield replace(request, donors=(*request.donors, *{lender.output} - {request.output}))
 
     def _tell(self, study: optuna.Study, trial: optuna.Trial, scores: list[Any] | WmError) -> None:
@@ -211,9 +218,14 @@ class Sweep:
         """A stage counts once, however many trials share it, and also after they are deleted."""
         runs = [*self.folder.glob("trial-*"), *self.folder.glob("trial-*/seed-*")]
         records = (Run(path).stage(name).finished() for path in runs for name in LOOP_STAGES)
-        steps = {first_digest(r): r.summary.get("real_steps", 0) for r in records if r}
-        study.set_user_attr("steps", steps := study.user_attrs.get("steps", {}) | steps)
-        return sum(steps.values())
+        # A copy has the time of its original. An equal stage that was made anew has another.
+        made = {(first_digest(r), r.seconds): r.summary.get("real_steps", 0) for r in records if r}
+        steps: Counter[str] = Counter()
+        for (digest, _), count in made.items():
+            steps[digest] += count
+        steps |= Counter(study.user_attrs.get("steps", {}))
+        study.set_user_attr("steps", dict(steps))
+        return steps.total()
 
     def _test_winner(self, study: optuna.Study) -> Results:
         """Only the winner meets the test seeds. If its folder was deleted, it is made again."""

@@ -7,7 +7,7 @@ from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.modelling import model_shape
 from wm.config import Config
 from wm.envs import Interface
-from wm.run.learn.keys import recipe_of
+from wm.run.learn.keys import recipe_of, thins_out
 
 Needs = dict[str, int]
 """Numbers of four bytes, by the key that decides most about them."""
@@ -44,6 +44,6 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
         "agent.population": recipe.population * candidate,
         "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
     }
-    all_stay = config.offline or not recipe.validation_share
+    all_stay = not (thins_out(config) and recipe.validation_share)
     snapshots = int(max(rounds, 1) if all_stay else 1) * (weights + controller.size)
     return memory, {key: decisions * (1 + frame * pictures), "agent.model_size": snapshots}

@@ -114,3 +114,9 @@ def recipe_of(config: Config) -> Recipe:
     values = config.flat()
     settings: dict[str, Any] = config.agent | {name: values[key] for key, name in SHARED.items()}
     return Recipe(**settings)
+
+
+def thins_out(config: Config) -> bool:
+    """Whether old rounds may lose their snapshots. From logs, any round may be the result. Without
+    all episodes, one could not be learned again."""
+    return not (config.offline or config.loop.store_steps)

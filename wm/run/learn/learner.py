@@ -28,7 +28,7 @@ from wm.real.policy import Snapshot
 from wm.run.history import BACKED_GAIN, round_folder
 from wm.run.job import Job, Outcome
 from wm.run.learn.final_test import reserved_steps, steps_of_tests
-from wm.run.learn.keys import recipe_of
+from wm.run.learn.keys import recipe_of, thins_out
 from wm.run.learn.plant import baseline_in
 from wm.run.learn.snapshots import agent_of
 from wm.run.loop import run_loop
@@ -97,7 +97,7 @@ class AgentLearner:
             dreamt = agent.dreamt_returns(starts, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
-            DISPOSABLE: not job.config.offline,  # From logs, any round may be the result.
+            DISPOSABLE: thins_out(job.config),
             "fresh": fresh,
             "mirror": list(replay.mirror),
             "generations": figures.evolution.generations,

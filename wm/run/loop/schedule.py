@@ -132,7 +132,7 @@ class _Loop:
         return self.baseline if self.baseline and not player else self.restored(player).policy
 
     def restored(self, number: int) -> Round:
-        """The round with its snapshot. One that was dropped is learned again, as it was."""
+        """The round with its snapshot. One that was dropped is learned again from its episodes."""
         kept = next(n for n in range(number, -1, -1) if self.rounds[n].has_snapshot)
         for round in self.rounds[kept + 1 : number + 1]:
             log.info("loop: learning round %d again, as its snapshot is needed", round.number)
@@ -267,8 +267,6 @@ class _Loop:
         spare = [self.result(self.acting.pieces[n]) for n in range(newest + 1, len(self.rounds))]
         for piece in spare:
             save_findings(self.job, piece["findings"])
-        chosen = chosen_round(self.job.run, self.settings, self.rows)
-        self.restored(chosen)  # A lowered limit may end the loop at an earlier round.
         self.stage.note_progress(newest)
         stored = stored_rounds(self.job.config, newest)
         pieces = [round.folder for round in self.rounds[: newest + 1]]
@@ -279,7 +277,7 @@ class _Loop:
         met = [*self.faults, *spare]
         return outputs, {
             "rounds": self.rows,
-            "chosen": chosen,
+            "chosen": chosen_round(self.job.run, self.settings, self.rows),
             "stored_rounds": stored,
             "generations": self.rows[-1]["generation"],
             "stop_reason": reason,
