@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from wm.config import EnvConfig
 from wm.config.loading import read_config
+from wm.envs.families import pixel_keys
 
 TEST_EPISODES = 50
 
@@ -44,6 +46,17 @@ def _dm_control(name: str, reference: float | None) -> Task:
     return Task(f"dm_control/{name}-v0", 100_000, reference, {"env.action_repeat": 2})
 
 
+def _drawn(name: str, reference: float | None) -> Task:
+    task = _dm_control(name, reference)
+    return task._replace(keys=task.keys | pixel_keys(EnvConfig(id=task.env_id)))
+
+
+def _atari(game: str, reference: float | None) -> Task:
+    """Its step is four frames. The references are a human's scores."""
+    return Task(f"ALE/{game}-v5", 100_000, reference, {"env.kwargs.repeat_action_probability": 0})
+
+
+_DREAMER_V3 = {"cartpole-swingup": 614, "walker-walk": 639, "cheetah-run": 337}
 _SIMBA_V2 = {
     "cartpole-swingup": 880,
     "cartpole-swingup_sparse": 558,
@@ -96,7 +109,17 @@ GROUPS: dict[str, dict[str, Task]] = {
         "lava-gap": Task("MiniGrid-LavaGapS7-v0", 30_000, None),
         "blind-pendulum": Task("popgym-PositionOnlyPendulumEasy-v0", 30_000, None),
     },
-    "pictures": {"take-cover": Task(_DOOM["env.id"], 100_000, 1092, _DOOM)},
+    "dm_pixels": {f"{name}-pixels": _drawn(name, x) for name, x in _DREAMER_V3.items()},
+    "atari": {"pong": _atari("Pong", 14.6), "boxing": _atari("Boxing", 12)},
+    "pictures": {
+        "carracing": Task("CarRacing-v3", 300_000, 906, {"env.action_repeat": 4}),
+        "take-cover": Task(_DOOM["env.id"], 100_000, 1230, _DOOM),
+    },
+    "untuned_pictures": {
+        "finger-spin-pixels": _drawn("finger-spin", None),
+        "ball_in_cup-catch-pixels": _drawn("ball_in_cup-catch", None),
+        "breakout-atari": _atari("Breakout", None),
+    },
 }
 TASKS = {name: task for group in GROUPS.values() for name, task in group.items()}
 SHORT = ["finger-spin", "double-pendulum", "pendulum", "mountaincar", "repeat-previous", "late"]

@@ -57,7 +57,7 @@ def learned_run(env, settings, run):
     """The losses and the fitness of each round."""
     wm.learn(env, 400, output=run, overrides=SHORT_LEARN | settings, debug=True)
     snapshot = read_snapshot(run)
-    assert (snapshot.controller.kind == "look_ahead") == ("agent.look_ahead" in settings)
+    assert (snapshot.encoder.shape.kind == "picture") == ("env.resize" in settings)
     assert bool(snapshot.ensemble) == ("agent.pessimism" in settings)
     names = ("validation_latent", "validation_reward", "critic_loss", "fitness")
     return [row[name] for row in metrics(run, "loop") for name in names]

@@ -84,13 +84,13 @@ GPU_RUNS = {
     "foresight": {"env.id": "toy_envs:Match-v0", "controller.foresight": [1]},
 }
 """Each takes other code of the paper's pipeline to the device."""
-SMALL_VAE = {"agent.encoder_channels": [4], "agent.encoder_width": 8, "agent.latent_size": 4}
-SMALL_VAE |= {"agent.encoder_first_updates": 4, "agent.encoder_updates": 2, "agent.checks": 2}
-SMALL_VAE |= {"agent.encoder": "vae", "env.resize": [16, 16]}
+SMALL_ENCODER = {"agent.encoder_channels": [4], "agent.encoder_width": 8, "agent.latent_size": 4}
+SMALL_ENCODER |= {"agent.encoder_first_updates": 4, "agent.encoder_updates": 2, "agent.checks": 2}
+SMALL_ENCODER |= {"agent.encoder_interval": 1, "env.resize": [18, 18]}
 GPU_LEARNS = {
     "vectors": ("toy_envs:Slider-v0", {}),
     "categories": ("toy_envs:Match-v0", {"env.kwargs.hazard": 0.2}),
-    "look-ahead": ("wm/Dodge-v0", SMALL_VAE | {"agent.look_ahead": True, "agent.warmup": 2}),
+    "pictures": ("wm/Dodge-v0", SMALL_ENCODER | {"agent.warmup": 2}),
     "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
     "plant": (
         "toy_envs:Slider-v0",

@@ -58,7 +58,7 @@ def test_the_staged_commands_and_root_scripts_add_up_to_a_run(pixel_run, tmp_pat
     [
         (["run", "-c", "smok"], "did you mean smoke"),
         (["run", "-c", "smoke", "--set", "vae.batches=many"], "--set: vae.batches: should be"),
-        (["run", "-c", "smoke", "--set", "collect.mirror=Auto"], "should be auto or a list"),
+        (["run", "-c", "smoke", "--set", "collect.mirror=Auto"], "should list what each action"),
         (["run", "-c", "bad.yaml"], "bad.yaml, line 2: env.id: unknown environment Nothing-v0"),
         (["run", "-c", "smoke", "--from", "."], ". is not a run folder"),
         (["evaluate", "nowhere"], "nowhere does not exist"),

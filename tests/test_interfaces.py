@@ -17,7 +17,6 @@ from test_models import ACTIONS
 from toy_optimisers import Climber
 
 import wm
-from wm.agent.controller import LookingAhead
 from wm.config import CollectConfig
 from wm.envs import explorer, seeded_env
 from wm.gui.observer import GuiObserver
@@ -33,6 +32,7 @@ from wm.real.play import Rules, play
 from wm.run.clip import Camera
 from wm.run.folder import Run
 from wm.run.job import Job
+from wm.run.migrations.looking_ahead import LookingAhead
 from wm.run.objectives import RealObjective, dream_objective
 from wm.run.snapshots import read_snapshot
 from wm.run.world import World

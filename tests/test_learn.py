@@ -75,16 +75,16 @@ def test_it_learns_a_discrete_task_whose_reward_comes_after_its_dreams_end(tmp_p
     assert learned["real"]["mean"] == 36
 
 
-def test_a_short_observation_loses_nothing_and_a_picture_gets_a_vae(brief_run, tmp_path):
+def test_a_short_observation_loses_nothing_and_a_picture_is_compressed(brief_run, tmp_path):
     evidence = Evidence(Run(brief_run))
     real = evidence.episode(evidence.entries[0]).observations["vector"]
     redrawn = evidence.decode(evidence.batch["z"][0])["vector"]
     np.testing.assert_allclose(redrawn, real, atol=1e-5)
     small = {"agent.encoder_first_updates": 2, "agent.encoder_updates": 2, "env.time_limit": 20}
-    learn(tmp_path, 1400, "wm/Dodge-v0", small | {"agent.mirror": []})
+    learn(tmp_path, 1400, "wm/Dodge-v0", small)
     snapshot = read_snapshot(tmp_path)
-    assert (snapshot.encoder.shape.latents, snapshot.model.shape.hidden) == (32, 8)
-    assert snapshot.controller.widths == [32 + 8, 8, 3]
+    assert (snapshot.encoder.shape.latents, snapshot.model.shape.kind) == (40, "feed_forward")
+    assert snapshot.controller.widths == [40 + 2 * (40 + 3) + 7 * 8, 8, 3]
 
 
 def test_workers_change_nothing(brief_run, tmp_path):
@@ -126,15 +126,6 @@ def test_a_stop_after_any_checkpoint_changes_nothing(brief_run, tmp_path, monkey
     same_outcome(tmp_path, brief_run)
 
 
-def test_a_higher_budget_goes_on_with_a_vae_too(tmp_path):
-    own = {"agent.encoder": "vae", "agent.encoder_first_updates": 5, "agent.encoder_updates": 2}
-    learn(tmp_path, 1800, overrides=own | {"loop.max_rounds": 1})
-    before = {path: path.read_bytes() for path in tmp_path.glob("loop/*/*.safetensors")}
-    assert learn(tmp_path, 9000, overrides=own | {"loop.max_rounds": 2})["rounds"] == 2
-    assert before and {path: path.read_bytes() for path in before} == before
-    assert Run(tmp_path).config().collect.steps == 720
-
-
 def test_a_higher_budget_goes_on_with_the_same_rounds(brief_run, tmp_path):
     run = shutil.copytree(brief_run, tmp_path / "run")
     before = {path: path.read_bytes() for path in run.glob("loop/*/stage.json")}
@@ -155,7 +146,6 @@ def test_a_run_keeps_its_prefill_and_its_rounds_follow_the_budget(brief_run, tmp
     assert lengths() == lengths(agent={"model": "lstm"}) == (733, 1000)
     assert lengths(seed=1) == (4000, 1000)
     assert lengths(loop={"prefill_steps": 200}) == (200, 1000)
-    assert lengths(seed=1, agent={"encoder": "vae"})[0] > 4000
 
 
 def another(value):
@@ -168,11 +158,11 @@ def another(value):
 def test_each_setting_can_be_set_by_either_of_its_keys(tmp_path):
     usual = vars(Recipe())
     own = {name: another(x) for name, x in usual.items() if isinstance(x, int | float)}
-    own |= {"validation_steps": 7, "exploration": [0.1, 0.2], "mirror": "auto", "encoder": "vae"}
-    own |= {"latent_size": 3, "encoder_channels": [4], "model": "lstm", "discount": 0.5}
+    own |= {"validation_steps": 7, "exploration": [0.1, 0.2], "mirror": [], "speed_fadings": [0.5]}
+    own |= {"latent_size": 5, "encoder_channels": [4], "model": "lstm", "discount": 0.5}
     own |= {"encoder_schedule": "constant", "model_schedule": "constant", "optimiser": "cma"}
     own |= {"reward_terms": ["math:hypot"], "rounds": 100, "memory_fadings": [0.5], "trust": 0.3}
-    own |= {"largest_reach": 3}
+    own |= {"largest_reach": 3, "outcome_discounts": [0.5]}
     assert own.keys() == usual.keys()
     keys = {name: f"agent.{name}" for name in own}
     for names in (keys, keys | {name: key for key, name in ALIASES.items()}):
@@ -222,15 +212,12 @@ def test_validation_keeps_to_its_share_and_meets_the_last_snapshot(tmp_path):
     assert len(metrics(tmp_path, "loop")) == 8
 
 
-@pytest.mark.parametrize("encoder", ["auto", "vae"])
 @pytest.mark.parametrize("steps", [10, 300, 2800, 10**4, 10**5, 10**7])
 @pytest.mark.parametrize("limit", [1, 20, 999, 1000, 10**5])
-def test_any_budget_has_room_for_a_round_and_for_few_beside_its_steps(
-    brief_run, steps, limit, encoder
-):
+def test_any_budget_has_room_for_a_round_and_for_few_beside_its_steps(brief_run, steps, limit):
     config = Run(brief_run).config()
     interface = probe_env(config.env.changed(time_limit=limit), config.collect)
-    recipe = recipe_for(interface, steps, {"encoder": encoder})
+    recipe = recipe_for(interface, steps, {})
     assert steps / recipe.round_steps <= max(30, steps**0.5)
     validation = (recipe.validation_steps or limit) * recipe.validation_episodes
     others = prefill_steps(interface, recipe, steps) + short_test_steps(interface, recipe, steps)

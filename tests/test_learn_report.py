@@ -15,8 +15,8 @@ from wm.tracking.charts import COLOURS
 BRIEF = {"rnn.batches": 5, "rnn.value_batches": 2, "loop.updates_per_step": 0.01}
 BRIEF |= {"controller.max_generations": 1, "loop.generations": 1, "evaluation.episodes": 2}
 BRIEF = TINY_LEARN | BRIEF | {"loop.max_rounds": 2}
-PICTURES = {"env.resize": [20, 20], "env.time_limit": 60, "agent.mirror": [], "vae.batches": 2}
-PICTURES |= {"agent.encoder_updates": 1, "agent.regression_starts": 64}
+PICTURES = {"env.resize": [20, 20], "env.time_limit": 60, "agent.encoder_first_updates": 2}
+PICTURES |= {"agent.encoder_updates": 1, "agent.encoder_interval": 1, "agent.regression_starts": 64}
 SVG = "{http://www.w3.org/2000/svg}"
 
 
@@ -31,10 +31,10 @@ class Page:
         labels = re.findall(r"<!-- (.*?) -->", "".join(self.charts))  # A chart's text is drawn.
         self.text = " ".join([re.sub(r'"data:[^"]*"', "", html), *labels, str(self.problems)])
 
-    def check(self, has_a_vae=False):
+    def check(self, compresses=False):
         assert self.headings[0] == "Learning curve"
         assert not re.findall(r"rnn|cma|vae\.|vae:", self.text, re.I)
-        assert ("vae" in self.text.lower()) == has_a_vae == ("Reconstructions" in self.headings)
+        assert compresses == ("Reconstructions" in self.headings)
         for title, chart in zip(self.titles, self.charts, strict=True):
             lines, dots = drawn(chart)
             assert lines or dots, title
@@ -74,7 +74,7 @@ def test_a_vector_run(tmp_path):
 
 def test_a_picture_run_with_a_constant_reward(tmp_path):
     page = page_of(tmp_path, "wm/Dodge-v0", PICTURES)
-    page.check(has_a_vae=True)
+    page.check(compresses=True)
     assert {"End of the episode", "The encoder"} < set(page.titles) and "Reward" not in page.titles
     assert "Predicted against real reward" not in page.headings
     assert page.problems[0]["stage"] == "encoder"
@@ -109,6 +109,6 @@ def test_a_run_of_format_1(tmp_path, name):
         members = [each for each in archive if each.name.startswith(f"./{name}/")]
         archive.extractall(tmp_path, members, filter="data")
     page = Page(tmp_path / name)
-    page.check(has_a_vae=name == "look-ahead")
+    page.check(compresses=name == "look-ahead")
     assert page.titles[0] == "Real return" and "Time" in page.headings
     assert "Trust in the model" not in page.headings

@@ -12,7 +12,7 @@ from wm.models.controller import Controllers, ControllerShape
 from wm.models.dynamics import State
 from wm.models.mixture import Mixture
 from wm.models.rnn import Lstm, MdnRnn, RnnShape
-from wm.models.vae import Vae, VaeShape, _colour
+from wm.models.vae import Vae, VaeShape, colour
 from wm.models.weights import arrays_of, fill
 from wm.paper.fit import Training, gradient_step
 from wm.paper.pointer.model import Grid, PointerRnnShape
@@ -133,7 +133,7 @@ def test_the_error_of_patches_is_that_of_their_pixels(image):
     part.calibrate(images, 0.5)
     made = part.decoder(z)[..., : image[0], : image[1]].permute(0, 2, 3, 1)
     errors = (made - part._scaled(images)).square().sum(-1)
-    expected = (errors * part.colour_weights[_colour(images)]).sum() / 5
+    expected = (errors * part.colour_weights[colour(images)]).sum() / 5
     torch.testing.assert_close(error := part.error(z, images), expected, rtol=1e-5, atol=0)
     slopes = (torch.autograd.grad(x, list(part.decoder.parameters())) for x in (error, expected))
     torch.testing.assert_close(*slopes, rtol=1e-3, atol=1e-3)

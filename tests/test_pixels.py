@@ -3,12 +3,12 @@
 import gymnasium
 import numpy as np
 import pytest
-from support import BRIEF_LEARN, SMALL_VAE, command
+from support import BRIEF_LEARN, SMALL_ENCODER, command
 
 import wm
 from wm.run.folder import Run
 
-BRIEF = BRIEF_LEARN | SMALL_VAE | {"env.time_limit": 10, "loop.max_rounds": 1}
+BRIEF = BRIEF_LEARN | SMALL_ENCODER | {"env.time_limit": 10, "loop.max_rounds": 1}
 
 
 def test_a_body_is_drawn_small_by_the_camera_that_follows_it(tmp_path):
@@ -16,7 +16,7 @@ def test_a_body_is_drawn_small_by_the_camera_that_follows_it(tmp_path):
     arguments = ["learn", "dm_control/cheetah-run-v0", "--pixels", "--steps=200", "--debug", *sets]
     _, log = command(*arguments, cwd=tmp_path, env={"DISPLAY": ""})
     (run,) = (tmp_path / "runs").glob("*-pixels")
-    assert "an image 16 x 16 x 3 (from 64 x 64 x 3)" in log
+    assert "an image 18 x 18 x 3 (from 64 x 64 x 3)" in log
     assert Run(run).config().env.kwargs["render_kwargs"]["camera_id"] == 0
 
 

@@ -81,8 +81,9 @@ class Agent:
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
         scalars = {}
         replay.external = external_latents(self.plant, self.encoder)
+        if new_units and not self.fresh:
+            scalars = fit_encoder(self.encoder, self.interface, replay, recipe, rng, fresh=False)
         if not self.fresh:
-            scalars = fit_encoder(self.encoder, replay, recipe, rng, False, new_units)
             replay.encode(self.encoder, recipe)
         scalars["trust"] = trust = self._trust(replay, rng)
 
@@ -205,7 +206,7 @@ def new_agent(
     """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
         encoder = encoder_shape(interface, recipe).build().to(device)
-        fit_encoder(encoder, replay, recipe, rng, fresh=True, new_units=True)
+        fit_encoder(encoder, interface, replay, recipe, rng, fresh=True)
         replay.external = external_latents(plant, encoder)
         replay.encode(encoder, recipe)
         model = model_shape(interface, recipe).build().to(device)

@@ -1,6 +1,5 @@
 """One-hot entries of the latent. Each is predicted, and dreamt, as one category."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -11,12 +10,12 @@ from wm.envs.observations import ObservationCodec
 _IMPOSSIBLE = -1e4
 
 
-def one_hot_places(codec: ObservationCodec) -> tuple[tuple[int, int], ...]:
-    """Where each begins in a standardised latent, and its size."""
+def one_hot_places(codec: ObservationCodec, image_latents: int) -> tuple[tuple[int, int], ...]:
+    """Where each begins in the latent, and its size."""
     places = []
     for part in codec.parts:
         if part.kind == "categories":
-            first = math.prod(codec.image_shape or (0,)) + codec.places[part.name].start
+            first = image_latents + codec.places[part.name].start
             for size in part.shape:
                 places.append((first, size))
                 first += size

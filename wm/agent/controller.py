@@ -1,49 +1,16 @@
-"""The controller: linear in fixed random features of the state, or in what each action leads to."""
-
-from dataclasses import dataclass
-from functools import partial
-from typing import ClassVar
+"""The controller: linear in fixed random features of the state."""
 
 import numpy as np
-import torch
 from numpy.random import Generator
-from torch import Tensor
 
 from wm.agent.recipe import Recipe
-from wm.compute.products import tanh
-from wm.models import ControllerShape, Features, Model, ModelShape, State, Vae, arrays_of
-from wm.models.controller import after_each_action, count_choices
-from wm.models.standardiser import StandardiserShape
+from wm.models import ControllerShape, ModelShape, Vae, arrays_of
 
 _LIT = 255
 
 
-@dataclass(frozen=True)
-class LookingAhead(ControllerShape):
-    """It reads what the model would remember after each action, in place of `[z, h]`.
-
-    `h` is older than the latest `z`, so a controller of `[z, h]` must join the two itself, and work
-    out what each action does. The model has learned both.
-    """
-
-    kind: ClassVar[str] = "look_ahead"
-
-    def features_of(self, model: Model) -> Features:
-        return partial(_next_memories, model)
-
-
-def _next_memories(model: Model, state: State) -> Tensor:
-    """`[P, R, F]`: for each action, `h` and the cell, which then vary about equally."""
-    h, cell = after_each_action(model, state)
-    return torch.cat([h, tanh(cell) / 2], -1).flatten(-2)
-
-
 def controller_shape(model: ModelShape, recipe: Recipe) -> ControllerShape:
-    options = (model.action, recipe.features, recipe.sample_actions)
-    if recipe.look_ahead:
-        choices = count_choices(model.action, "agent.look_ahead")
-        return LookingAhead(choices * sum(model.memory), *options)
-    return ControllerShape(model.features, *options)
+    return ControllerShape(model.features, model.action, recipe.features, recipe.sample_actions)
 
 
 def first_parameters(
@@ -59,14 +26,13 @@ def first_parameters(
     if shape.hidden and recipe.optimiser == "low_rank":
         layer = shape.layers(parameters)[0]
         if model.memory[0]:
-            layer[0 if recipe.look_ahead else model.latents : -1] *= recipe.memory_scale
+            layer[model.latents : -1] *= recipe.memory_scale
         else:  # Most of the memory will fall silent, and must not make the rest faint.
-            layer[: model.latents] *= (shape.features / model.latents) ** 0.5
+            layer[: model.certain] *= (shape.features / model.certain) ** 0.5
         if model.kind == "arx":  # Its memory never falls silent, and would drown the latent.
             layer[model.latents : -1] *= recipe.whole_memory_scale
         layer[-1] = rng.normal(0, recipe.feature_bias, shape.hidden)
-        plain = isinstance(encoder.shape, StandardiserShape)
-        if plain and encoder.shape.image and not recipe.look_ahead:
+        if encoder.shape.image and encoder.shape.kind == "standardiser":
             arrays = arrays_of(encoder)
             units = (arrays["image.centre"], arrays["image.spread"])
             weights = smooth_weights(*units, z, shape.hidden, recipe.feature_blur, rng)

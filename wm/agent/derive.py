@@ -6,7 +6,7 @@ from typing import Any
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.recipe import Recipe
 from wm.config.schema import PlantConfig
-from wm.data.episodes import FEWEST_EPISODES, can_mirror
+from wm.data.episodes import FEWEST_EPISODES
 from wm.envs import Interface
 
 Settings = dict[str, Any]
@@ -14,36 +14,7 @@ Settings = dict[str, Any]
 _CHOICES = {"exploration": [0, 0.6], "exploration_skew": 4}
 """A random choice undoes the controller's, so most episodes get few."""
 _MIXED_ACTIONS = {"exploration": [0, 0.5]}
-_COMPRESSED = {
-    "rounds": 24,
-    "prefill_share": 0.4,  # An action shows only faintly, and best where it ignores the picture.
-    "prefill_hold": 8,
-    "validation_share": 0.005,
-    "half_life": 7.5,
-    "later_rate_factor": 0.5,
-    "model_size": 192,
-    "model_first_updates": 3000,
-    "model_updates": 450,
-    "batch_size": 32,
-    "sequence_length": 40,
-    "model_rate": 0.004,
-    "model_decay": 0.15,
-    "reward_weight": 5,
-    "termination_weight": 20,
-    "novelty": 0,
-    "discount": 0.98,
-    "critic_width": 128,
-    "critic_first_updates": 1000,
-    "critic_updates": 1000,
-    "dreamt_share": 1,
-    "horizon": 1,  # Dreams of pictures are rough.
-    "temperature": 1,
-    "warmup": 32,
-    "search_rate": 0.01,
-    "first_generations": 200,
-    "generations": 200,
-    "regression_starts": 16_384,
-}
+_SCALED = ("encoder_width", "encoder_batch_size", "model_size", "critic_width")
 _FROM_LOGS = {
     "rounds": 8,
     "largest_reach": 5,  # Far from the logged actions, all models may make the same mistake.
@@ -86,18 +57,25 @@ def recipe_for(
         derived |= _FROM_LOGS | _for_logs(steps, plain)
     else:
         derived |= _for_budget(interface, Recipe(**derived | own), own, steps)
-    return Recipe(**derived | own)
+    return Recipe(**derived | _scaled(Recipe(**derived, scale=own.get("scale", 1))) | own)
 
 
 def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
-    values: Settings = {"mirror": "auto" if can_mirror(interface) else []}
+    values: Settings = {}
     choices = len(interface.action.categories)
     amounts = interface.action.size - choices
     pairs = round(recipe.population_per_root * math.sqrt(amounts) / 2)
     values["population"] = max(recipe.population, 2 * pairs)
     if choices:
         values |= _MIXED_ACTIONS if amounts else _CHOICES
-    return values | (_COMPRESSED if compresses(interface, recipe) else {"encoder_updates": 0})
+    return values
+
+
+def _scaled(recipe: Recipe) -> Settings:
+    channels = [recipe.scale * each for each in recipe.encoder_channels]
+    return {name: recipe.scale * getattr(recipe, name) for name in _SCALED} | {
+        "encoder_channels": channels
+    }
 
 
 def _for_logs(steps: int, plain: bool) -> Settings:

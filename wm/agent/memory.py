@@ -29,6 +29,13 @@ class HistoryShape:
     width: int
     """The numbers that are kept of a latent. A longer one is projected at random."""
     actions: int
+    speeds: int = 0
+    """For so many of the first traces, the running mean of the entries is shown whole, beside the
+    channels. One step's news alone would be mostly the encoder's noise."""
+
+    @property
+    def shown(self) -> int:
+        return self.speeds * (self.width + self.actions)
 
     @property
     def ages(self) -> int:
@@ -74,9 +81,15 @@ class History(nn.Module):
         self.news_gain.copy_(1 / (news.square().mean(0).sqrt() + 1e-2))
 
     def forward(self, entries: Tensor) -> Tensor:
-        """`[..., ages * channels]`. All ages show, as an action may be on its way unseen."""
+        """`[..., shown + ages * channels]`. All ages show, as an action may be on its way."""
         with full_precision(entries):
-            return functional.linear(entries, self.reader.weight).flatten(-2)
+            channels = self.reader(entries).flatten(-2)
+        lags, count = self.shape.lags, self.shape.speeds
+        if not count:
+            return channels
+        fadings, traces = self.fadings[:count], entries[..., lags : lags + count, :]
+        means = (1 - fadings) * (entries[..., :1, :] + fadings / self.gains[:count] * traces)
+        return torch.cat([means.flatten(-2), channels], -1)
 
     def recall(self, state: State) -> tuple[Tensor, Tensor]:
         """What is kept of `z`, and the entries `[..., ages, width + actions]`, the newest first.

@@ -49,7 +49,11 @@ class FeedForwardShape(ModelShape):
 
     @property
     def features(self) -> int:
-        return self.latents + (self.history.ages * self.history.channels if self.history else 0)
+        return self.certain + (self.history.ages * self.history.channels if self.history else 0)
+
+    @property
+    def certain(self) -> int:
+        return self.latents + (self.history.shown if self.history else 0)
 
     @property
     def readings(self) -> int:
@@ -58,7 +62,7 @@ class FeedForwardShape(ModelShape):
 
     @property
     def noisy(self) -> int:
-        """The size of the noise in training: zeros for `z`, and then that of the channels."""
+        """The size of the noise in training, which is 0 for the `certain` features."""
         return self.features
 
 

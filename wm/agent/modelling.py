@@ -25,21 +25,27 @@ from wm.models.actions import action_shape
 
 
 def model_shape(interface: Interface, recipe: Recipe) -> ModelShape:
-    latents, action = encoder_shape(interface, recipe).latents, action_shape(interface)
-    compressed = compresses(interface, recipe)
-    if recipe.model == "lstm" or (recipe.model == "auto" and compressed):
+    encoder, action = encoder_shape(interface, recipe), action_shape(interface)
+    latents = encoder.latents
+    if recipe.model == "lstm":
         mixture = (recipe.gaussians, recipe.shared_components)
         return RnnShape(latents, action, recipe.model_size, *mixture)
     history = None
     if recipe.memory_channels:
-        ages = (recipe.memory_lags, tuple(recipe.memory_fadings))
-        width = min(latents, recipe.memory_width)
-        history = HistoryShape(recipe.memory_channels, *ages, width, action.features)
-    categories = () if compressed else one_hot_places(interface.observation)
+        history = _history_shape(recipe, latents, action.features, compresses(interface, recipe))
+    categories = one_hot_places(interface.observation, encoder.image_latents)
     sizes = (latents, action, 2 * recipe.model_size)
     if recipe.model == "arx" and history:
         return ArxShape(*sizes, recipe.flag_tolerance, history, categories, recipe.clone_width)
     return FeedForwardShape(*sizes, recipe.flag_tolerance, history, categories)
+
+
+def _history_shape(recipe: Recipe, latents: int, actions: int, picture: bool) -> HistoryShape:
+    """A picture shows no speeds, so its memory does. An `arx` model reads all of that anyway."""
+    speeds = recipe.speed_fadings if picture and recipe.model != "arx" else []
+    ages = (max(1, recipe.memory_lags - len(speeds)), (*speeds, *recipe.memory_fadings))
+    width = latents if speeds else min(latents, recipe.memory_width)
+    return HistoryShape(recipe.memory_channels, *ages, width, actions, len(speeds))
 
 
 def fit_model(
@@ -78,7 +84,7 @@ def _fit_feed_forward(
     """Its memories do not depend on its weights, so they outlast the training."""
     size, shape = recipe.batch_size * recipe.sequence_length, model.shape
     normal = rng.standard_normal((2 * size, shape.noisy), np.float32)
-    normal[:, : shape.latents] = 0
+    normal[:, : shape.certain] = 0
     noise = upload(torch.from_numpy(recipe.memory_noise * normal), model.device)
     trainer = Trainer(model, descent)
     experience = model.prepare(data, recipe, rng, fresh)

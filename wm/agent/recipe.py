@@ -56,7 +56,7 @@ class Recipe:
     held_out_share: Half = 0.02
     """The share of the episodes that the model does not learn from, and is checked on."""
     held_out_steps: Count = 4096
-    """The most of their steps that one check of the model reads. A VAE's reads a quarter."""
+    """The most of their steps that one check of the model reads."""
     validation_episodes: Whole = 3
     """Real episodes that score a snapshot."""
     validation_steps: Count | None = None
@@ -116,44 +116,18 @@ class Recipe:
     """The steps before a piece that fill the memory."""
     mirror: Mirror = Field(default=[])
     """For pictures whose left and right are alike: what each Discrete action becomes in a mirror,
-    such as `[0, 2, 1]`. Episodes then count mirrored too. `auto`: found from the prefill."""
-    mirror_probe_fewest_steps: Count = 1000
-    """With fewer steps in the prefill, `auto` finds no mirror."""
-    mirror_probe_steps_per_choice: Count = 30
-    """Nor with fewer than so many for each action."""
-    mirror_probe_steps: Count = 10_000
-    """The most that it reads."""
-    mirror_probe_channels: Size = 24
-    """Of its network's two convolutions."""
-    mirror_probe_batch_size: Size = 64
-    """Pairs of frames in a batch."""
-    mirror_probe_rate: Positive = 0.004
-    """The peak learning rate."""
-    mirror_probe_decay: Share = 0.3
-    """AdamW's weight decay."""
-    mirror_probe_updates: Count = 600
-    """Gradient steps of the network that looks for the mirror."""
-    mirror_recognised: Share = 0.5
-    """The share of an action's steps that the mirror must turn into one and the same action."""
-    mirror_least_lead: Share = 0.1
-    """By how much that network must beat guessing the action."""
-    mirror_lead_kept: Share = 0.75
-    """The share of that lead which it must keep in the mirror."""
-    mirror_outcome_cost: Weight = 0.05
-    """The share of a reward's or an ending's variance that the mirror may cost."""
-    mirror_outcome_noise: Weight = 0.25
-    """And the share of the error without the mirror, on top."""
+    such as `[0, 2, 1]`. Episodes then count mirrored too."""
 
     # Training in general
+    scale: Annotated[Size, Field(le=16)] = 1
+    """For a GPU: the encoder's layers and batches, the model and the critic are so many times as
+    wide."""
     later_rate_factor: Positive = 1.0
-    """Multiplies the encoder's and the model's learning rates after the prefill."""
+    """Multiplies the model's learning rate after the prefill."""
     checks: Count = 10
-    """How often a VAE or an LSTM meets the held-out episodes in one training. The best weights
-    stay."""
+    """How often an LSTM meets the held-out episodes in one training. The best weights stay."""
 
     # The encoder
-    encoder: Literal["auto", "vae"] = "auto"
-    """`auto`: a VAE for a picture. Everything else is only standardised."""
     longest_grid: Count = 16
     """An image with no side above this is no picture but a grid, in which each cell counts."""
     units_growth: Positive = 0.15
@@ -164,43 +138,70 @@ class Recipe:
     """Beside its cosine and sine, an angle stays in the latent so many times fainter. Its count of
     turns would tell episodes apart, and the model would learn each by heart."""
     latent_size: Size | None = None
-    """Of a VAE. Empty: 32 for images, plus the length of the vector up to 32."""
-    encoder_channels: Channels = Field(default=[32, 64])
+    """The numbers that a picture becomes, and at least 4. Empty: 40."""
+    keypoint_share: Half = 0.3
+    """The share of them that are the coordinates of keypoints."""
+    encoder_channels: Channels = Field(default=[32, 32, 64])
     """Of each convolution."""
     encoder_patch: Size = 4
     """The kernel size and stride of the first convolution."""
     encoder_width: Size = 256
-    """The width of the layer next to the latent."""
-    encoder_first_updates: Count = 3000
-    """A VAE's gradient steps on the prefill."""
-    encoder_updates: Whole = 200
-    """And in each round, since good play reaches sights that random play does not."""
+    """The width of its dense layers."""
+    encoder_first_updates: Count = 1500
+    """Its gradient steps on the prefill."""
+    encoder_updates: Whole = 500
+    """And later, since good play reaches sights that random play does not."""
+    encoder_interval: Count = 4
+    """It takes those once in so many rounds. All stored frames must then be encoded again."""
     encoder_batch_size: Size = 64
-    """Observations in a batch."""
-    encoder_rate: Positive = 3e-3
+    """Frames in a batch."""
+    clip_steps: Annotated[Size, Field(ge=3)] = 8
+    """They come in clips of so many."""
+    painted_every: Size = 4
+    """The decoder redraws one in so many frames of a clip."""
+    encoder_rate: Positive = 2e-3
     """The peak learning rate."""
+    encoder_later_rate: Positive = 0.5
+    """Multiplies that after the prefill, since all else must follow the latents as they change."""
+    encoder_decay: Share = 0.05
+    """AdamW's weight decay."""
     encoder_schedule: Schedule = "one_cycle"
     """`one_cycle` rises for a tenth of the updates, then falls along a cosine."""
-    kl_weight: Weight = 1.0
-    """The weight of the VAE's KL term."""
-    kl_warmup: Share = 0.1
-    """The share of the first updates over which that weight rises from 0."""
-    free_bits: Weight = 0.0
-    """KL that each latent may use for free, in nats."""
     rare_colour_power: Share = 0.5
     """A pixel's error is weighted by its colour's frequency to minus this power, which keeps small
     objects."""
+    code_noise: Weight = 0.2
+    """Added to what the decoder reads, so that similar frames get similar latents."""
+    prediction_weight: Weight = 1.0
+    """Beside the logarithm of the decoder's error: the weight of the error in the next latent."""
+    outcome_weight: Weight = 0.2
+    """That of the error in the rewards and the termination that follow."""
+    outcome_discounts: Annotated[list[Share], Field(min_length=1)] = Field(default=[0, 0.9])
+    """Those are summed with each of these discounts."""
+    motion_weight: Weight = 0.3
+    """That of the distance from what moves to the nearest keypoint."""
+    inverse_weight: Weight = 0.3
+    """That of the error in the action between two frames."""
+    bend_weight: Weight = 0.3
+    """That of the latents' departure from a straight line."""
+    contrast_weight: Weight = 0.1
+    """That of the cross-entropy with which this line picks the next frame out from its clip."""
+    contrast_temperature: Positive = 0.1
+    """The mean squared distance from the line that divides a frame's chance by e."""
 
     # The model
     model: Literal["auto", "feed_forward", "arx", "lstm"] = "auto"
-    """`auto`: the LSTM with a VAE, and else two layers on the latent and the memory below. `arx`,
-    for a plant, puts those on top of a linear regression on the same memory."""
+    """`auto` is `feed_forward`: two layers on the latent and the memory below. `arx`, for a plant,
+    puts those on top of a linear regression on the same memory."""
     memory_channels: Annotated[Whole, Field(le=1024)] = 8
     """The most things that it can learn to follow in the past. 0: no memory."""
     memory_lags: Size = 5
     """The latest steps, which it keeps apart."""
     memory_fadings: list[Fraction] = Field(default=[0.8, 0.97])
     """Older steps merge in traces. These are the shares of each that outlast a step."""
+    speed_fadings: list[Fraction] = Field(default=[0.3, 0.75])
+    """With a picture, everything also reads running means of the latent's changes and of the
+    actions, which fade so. They take the places of as many lags."""
     memory_width: Size = 32
     """The most numbers that it keeps of a latent."""
     memory_noise: Positive = 0.1
@@ -384,8 +385,6 @@ class Recipe:
     much less than the latent."""
     whole_memory_scale: Positive = 0.25
     """The features read the memory of `arx` at this share of the latent's weight."""
-    look_ahead: bool = False
-    """For up to 64 choices and an LSTM: the controller reads the memory that each would lead to."""
     sample_actions: bool = False
     """In real episodes too, draw choices from the logits instead of taking the largest."""
 

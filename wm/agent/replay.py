@@ -12,6 +12,7 @@ from numpy.random import Generator
 from wm.agent.recipe import Recipe
 from wm.data.episodes import Episode, mirrored
 from wm.data.sequences import Sequences, encode_episodes
+from wm.data.table import Lazy
 from wm.envs import Observation
 from wm.files import Arrays
 from wm.models import Vae, arrays_of
@@ -31,7 +32,7 @@ class Played:
     @cached_property
     def marks(self) -> np.ndarray:
         """A hash of each observation. That after a termination is often blank, and has none."""
-        seen = self.episode.observations.values()
+        seen = list(self.episode.observations.values())
         rows = range(len(self.episode.actions) + (not self.episode.terminated))
         contents = (b"".join(array[row].tobytes() for array in seen) for row in rows)
         return np.frombuffer(b"".join(hashlib.sha1(x).digest()[:8] for x in contents), np.uint64)
@@ -45,12 +46,12 @@ class Replay:
     unseen: Sequences
     """The episodes of the latest round, or where there are none the held-out ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, mirror: Sequence[int] = ()) -> None:
         self.played: Sequence[Played] = ()
         self.round = 0
         self.decisions = 0
         """About how many the run itself has played, stored or not."""
-        self.mirror: Sequence[int] = ()
+        self.mirror = mirror
         """What each action becomes in a mirror, where training episodes count mirrored too."""
         self.external: list[int] = []
         """The places in a latent that no action affects."""
@@ -62,7 +63,7 @@ class Replay:
                 yield played
                 if self.mirror and not held_out:
                     if not played.reflection:
-                        image = mirrored(played.episode, self.mirror)
+                        image = _lazily_mirrored(played.episode, self.mirror)
                         played.reflection = Played(image, played.round, held_out)
                     yield played.reflection
 
@@ -90,9 +91,18 @@ class Replay:
         unseen = [replace(played) for played in self.newest()] or held_out
         self.unseen = _joined(unseen, lambda played: played.columns)
         self.training.external = self.held_out.external = self.external
-        if recipe.half_life:
-            born = np.array([played.round for played in training])
-            self.training.priorities = 0.5 ** ((born.max() - born) / recipe.half_life)
+        self.training.priorities = priorities(training, recipe)
+
+
+def priorities(episodes: list[Played], recipe: Recipe) -> np.ndarray | None:
+    born = np.array([played.round for played in episodes])
+    return 0.5 ** ((born.max() - born) / recipe.half_life) if recipe.half_life else None
+
+
+def _lazily_mirrored(episode: Episode, swaps: Sequence[int]) -> Episode:
+    """A view of its frames would keep them mapped."""
+    seen = Lazy(lambda: mirrored(episode, swaps).observations)
+    return replace(mirrored(episode, swaps), observations=seen)
 
 
 def _joined(episodes: list[Played], columns_of: Callable[[Played], Arrays]) -> Sequences:

@@ -58,8 +58,8 @@ def _menu(value: list[list[float]]) -> list[list[float]]:
 
 
 def _mirror(value: Any) -> Any:
-    if value != "auto" and not isinstance(value, list | tuple):
-        raise ValueError("should be auto or a list, such as [0, 2, 1]")
+    if not isinstance(value, list | tuple):
+        raise ValueError("should list what each action becomes, such as [0, 2, 1], or be []")
     return value
 
 
@@ -135,7 +135,7 @@ Names = Annotated[list[str], Field(max_length=8192), BeforeValidator(_listed), _
 Reading = Annotated[
     Literal["vector", "image", "angle", "ignore"] | Range, BeforeValidator(_reading)
 ]
-Mirror = Annotated[Swaps | Literal["auto"], BeforeValidator(_mirror), _BLANK]
+Mirror = Annotated[Swaps, BeforeValidator(_mirror), _BLANK]
 Exploration = Annotated[Share | list[Share], BeforeValidator(_shares)]
 OptimiserName = Annotated[str, AfterValidator(_optimiser)]
 Wrapper = Annotated[str | dict[str, dict[str, JsonValue] | None], BeforeValidator(_wrapper)]
@@ -269,8 +269,7 @@ class CollectConfig(Section):
     """The share of episodes held out to validate the models; at least one."""
     mirror: Mirror = []
     """For pictures of a world whose left and right are alike: what each Discrete action becomes in
-    a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes. `auto`:
-    found from the collected episodes, or none."""
+    a mirror, such as `[0, 2, 1]`. Both models then also learn from mirrored episodes."""
     seed: Seed | None = None
     """This stage's seed. Empty: the top-level seed."""
 
@@ -385,7 +384,7 @@ class ControllerConfig(Section):
     hidden_size: Size | None = None
     """The width of a tanh layer in the controller. Empty: linear."""
     look_ahead: bool = False
-    """For `wm learn` alone: `agent.look_ahead`."""
+    """It has no effect. Runs of format 1 name it."""
     sample_actions: bool = False
     """Draw discrete actions and pointer cells from the logits instead of taking the largest."""
     trust: Annotated[float, Field(ge=1), _NUMBER] | None = None

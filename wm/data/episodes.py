@@ -4,7 +4,7 @@ import copy
 import io
 import math
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from wm import files
 from wm.data.facts import facts_of
-from wm.envs import Interface, Observation
+from wm.envs import Interface
 from wm.errors import BadInput
 
 INDEX = "index.json"
@@ -25,7 +25,7 @@ FEWEST_EPISODES = 2
 class Episode:
     """T + 1 observations, T actions `[T, A]` and T rewards. A time limit is no termination."""
 
-    observations: Observation
+    observations: Mapping[str, np.ndarray]
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
@@ -38,7 +38,7 @@ class Episode:
         arrays |= {} if self.costs is None else {"cost": self.costs}
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-            for name, array in (self.observations | arrays).items():
+            for name, array in {**self.observations, **arrays}.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
         return buffer.getvalue()
@@ -96,12 +96,6 @@ def mirrored(episode: Episode, swaps: Sequence[int]) -> Episode:
     actions = np.array(swaps, np.float32)[episode.actions.astype(int)]
     masks = {k: x[:, list(swaps)] for k, x in episode.observations.items() if k == "mask"}
     return replace(episode, observations={"image": image} | masks, actions=actions)
-
-
-def can_mirror(interface: Interface) -> bool:
-    """Whether it has pictures alone, and Discrete actions."""
-    action = interface.action
-    return not interface.observation.vector_size and action.size == len(action.categories) == 1
 
 
 def check_mirror(mirror: Sequence[int], interface: Interface) -> None:

@@ -1,13 +1,12 @@
 """Encoded episodes as one table, and the windows that training draws from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from numpy.random import Generator
 
 from wm.data.episodes import Episode
-from wm.envs import Observation
 from wm.files import Arrays
 from wm.models import Model, Vae
 
@@ -17,7 +16,7 @@ _ENCODED_AT_ONCE = 256
 
 
 @torch.no_grad()
-def encode(vae: Vae, observations: Observation) -> tuple[np.ndarray, np.ndarray]:
+def encode(vae: Vae, observations: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The posterior means and standard deviations `[N, Z]` of any number of observations."""
     device, count = next(vae.buffers()).device, len(next(iter(observations.values())))
     pieces = []

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 
+from wm.config import EnvConfig
 from wm.envs.opengl import import_dm_control
 from wm.errors import BadInput, missing_extra
 
@@ -48,16 +49,18 @@ def is_like_atari(env_id: str) -> bool:
     return bool(re.fullmatch(r"[A-Z][A-Za-z0-9]+-v[04]", env_id))
 
 
-def pixel_keys(env_id: str) -> dict[str, Any]:
+def pixel_keys(env: EnvConfig) -> dict[str, Any]:
     """What `--pixels` sets. MuJoCo draws no more than is kept, and dm_control's first camera
     follows the body, which its default one does not."""
-    size, spec = {"width": _SIDE, "height": _SIDE}, gymnasium.registry.get(env_id)
-    kwargs = {}
-    if env_id.startswith("dm_control/"):
+    size, spec = {"width": _SIDE, "height": _SIDE}, gymnasium.registry.get(env.id)
+    if env.id.startswith("dm_control/"):
         kwargs = {f"render_kwargs.{name}": x for name, x in (size | {"camera_id": 0}).items()}
     elif spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
         kwargs = size
-    return {"env.render": True} | {f"env.kwargs.{name}": x for name, x in kwargs.items()}
+    else:
+        return {"env.render": True}
+    keys = {"env.render": True, "env.wrappers": ["wm.envs.opengl:without_shadows"]}
+    return keys | {f"env.kwargs.{name}": x for name, x in kwargs.items()}
 
 
 def own_time_limit(env: gymnasium.Env[Any, Any]) -> int | None:

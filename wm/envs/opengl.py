@@ -5,6 +5,9 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
 
 from wm.errors import BadInput
 
@@ -45,3 +48,10 @@ def import_dm_control(env_id: str, renders: bool) -> None:
     if renders and not isinstance(renderers.Renderer, type):
         with drawing(env_id):
             importlib.reload(renderers)
+
+
+def without_shadows(env: gymnasium.Env[Any, Any]) -> gymnasium.Env[Any, Any]:
+    """A wrapper for MuJoCo's tasks. On a CPU, shadows take seven eighths of a frame's time."""
+    inner: Any = env.unwrapped
+    getattr(inner, "physics", inner).model.vis.quality.shadowsize = 0
+    return env

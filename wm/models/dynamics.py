@@ -115,6 +115,11 @@ class ModelShape:
         return self.latents + self.memory[0]
 
     @property
+    def certain(self) -> int:
+        """The first features, which are no learned reading of a memory."""
+        return self.latents
+
+    @property
     def mixture(self) -> tuple[int, int]:
         """The components of the next latent's mixture, and how often one is drawn."""
         return 1, 1

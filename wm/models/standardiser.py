@@ -109,13 +109,16 @@ class Standardiser(Vae):
 
     def add_parts(self) -> None:
         if self.shape.image:
-            self.parts["image"] = _Part(self.shape.image, True, self.shape.widest_range)
+            self.parts["image"] = self.image_part(self.shape.image)
         if self.shape.angles:
             self.parts["vector"] = _PartWithAngles(self.shape)
         elif self.shape.vector:
             self.parts["vector"] = _Part((self.shape.vector,), False, self.shape.widest_range)
         for name, part in self.parts.items():
             self.add_module(name, part)
+
+    def image_part(self, size: tuple[int, ...]) -> nn.Module:
+        return _Part(size, True, self.shape.widest_range)
 
     def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         z = torch.cat([part.encode(observations[name]) for name, part in self.parts.items()], 1)

@@ -21,7 +21,7 @@ _VECTOR_NOISE = 0.02
 _MASK_NOISE = 0.1
 
 _DEFAULT_LATENTS = 32
-_COLOURS = 4096
+COLOURS = 4096
 _HEAVIEST_PIXEL = 30.0
 
 
@@ -116,14 +116,11 @@ class ImageVae(nn.Module):
             *(nn.Conv2d(channels[0], depth * patch**2, 1), nn.PixelShuffle(patch)),
         )
         self.register_buffer("centre", torch.zeros(depth))
-        self.register_buffer("colour_weights", torch.ones(_COLOURS))
+        self.register_buffer("colour_weights", torch.ones(COLOURS))
 
     def calibrate(self, images: Tensor, rare_colour_power: float) -> None:
         self.centre.copy_(images.flatten(0, 2).mean(0, dtype=torch.float32))
-        counts = torch.bincount(_colour(images).flatten(), minlength=_COLOURS)
-        frequency = counts / counts.sum()
-        weights = (frequency + 1e-9) ** -rare_colour_power
-        self.colour_weights.copy_((weights / (weights @ frequency)).clamp(max=_HEAVIEST_PIXEL))
+        self.colour_weights.copy_(colour_weights(images, rare_colour_power))
 
     def _scaled(self, images: Tensor) -> Tensor:
         rows = images.flatten(-2) - self.centre.repeat(images.shape[-2])  # Long rows are faster.
@@ -154,7 +151,7 @@ class ImageVae(nn.Module):
         """It compares patches, as the decoder makes them: sorting those into pixels is slow."""
         pixels, depth = self._by_patch(images), images.shape[-1]
         table = self.colour_weights.unsqueeze(1).repeat(1, depth)
-        weights = table.index_select(0, _colour(pixels).flatten()).flatten()
+        weights = table.index_select(0, colour(pixels).flatten()).flatten()
         if any(self.padding):
             weights *= self._by_patch(torch.ones_like(images)).flatten()
         last = [x.unflatten(0, (depth, -1)) for x in self.decoder[-2].parameters()]
@@ -165,13 +162,21 @@ class ImageVae(nn.Module):
         return (weights * misses * misses).sum() / len(z)
 
 
-def _colour(images: Tensor) -> Tensor:
+def colour_weights(images: Tensor, power: float) -> Tensor:
+    """For each `colour`, its frequency to minus this power. That keeps small objects."""
+    counts = torch.bincount(colour(images).flatten(), minlength=COLOURS)
+    frequency = counts / counts.sum()
+    weights = (frequency + 1e-9) ** -power
+    return (weights / (weights @ frequency)).clamp(max=_HEAVIEST_PIXEL)
+
+
+def colour(images: Tensor) -> Tensor:
     """Each pixel's bin, from three bits of each channel."""
     first, *others = (images >> 5).int().unbind(-1)
     for channel in others:
         first = first * 8 + channel
         if len(others) > 2:  # Three channels stay below that anyway.
-            first %= _COLOURS - 3
+            first %= COLOURS - 3
     return first
 
 

@@ -143,8 +143,7 @@ def check(config: Config, interface: Interface) -> None:
         if used and action.categories and (action.amounts or (action.masked and action.size > 1)):
             raise BadInput("goes neither with mixed actions nor with several masked ones", key)
     foresight.check_foresight(settings, action)
-    if config.collect.mirror != "auto":
-        check_mirror(config.collect.mirror, interface)
+    check_mirror(config.collect.mirror, interface)
     optimisers.named(settings.optimiser)
 
 

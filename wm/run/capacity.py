@@ -110,7 +110,7 @@ def _stored_bytes(config: Config, interface: Interface, loop: bool) -> int:
     if loop and not config.offline:
         steps = min(steps + rounds * length, max(steps, config.loop.store_steps or 2**63))
     frame = math.prod(vae.image or [0]) + _FLOAT * vae.vector
-    copies = 1 if config.collect.mirror in ([], "auto") else 2
+    copies = 2 if config.collect.mirror else 1
     row = _FLOAT * (2 * vae.latents + rnn.action.size + 1) * copies
     weights = _vae_numbers(vae)[0] + _rnn_numbers(rnn, config)[0]
     data = steps // interface.action_repeat * (2 * row + frame // _BEST_COMPRESSION)

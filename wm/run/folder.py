@@ -11,7 +11,7 @@ import filelock
 from wm import files
 from wm.config import Config, Layer, frozen_defaults, load, stack, validate
 from wm.errors import BadInput, DamagedFile
-from wm.run.migrations.configs import migrated_layer
+from wm.run.migrations.configs import migrated_layer, with_mirror_found
 from wm.run.stage import StageFolder
 
 MARKER = "run.json"
@@ -74,10 +74,15 @@ class Run:
                 files.write_json(self / MARKER, {"wm_format": files.FORMAT})
             yield
 
-    def layer(self) -> Layer:
+    def stored_layer(self) -> Layer:
+        """With the keys of the format that wrote it."""
         if not (self / CONFIG).is_file():
             raise BadInput(f"{self / CONFIG} is missing")
-        return migrated_layer(stack([frozen_defaults(), load(self / CONFIG).layer]))
+        layer = stack([frozen_defaults(), load(self / CONFIG).layer])
+        return with_mirror_found(layer, lambda: self.summary("vae"))
+
+    def layer(self) -> Layer:
+        return migrated_layer(self.stored_layer())
 
     def config(self) -> Config:
         return validate(self.layer())

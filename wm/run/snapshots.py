@@ -11,7 +11,6 @@ from pydantic import TypeAdapter
 from wm import files
 from wm.agent.anchor import AnchorShape
 from wm.agent.arx import ArxShape
-from wm.agent.controller import LookingAhead
 from wm.agent.critic import CriticShape
 from wm.agent.ensemble import EnsembleShape
 from wm.agent.model import FeedForwardShape
@@ -19,6 +18,7 @@ from wm.data.facts import facts_of
 from wm.envs import Interface
 from wm.errors import BadInput
 from wm.models import ControllerShape, RnnShape, VaeShape, Weights
+from wm.models.pictures import PictureShape
 from wm.models.standardiser import StandardiserShape
 from wm.paper.forecasts import ActionScoring
 from wm.paper.forecasts.model import ForecastRnnShape
@@ -28,6 +28,7 @@ from wm.plant.bootstrap import BootstrapShape
 from wm.real.policy import Snapshot
 from wm.run.folder import Run
 from wm.run.history import best_so_far, round_folder
+from wm.run.migrations.looking_ahead import LookingAhead
 from wm.run.migrations.networks import migrated_snapshot, migrated_weights
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 BEST = "best.safetensors"
 AGENT = "agent.safetensors"
 
-_SHAPES: list[Any] = [VaeShape, StandardiserShape, CriticShape, EnsembleShape]
+_SHAPES: list[Any] = [VaeShape, StandardiserShape, PictureShape, CriticShape, EnsembleShape]
 _SHAPES += [FeedForwardShape, RnnShape, ForecastRnnShape, PointerRnnShape]
 _SHAPES += [ControllerShape, LookingAhead, ActionScoring, MapWeighing]
 _SHAPES += [ArxShape, AnchorShape, BootstrapShape]

@@ -76,13 +76,9 @@ class World:
         """The RNN's, on the validation episodes."""
         return dict(self._run.summary("rnn")["validation"])
 
-    def mirror(self, settings: CollectConfig) -> list[int]:
-        """`auto` is settled once, where V is first trained."""
-        return self._run.summary("vae")["mirror"] if settings.mirror == "auto" else settings.mirror
-
     def latents(self, settings: CollectConfig, device: torch.device, held_out: bool) -> Latents:
         if held_out not in self._latents:
-            entries = self.store.split(settings.validation_share, self.mirror(settings))[held_out]
+            entries = self.store.split(settings.validation_share, settings.mirror)[held_out]
             vae = frozen(self.vae).to(device)
             self._latents[held_out] = Latents(self.store, entries, vae, self._run / CACHE)
         return self._latents[held_out]

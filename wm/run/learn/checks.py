@@ -3,24 +3,16 @@
 import pkgutil
 
 from wm import optimisers
-from wm.agent.modelling import model_shape
 from wm.config import Config
 from wm.data.episodes import check_mirror
 from wm.envs import Interface
 from wm.errors import BadInput
-from wm.models.actions import action_shape
-from wm.models.controller import count_choices
 from wm.run.learn.keys import recipe_of
 
 
 def check_agent(config: Config, interface: Interface) -> None:
     recipe = recipe_of(config)
-    if recipe.look_ahead:
-        if not model_shape(interface, recipe).memory[0]:
-            raise BadInput("needs an LSTM: set agent.model to lstm", "agent.look_ahead")
-        count_choices(action_shape(interface), "agent.look_ahead")
-    if recipe.mirror != "auto":
-        check_mirror(recipe.mirror, interface)
+    check_mirror(recipe.mirror, interface)
     if recipe.optimiser != "low_rank":
         try:
             optimisers.named(recipe.optimiser)

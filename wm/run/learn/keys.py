@@ -28,7 +28,6 @@ SHARED = {
 """Code that both methods share reads these keys, so a run stores the settings under them."""
 
 ALIASES = SHARED | {
-    "vae.form": "encoder",
     "vae.latent_size": "latent_size",
     "vae.learning_rate": "encoder_rate",
     "vae.schedule": "encoder_schedule",
@@ -37,9 +36,6 @@ ALIASES = SHARED | {
     "vae.channels": "encoder_channels",
     "vae.patch": "encoder_patch",
     "vae.hidden_size": "encoder_width",
-    "vae.kl_weight": "kl_weight",
-    "vae.kl_warmup": "kl_warmup",
-    "vae.free_bits": "free_bits",
     "vae.rare_colour_power": "rare_colour_power",
     "rnn.form": "model",
     "rnn.hidden_size": "model_size",
@@ -66,7 +62,6 @@ ALIASES = SHARED | {
     "controller.time_limit": "horizon",
     "controller.temperature": "temperature",
     "controller.hidden_size": "features",
-    "controller.look_ahead": "look_ahead",
     "controller.sample_actions": "sample_actions",
     "controller.warmup": "warmup",
     "controller.save_every": "averaged_generations",

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,10 @@ from wm.agent.agent import Agent, new_agent
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
-from wm.agent.symmetry import found_mirror
 from wm.compute.devices import repeatable_gradients, using_threads
 from wm.compute.threads import second_thread
 from wm.data.episodes import Entry, Episode, EpisodeStore
-from wm.data.table import mapped_table
+from wm.data.table import Table
 from wm.models import frozen
 from wm.plant.caution import CautiousAgent
 from wm.pool import Shared
@@ -59,7 +57,7 @@ class AgentLearner:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._recipe = recipe_of(job.config)
-        self._replay = Replay()
+        self._replay = Replay(self._recipe.mirror)
         self._store = job.store
         self._rounds: list[int] = []
         self._played: dict[str, Played] = {}
@@ -81,7 +79,6 @@ class AgentLearner:
         job, recipe, replay = self._job, self._recipe, self._replay
         rng = generator(job.config.seed, Purpose.AGENT, round.number)
         self._fill_replay(round.number)
-        replay.mirror = self._mirror(round.number)
         agent = self._agent(before, rng)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
@@ -99,7 +96,6 @@ class AgentLearner:
             "snapshot": round.snapshot_name,
             DISPOSABLE: thins_out(job.config),
             "fresh": fresh,
-            "mirror": list(replay.mirror),
             "generations": figures.evolution.generations,
             "fitness": describe(figures.evolution.last_fitness),
             "rescored": describe(figures.evolution.first_fitness),
@@ -127,15 +123,6 @@ class AgentLearner:
             return agent
         baseline = baseline_in(job.config, interface, job.baseline)
         return CautiousAgent(**vars(agent), baseline=baseline, validators=validators)
-
-    def _mirror(self, number: int) -> list[int]:
-        """`auto` is settled once, on the prefill."""
-        if self._recipe.mirror != "auto":
-            return self._recipe.mirror
-        if number and (record := StageFolder(round_folder(self._job.run, 0)).finished()):
-            return list(record.summary["mirror"])
-        episodes = (played.episode for played in self._replay.played)
-        return found_mirror(episodes, self._store.interface, self._recipe)
 
     def _fill_replay(self, newest: int) -> None:
         """Only the episodes that are new since the last round are read."""
@@ -168,9 +155,7 @@ class AgentLearner:
             episodes.append(replace(episode, observations={}))
             return episode.observations
 
-        table = mapped_table(self._job.run.path, map(observations, entries))
-        edges = pairwise(np.cumsum([0, *(entry.length + 1 for entry in entries)]))
-        seen = ({name: x[first:end] for name, x in table.items()} for first, end in edges)
+        seen = Table(self._job.run.path, map(observations, entries)).blocks()
         return [replace(x, observations=own) for x, own in zip(episodes, seen, strict=True)]
 
     def _score(self, dreamer: Dreamer, tasks: list[Candidates]) -> list[np.ndarray]:
@@ -188,7 +173,5 @@ def _baselines(held_out: dict[str, float]) -> dict[str, float]:
 
 def _tell_of(agent: Agent) -> None:
     encoder = agent.encoder.shape
-    how = "a VAE" if encoder.kind == "vae" else "standardising"
+    how = "learned from the pictures" if encoder.kind == "picture" else "standardising"
     log.info("encoder: %s, to %d number(s)", how, encoder.latents)
-    if agent.interface.observation.angles and encoder.kind == "vae":
-        log.warning("Naming angles has no effect on an observation that a VAE compresses")

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from wm.agent.encoders import compresses
 from wm.agent.modelling import model_shape
 from wm.agent.recipe import Recipe
 from wm.config import Config
@@ -64,9 +63,9 @@ def _of_a_run(path: str, interface: Interface) -> Policy:
 def check_plant(config: Config, interface: Interface, recipe: Recipe, given: Any) -> None:
     plant, settings = plant_in(config, interface), config.plant
     numbers = not (interface.observation.image_shape or interface.render)
-    if not numbers or compresses(interface, recipe):
+    if not numbers:
         for key in filter(vars(plant).get, ("external", "limits")):
-            raise BadInput("needs an observation of numbers alone, uncompressed", f"plant.{key}")
+            raise BadInput("needs an observation of numbers alone", f"plant.{key}")
     if plant.max_change and model_shape(interface, recipe).kind != "arx":
         message = "needs agent.model arx with its memory, which is the default without pictures"
         raise BadInput(message, "plant.max_change")

@@ -1,5 +1,6 @@
 """Format 1 gave the agent's settings in the sections of the paper's pipeline."""
 
+from collections.abc import Callable
 from typing import Any
 
 from wm.config import Config, Layer, layer_of_values, stack, validate
@@ -19,6 +20,14 @@ def agent_settings(config: Config) -> dict[str, Any]:
         values[name] = updates_in_a_round(old[key], config.loop.round_steps)
     values["long_test"] = test.episodes != _USUAL_TEST or test.amount is not None
     return {f"agent.{name}": value for name, value in values.items()}
+
+
+def with_mirror_found(layer: Layer, vae_summary: Callable[[], dict[str, Any]]) -> Layer:
+    """In format 1, `auto` stood for the mirror that the VAE's stage had found."""
+    node = layer["collect", "mirror"]
+    if node.value != "auto":
+        return layer
+    return layer | layer_of_values({"collect.mirror": vae_summary().get("mirror", [])}, node.origin)
 
 
 def migrated_layer(layer: Layer) -> Layer:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from wm import files
-from wm.config import Layer, frozen_defaults, load, stack, validate
+from wm.config import Layer, validate
 from wm.data.episodes import INDEX, EpisodeStore
 from wm.envs import Interface
 from wm.errors import DamagedFile
 from wm.run.folder import CONFIG, Run, next_numbered
-from wm.run.history import round_folder
 from wm.run.lineage import AGENT_STAGES, Settings, changes, settings_of
 from wm.run.migrations.configs import agent_settings
 from wm.run.request import RECIPE
@@ -35,13 +34,12 @@ def migrate_run(
     """
     if not (run / CONFIG).is_file():
         return
-    if not agent_settings(validate(stack([frozen_defaults(), load(run / CONFIG).layer]))):
+    if not agent_settings(validate(run.stored_layer())):
         return
     config = run.config()
     derived = {".".join(key) for key, node in layer.items() if node.origin.startswith(RECIPE)}
     upstream = ""
     with suppress(DamagedFile):  # What is damaged is set aside later, like anything out of date.
-        _carry_mirror_over(run)
         for name in AGENT_STAGES:
             if not (record := run.stage(name).read()):
                 break
@@ -81,13 +79,6 @@ def _with_angles(run: Run, record: Record, named: Interface) -> Record:
     store.write_index(store.folder, replace(store.interface, observation=seen), store.entries)
     digest = files.file_digest(store.folder / INDEX)
     return replace(record, outputs=record.outputs | {INDEX: digest or ""})
-
-
-def _carry_mirror_over(run: Run) -> None:
-    first = StageFolder(round_folder(run, 0))
-    if (record := first.finished()) and "mirror" not in record.summary:
-        mirror = {"mirror": run.summary("vae").get("mirror", [])}
-        first.write(replace(record, summary=record.summary | mirror))
 
 
 def _count_calls(run: Run) -> None:

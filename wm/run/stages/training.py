@@ -7,8 +7,6 @@ from functools import partial
 import numpy as np
 
 from wm import files
-from wm.agent.recipe import Recipe
-from wm.agent.symmetry import found_mirror
 from wm.data.frames import Frames
 from wm.files import Arrays
 from wm.models import Weights, arrays_of
@@ -30,17 +28,9 @@ CANDIDATES = "candidates.safetensors"
 _TRIVIAL = [("latent", "repeating"), ("reward", "constant"), ("termination", "constant")]
 
 
-def _mirror(job: Job) -> list[int]:
-    mirror, store = job.config.collect.mirror, job.store
-    if mirror == "auto":
-        return found_mirror(map(store.read, store.entries), store.interface, Recipe())
-    return mirror
-
-
 def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:
     config, show = job.config, partial(job.tracker.image, "vae", "reconstructions")
-    mirror = job.world.mirror(config.collect) if start else _mirror(job)
-    splits = job.store.split(config.collect.validation_share, mirror)
+    splits = job.store.split(config.collect.validation_share, config.collect.mirror)
     frames, held_out = (Frames(job.store, entries, stage.path) for entries in splits)
     shape = job.world.vae.shape if start else assembly.vae_shape(config.vae, job.store.interface)
     training = vae_training(shape, config, (frames, held_out), start, show)
@@ -48,8 +38,7 @@ def train_vae(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outc
     if list(training.model.parameters()):
         best, losses = fit(training, job.device, StageJournal(job, stage))
     write_weights(stage / BEST, Weights(shape, best))
-    found = {"mirror": mirror} if config.collect.mirror == "auto" else {}
-    return [BEST], {"validation": losses, "distinct_frames": frames.count} | found
+    return [BEST], {"validation": losses, "distinct_frames": frames.count}
 
 
 def train_rnn(job: Job, stage: StageFolder, start: Arrays | None = None) -> Outcome:

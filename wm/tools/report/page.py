@@ -34,7 +34,7 @@ class Section(NamedTuple):
 def _episode_sections(evidence: Evidence) -> list[Section]:
     sections, episode = [], "A held-out episode (the top row, or the broad line)"
     if evidence.has("vae") and evidence.compresses:
-        text = f"{episode} and what the VAE keeps of it."
+        text = f"{episode} and what the encoder keeps of it."
         sections.append(Section("Reconstructions", text, panels.reconstructions(evidence)))
     if evidence.has("rnn"):
         text = f"{episode} and the dream of the same actions. "
