@@ -1,7 +1,7 @@
 """The encoder of pictures, and the clips that it learns from."""
 
-import os
 import shutil
+from resource import RLIMIT_NOFILE, getrlimit, setrlimit
 
 import numpy as np
 import onnxruntime
@@ -12,11 +12,14 @@ from support import BRIEF_LEARN, SMALL_ENCODER
 
 import wm
 from wm.agent.clips import Clips, outcomes
+from wm.agent.critic import critic_shape
 from wm.agent.derive import recipe_for
+from wm.agent.encoders import encoder_shape
 from wm.agent.memory import History, HistoryShape
+from wm.agent.modelling import model_shape
 from wm.agent.recipe import Recipe
-from wm.agent.replay import Played, Replay
-from wm.agent.seeing import fit_picture
+from wm.agent.replay import Frames, Played, Replay
+from wm.agent.seeing import fit_picture, loss
 from wm.config import CollectConfig, EnvConfig
 from wm.data.episodes import Episode
 from wm.data.table import Table
@@ -61,8 +64,23 @@ def test_a_clip_stays_in_its_episode_and_short_of_a_blank_end(steps, terminated)
     numbers = clips["image"][:, :, 0, 0, 0].astype(int)
     assert set(numbers.flat) == set(range(steps + 1 - terminated))
     np.testing.assert_array_equal(np.diff(numbers), clips["valid"][:, 1:])
-    acted = numbers < steps
+    acted = clips["acted"] > 0
+    assert set(numbers[acted]) == set(range(steps))
     assert steps == 1 or (clips["action"].argmax(-1) == numbers % 3)[acted].all()
+
+
+def test_the_reward_of_a_last_step_is_learned_from():
+    encoder, episode = encoder_of((1, 2, 1)), counting(2, True)
+    encoder.calibrate({"image": torch.from_numpy(episode.observations["image"])}, 0.5)
+    clips = Clips([Played(episode, 0, False)], CHOICES, Recipe()).draw(
+        np.random.default_rng(0), 2, 8
+    )
+    batch = {name: torch.from_numpy(x) for name, x in clips.items()} | {
+        "noise": torch.zeros(2, 8, 12)
+    }
+    batch["outcome"].requires_grad_()
+    loss(encoder.image, batch, Recipe()).backward()
+    assert batch["outcome"].grad.any(-1).tolist() == [[False, True, *[False] * 6]] * 2
 
 
 def bouncing(rng):
@@ -128,12 +146,19 @@ def test_a_replay_mirrors_the_episodes_that_it_trains_on_and_no_others():
     assert (last.observations["image"] == episode.observations["image"][:, :, ::-1]).all()
 
 
-def test_frames_that_were_read_do_not_stay_in_memory(tmp_path):
-    blocks = Table(tmp_path, ({"image": np.full((100, 10**4), n, np.uint8)} for n in range(200)))
-    kept, process = blocks.blocks(), psutil.Process(os.getpid())
+def test_frames_that_were_read_stay_neither_in_memory_nor_open(tmp_path):
+    table, process = Table(tmp_path), psutil.Process()
+    kept = [table.add({"image": np.full((100, 10**4), n, np.uint8)}) for n in range(200)]
     before = process.memory_info().rss
     assert [block["image"].max() for block in kept] == list(range(200))
     assert process.memory_info().rss - before < 50e6
+    episodes = [Episode(block, np.zeros((99, 1)), np.zeros(99), False) for block in kept]
+    frames, limits = Frames([Played(x, 0, False) for x in episodes]), getrlimit(RLIMIT_NOFILE)
+    setrlimit(RLIMIT_NOFILE, (process.num_fds() + 50, limits[1]))
+    try:
+        assert frames.spread(200)["image"][:, 0].tolist() == list(range(200))
+    finally:
+        setrlimit(RLIMIT_NOFILE, limits)
 
 
 def test_pictures_get_the_recipe_of_vectors_and_one_key_makes_it_larger():
@@ -143,8 +168,9 @@ def test_pictures_get_the_recipe_of_vectors_and_one_key_makes_it_larger():
     )
     assert recipe_for(pictures, 10**5, {}) == recipe_for(vectors, 10**5, {})
     large = recipe_for(pictures, 10**5, {"scale": 4, "critic_width": 100})
-    assert (large.encoder_channels, large.encoder_width) == ([128, 128, 256], 1024)
-    assert (large.model_size, large.critic_width) == (512, 100)
+    encoder, model = encoder_shape(pictures, large), model_shape(pictures, large)
+    assert (encoder.channels, encoder.hidden) == ((128, 128, 256), 1024)
+    assert (model.width, critic_shape(model, large).width) == (1024, 400)
 
 
 @pytest.fixture(scope="module")

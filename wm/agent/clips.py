@@ -41,7 +41,8 @@ class Clips:
         images = np.stack([self._episodes[e].observations["image"][own] for e, own in places])
         rows = table.first_rows[episodes, None] + steps
         own = {name: column[rows] for name, column in table.columns.items()}
-        return own | {"image": images, "valid": (wanted == steps).astype(np.float32)}
+        flags = {"valid": wanted == steps, "acted": wanted < table.lengths[episodes, None]}
+        return own | {"image": images} | {name: x.astype(np.float32) for name, x in flags.items()}
 
 
 def outcomes(episode: Episode, discounts: list[float]) -> np.ndarray:

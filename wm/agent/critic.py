@@ -31,7 +31,7 @@ class CriticShape:
 
 def critic_shape(model: ModelShape, recipe: Recipe) -> CriticShape:
     inputs = 2 * model.memory[0] or model.action.features + model.features
-    return CriticShape(inputs, recipe.critic_width, recipe.memory_scale)
+    return CriticShape(inputs, recipe.scale * recipe.critic_width, recipe.memory_scale)
 
 
 class _Member(nn.Module):

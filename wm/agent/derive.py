@@ -14,7 +14,6 @@ Settings = dict[str, Any]
 _CHOICES = {"exploration": [0, 0.6], "exploration_skew": 4}
 """A random choice undoes the controller's, so most episodes get few."""
 _MIXED_ACTIONS = {"exploration": [0, 0.5]}
-_SCALED = ("encoder_width", "encoder_batch_size", "model_size", "critic_width")
 _FROM_LOGS = {
     "rounds": 8,
     "largest_reach": 5,  # Far from the logged actions, all models may make the same mistake.
@@ -57,7 +56,7 @@ def recipe_for(
         derived |= _FROM_LOGS | _for_logs(steps, plain)
     else:
         derived |= _for_budget(interface, Recipe(**derived | own), own, steps)
-    return Recipe(**derived | _scaled(Recipe(**derived, scale=own.get("scale", 1))) | own)
+    return Recipe(**derived | own)
 
 
 def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
@@ -69,13 +68,6 @@ def _for_spaces(interface: Interface, recipe: Recipe) -> Settings:
     if choices:
         values |= _MIXED_ACTIONS if amounts else _CHOICES
     return values
-
-
-def _scaled(recipe: Recipe) -> Settings:
-    channels = [recipe.scale * each for each in recipe.encoder_channels]
-    return {name: recipe.scale * getattr(recipe, name) for name in _SCALED} | {
-        "encoder_channels": channels
-    }
 
 
 def _for_logs(steps: int, plain: bool) -> Settings:

@@ -32,9 +32,9 @@ def encoder_shape(interface: Interface, recipe: Recipe) -> VaeShape:
     own: dict[str, Any] = {
         "image_latents": latents,
         "keypoints": max(1, int(recipe.keypoint_share * latents / 2)),
-        "channels": tuple(recipe.encoder_channels),
+        "channels": tuple(recipe.scale * each for each in recipe.encoder_channels),
         "patch": recipe.encoder_patch,
-        "hidden": recipe.encoder_width,
+        "hidden": recipe.scale * recipe.encoder_width,
         "actions": action_shape(interface).features,
         "outcomes": 2 * len(recipe.outcome_discounts),
     }

@@ -26,15 +26,15 @@ from wm.models.actions import action_shape
 
 def model_shape(interface: Interface, recipe: Recipe) -> ModelShape:
     encoder, action = encoder_shape(interface, recipe), action_shape(interface)
-    latents = encoder.latents
+    latents, size = encoder.latents, recipe.scale * recipe.model_size
     if recipe.model == "lstm":
         mixture = (recipe.gaussians, recipe.shared_components)
-        return RnnShape(latents, action, recipe.model_size, *mixture)
+        return RnnShape(latents, action, size, *mixture)
     history = None
     if recipe.memory_channels:
         history = _history_shape(recipe, latents, action.features, compresses(interface, recipe))
     categories = one_hot_places(interface.observation, encoder.image_latents)
-    sizes = (latents, action, 2 * recipe.model_size)
+    sizes = (latents, action, 2 * size)
     if recipe.model == "arx" and history:
         return ArxShape(*sizes, recipe.flag_tolerance, history, categories, recipe.clone_width)
     return FeedForwardShape(*sizes, recipe.flag_tolerance, history, categories)

@@ -131,7 +131,8 @@ class Recipe:
     longest_grid: Count = 16
     """An image with no side above this is no picture but a grid, in which each cell counts."""
     units_growth: Positive = 0.15
-    """The standardising takes new units whenever the data have grown by this share."""
+    """The standardising takes new units whenever the data have grown by this share. Beside a
+    picture, it does whenever that encoder learns."""
     widest_range: Positive = 8.0
     """No standardised number's range is over so many units. A rare flag would else be huge."""
     angle_damping: Positive = 30.0
@@ -194,7 +195,7 @@ class Recipe:
     """`auto` is `feed_forward`: two layers on the latent and the memory below. `arx`, for a plant,
     puts those on top of a linear regression on the same memory."""
     memory_channels: Annotated[Whole, Field(le=1024)] = 8
-    """The most things that it can learn to follow in the past. 0: no memory."""
+    """The most things that it can learn to follow in the past. 0: no memory, and no speeds."""
     memory_lags: Size = 5
     """The latest steps, which it keeps apart."""
     memory_fadings: list[Fraction] = Field(default=[0.8, 0.97])
@@ -203,7 +204,7 @@ class Recipe:
     """With a picture, everything also reads running means of the latent's changes and of the
     actions, which fade so. They take the places of as many lags."""
     memory_width: Size = 32
-    """The most numbers that it keeps of a latent."""
+    """The most numbers that it keeps of a latent. With a picture, it keeps all."""
     memory_noise: Positive = 0.1
     """Added to the channels in training, so that a faint one carries nothing."""
     memory_price: Weight = 0.6

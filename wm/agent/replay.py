@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.random import Generator
 
 from wm.agent.recipe import Recipe
 from wm.data.episodes import Episode, mirrored
@@ -137,11 +136,10 @@ class Frames:
         return len(self._steps)
 
     def take(self, rows: np.ndarray) -> Observation:
+        """Each is copied at once, as a view would keep its file mapped and open."""
         places = list(zip(self._episodes[rows], self._steps[rows], strict=True))
-        return {k: np.stack([self._seen[e][k][step] for e, step in places]) for k in self._seen[0]}
-
-    def sample(self, rng: Generator, count: int) -> Observation:
-        return self.take(rng.integers(len(self), size=count))
+        seen = self._seen
+        return {k: np.stack([seen[e][k][step].copy() for e, step in places]) for k in seen[0]}
 
     def spread(self, most: int) -> Observation:
         """At most `most` from all over the data."""

@@ -13,6 +13,7 @@ from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, Trainer, tensors
 from wm.compute.devices import full_precision
 from wm.models import Batch
+from wm.models.dynamics import masked_mean
 from wm.models.pictures import Picture
 
 _CLIPS_FOR_UNITS = (8, 128)
@@ -28,7 +29,7 @@ def fit_picture(
     rate = recipe.encoder_rate * (1 if fresh else recipe.encoder_later_rate)
     descent = Descent("encoder", updates, rate, recipe.encoder_decay, recipe.encoder_schedule)
     trainer, device = Trainer(picture, descent), picture.centre.device
-    size = (-(-recipe.encoder_batch_size // recipe.clip_steps), recipe.clip_steps)
+    size = (-(-recipe.scale * recipe.encoder_batch_size // recipe.clip_steps), recipe.clip_steps)
     for _ in range(updates):
         noise = recipe.code_noise * rng.standard_normal((*size, picture.latents), np.float32)
         batch = tensors(clips.draw(rng, *size) | {"noise": noise}, device)
@@ -47,13 +48,11 @@ def loss(picture: Picture, clips: Batch, recipe: Recipe) -> Tensor:
     noisy = picture.with_noise(codes, clips["noise"])
     painted = (x[:, 1 :: recipe.painted_every].flatten(0, 1) for x in (noisy, images))
     error = picture.error(*painted)
-    of_steps = _predictions(picture, codes, clips, recipe) + _smoothness(codes, recipe)
-    valid = clips["valid"][:, 2:]
-    moved = recipe.motion_weight * _missed_motion(picture, images, codes, heat, recipe)
     return (
-        moved
-        + error / (error.detach() + _TINY)
-        + (of_steps * valid).sum() / valid.sum().clamp(min=1)
+        error / (error.detach() + _TINY)
+        + recipe.motion_weight * _missed_motion(picture, images, codes, heat, recipe)
+        + _predictions(picture, codes, clips, recipe)
+        + masked_mean(_smoothness(codes, recipe), clips["valid"][:, 2:])
     )
 
 
@@ -73,19 +72,20 @@ def _missed_motion(
 
 
 def _predictions(picture: Picture, codes: Tensor, clips: Batch, recipe: Recipe) -> Tensor:
-    """`[B, T - 2]`: the errors about the next code and the outcome, and about the action."""
+    """The errors about the outcome, the next code and the action. A step that ends an episode has
+    only the first."""
     steps = codes.diff(dim=1)
     usual = (steps.detach().square().mean() + _TINY).sqrt()
-    now = torch.cat([codes[:, 1:-1], steps[:, :-1] / usual], -1)
-    actions, outcomes = clips["action"][:, 1:-1], clips["outcome"][:, 1:-1]
+    now, actions = torch.cat([codes[:, 1:], steps / usual], -1), clips["action"][:, 1:]
     predicted = picture.predictor(torch.cat([now, actions], -1)).float()
     step, outcome = predicted.tensor_split([picture.latents], -1)
-    guessed = picture.inverse(torch.cat([now, steps[:, 1:] / usual], -1))
-    return (
-        recipe.prediction_weight * _length(step * usual - steps[:, 1:], codes.var((0, 1)), recipe)
-        + recipe.outcome_weight * (outcome - outcomes).square().mean(-1)
-        + recipe.inverse_weight * (guessed - actions).square().mean(-1)
-    )
+    of_outcome = (outcome - clips["outcome"][:, 1:]).square().mean(-1)
+    of_code = _length(step[:, :-1] * usual - steps[:, 1:], codes.var((0, 1)), recipe)
+    guessed = picture.inverse(torch.cat([now[:, :-1], steps[:, 1:] / usual], -1))
+    of_action = (guessed - actions[:, :-1]).square().mean(-1)
+    of_steps = recipe.prediction_weight * of_code + recipe.inverse_weight * of_action
+    total = recipe.outcome_weight * masked_mean(of_outcome, clips["acted"][:, 1:])
+    return total + masked_mean(of_steps, clips["valid"][:, 2:])
 
 
 def _smoothness(codes: Tensor, recipe: Recipe) -> Tensor:

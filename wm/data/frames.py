@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from wm.data.episodes import Entry, EpisodeStore
-from wm.data.table import Table
+from wm.data.table import mapped_table
 from wm.files import Arrays
 
 MOST_BYTES = 4 * 2**30
@@ -26,7 +26,7 @@ class Frames:
     def __init__(self, store: EpisodeStore, entries: list[Entry], scratch: Path) -> None:
         total = sum(entry.usable for entry in entries)
         stride = max(1, math.ceil(total / max(1, MOST_BYTES // frame_bytes(store))))
-        self._columns = Table(scratch, _distinct(store, entries, stride)).whole()
+        self._columns = mapped_table(scratch, _distinct(store, entries, stride))
         self.count = len(next(iter(self._columns.values())))
 
     def take(self, rows: np.ndarray) -> Arrays:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from wm import files
 from wm.data.episodes import Entries, EpisodeStore
 from wm.data.sequences import Sequences, encode_episodes
-from wm.data.table import Table
+from wm.data.table import mapped_table
 from wm.errors import DamagedFile
 from wm.files import Arrays
 from wm.models import Vae, arrays_of
@@ -59,7 +59,7 @@ class Latents(Sequences):
         with files.writing(cache):
             cache.mkdir(exist_ok=True)
         self.entries, self.files = entries, _cache_files(entries, vae, cache)
-        columns = Table(cache, _cached(store, entries, vae, self.files)).whole()
+        columns = mapped_table(cache, _cached(store, entries, vae, self.files))
         lengths = np.array([entry.length for entry in entries])
         super().__init__(columns, lengths, np.array([entry.terminated for entry in entries]))
 

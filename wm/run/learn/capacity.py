@@ -31,13 +31,13 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
     decisions = (config.collect.steps + later) // interface.action_repeat
     frame = (math.prod(encoder.image or [0]) + 4 * encoder.vector) // 4
     width, batch = controller.widths[-2], recipe.batch_size * recipe.sequence_length
-    weights = 4 * recipe.model_size**2
+    weights = 4 * (recipe.scale * recipe.model_size) ** 2
     candidate = 8 if recipe.optimiser == "low_rank" else controller.size  # A shift, or all weights.
     memory = {
         key: decisions * 2 * (encoder.latents + interface.action.size + 1),
         "agent.model_size": _COPIES_TO_TRAIN * weights,
         "agent.batch_size": batch * 4 * recipe.model_size,
-        "agent.critic_width": _COPIES_TO_TRAIN * recipe.critic_width**2,
+        "agent.critic_width": _COPIES_TO_TRAIN * (recipe.scale * recipe.critic_width) ** 2,
         "agent.critic_batch_size": recipe.critic_batch_size * recipe.target_updates * width,
         "agent.working_steps": min(recipe.working_steps, decisions) * sum(model.memory),
         "agent.features": width * (recipe.regression_starts + 3 * width),

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
 from wm.compute.devices import repeatable_gradients, using_threads
 from wm.compute.threads import second_thread
-from wm.data.episodes import Entry, Episode, EpisodeStore
+from wm.data.episodes import Episode
 from wm.data.table import Table
 from wm.models import frozen
 from wm.plant.caution import CautiousAgent
@@ -39,6 +38,8 @@ from wm.seeds import Purpose, generator
 log = logging.getLogger(__name__)
 
 _WHOLE_DREAMS = 32
+_LARGEST_TABLE = 2**30
+"""In bytes. Each is an open file, and is freed only once all its episodes are dropped."""
 
 
 def run_agent(job: Job, stage: StageFolder) -> Outcome:
@@ -61,6 +62,7 @@ class AgentLearner:
         self._store = job.store
         self._rounds: list[int] = []
         self._played: dict[str, Played] = {}
+        self._table: Table | None = None
 
     def first(self, round: Round, stage: StageFolder) -> Outcome:
         return self._round(round, None, stage)
@@ -134,8 +136,8 @@ class AgentLearner:
         self._rounds = wanted
         held_out = {entry.file for entry in store.split(self._recipe.held_out_share)[1]}
         new = [entry for entry in store.entries if entry.file not in self._played]
-        for entry, episode in zip(new, self._episodes(store, new), strict=True):
-            born = store.rounds[entry.file]
+        for entry in new:
+            episode, born = self._kept(store.read(entry)), store.rounds[entry.file]
             self._played[entry.file] = Played(episode, born, entry.file in held_out)
         self._played = {entry.file: self._played[entry.file] for entry in store.entries}
         self._replay.played = list(self._played.values())
@@ -144,19 +146,13 @@ class AgentLearner:
         steps = config.collect.steps + newest * config.loop.round_steps
         self._replay.decisions = steps // store.interface.action_repeat
 
-    def _episodes(self, store: EpisodeStore, entries: list[Entry]) -> list[Episode]:
-        """Long observations are too many for the memory, and are mapped from a file."""
-        if not (entries and compresses(store.interface, self._recipe)):
-            return [store.read(entry) for entry in entries]
-        episodes = []
-
-        def observations(entry: Entry) -> Any:
-            episode = store.read(entry)
-            episodes.append(replace(episode, observations={}))
-            return episode.observations
-
-        seen = Table(self._job.run.path, map(observations, entries)).blocks()
-        return [replace(x, observations=own) for x, own in zip(episodes, seen, strict=True)]
+    def _kept(self, episode: Episode) -> Episode:
+        """Frames are too many for the memory, and go to a file."""
+        if not compresses(self._store.interface, self._recipe):
+            return episode
+        if not self._table or self._table.bytes > _LARGEST_TABLE:
+            self._table = Table(self._job.run.path)
+        return replace(episode, observations=self._table.add(episode.observations))
 
     def _score(self, dreamer: Dreamer, tasks: list[Candidates]) -> list[np.ndarray]:
         """On the workers, where they and the tasks are several. The sums are the same."""

@@ -7,7 +7,6 @@ import math
 
 from wm.config import Config
 from wm.data.episodes import Entry
-from wm.run.learn.keys import recipe_of
 from wm.run.results import Results, number
 from wm.run.verdict import ENOUGH_TO_TELL, verdict
 from wm.tools.report.checks import Problem, of_the_networks
@@ -93,9 +92,8 @@ def _of_the_networks(evidence: Evidence, results: Results) -> Problem | None:
 
 def _memory(evidence: Evidence) -> int:
     """The calls of `step` that the model keeps apart. An LSTM has no such number."""
-    if not evidence.model.shape.memory[2]:
-        return 0
-    return recipe_of(evidence.config).memory_lags * evidence.interface.action_repeat
+    history = getattr(evidence.model.shape, "history", None)
+    return history.lags * evidence.interface.action_repeat if history else 0
 
 
 def _of_the_loop(evidence: Evidence, results: Results, progress: Progress) -> Problem | None:
