@@ -44,9 +44,29 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 PEER, RANDOM = "peer", "random"
 METHODS = [*ABLATIONS, PEER]
 LARGEST_SHARE = 1.1
+BY_RETURN = ("dm_control", "dm_pixels")
 TUNING_SEED = 100
 
 Row = dict[str, Any]
+
+
+def time_the_environment() -> list[float]:
+    """From now on, its one entry adds up the processor's time in any environment."""
+    from wm.envs.making import Limited
+
+    seconds = [0.0]
+
+    def timed(method: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            began, result = time.process_time(), method(*args, **kwargs)
+            seconds[0] += time.process_time() - began
+            return result
+
+        return call
+
+    for name in ("reset", "step", "render"):
+        setattr(Limited, name, timed(getattr(Limited, name)))
+    return seconds
 
 
 def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]) -> dict[str, Any]:
@@ -55,7 +75,7 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
 
     env_id, steps, _, keys = TASKS[task]
     overrides = QUIET | {"device": "cpu"} | keys | ABLATIONS[method] | own
-    began, clock = time.process_time(), []
+    began, clock, in_env = time.process_time(), [], time_the_environment()
     results = wm.learn(
         env_id,
         steps,
@@ -63,7 +83,7 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
         seed=seed,
         overrides=overrides,
         debug=True,
-        callback=lambda _: clock.append(time.process_time()),
+        callback=lambda _: clock.append((time.process_time(), in_env[0])),
     )
     # The run's own test is short, as it has to fit into the budget.
     tested = results if results["real"]["episodes"] == TEST_EPISODES else None
@@ -74,7 +94,8 @@ def learned(task: str, method: str, seed: int, folder: Path, own: dict[str, Any]
         "beside_episodes": {"files": len(sizes), "megabytes": sum(sizes) / 1e6},
         "real": tested["real"],
         "real_steps": results["real_steps"],
-        "seconds": clock[-1] - began,
+        "seconds": clock[-1][0] - began,
+        "seconds_in_the_environment": clock[-1][1],
         "curve": [(row["step"], row["collected_return"]) for row in rows if row["round"]],
         "diagnosis": [problem["name"] for problem in results.get("diagnosis", [])],
     }
@@ -108,7 +129,10 @@ def table(rows: list[Row]) -> str:
             cells += [f"{reference or ''}", f"{mean:.4g}"]
             cells.append(f"{share(rows, task, mean):.2f}" if reference else "")
             cells.append(", ".join(f"{row['seed']}: {row['real']['mean']:.4g}" for row in own))
-            cells.append(f"{max(row['seconds'] for row in own) / 60:.1f} min")
+            slowest = max(own, key=lambda row: row["seconds"])
+            cells.append(f"{slowest['seconds'] / 60:.1f} min")
+            if seconds := slowest.get("seconds_in_the_environment"):
+                cells[-1] += f" ({seconds / 60:.1f} in the environment)"
             cells.append(f"{max(row['gigabytes'] for row in own):.1f} GB")
             lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
@@ -123,13 +147,13 @@ def group_means(rows: list[Row]) -> Iterator[str]:
         for task in done:
             own = returns(rows, task, method)
             drawn = np.append(own.mean(), rng.choice(own, (10_000, len(own))).mean(1))
-            means.append(drawn if name == "dm_control" else share(rows, task, drawn))
+            means.append(drawn if name in BY_RETURN else share(rows, task, drawn))
             seeds.append(len(own))
         if done:
             mean, *drawn = np.mean(means, 0)
             low, high = np.quantile(drawn, [0.025, 0.975])
             interval = f"{low:.3g} to {high:.3g}" if min(seeds) > 1 else "one seed, so no interval"
-            measure = "return" if name == "dm_control" else "share"
+            measure = "return" if name in BY_RETURN else "share"
             count = f"{len(done)} of {len(group)} rows"
             line = f"{name}, {method}, {count}: mean {measure} {mean:.3g} ({interval})"
             yield line + (beside_wm(rows, name, done, method) if method != "wm" else "")
@@ -142,7 +166,7 @@ def beside_wm(rows: list[Row], group: str, tasks: list[str], method: str) -> str
         own = returns([row for row in rows if row["seed"] in seeds], task, "wm")
         if len(own) < len(seeds):
             return ""
-        means.append(own.mean() if group == "dm_control" else share(rows, task, own.mean()))
+        means.append(own.mean() if group in BY_RETURN else share(rows, task, own.mean()))
     return f"; wm has {np.mean(means):.3g}"
 
 
