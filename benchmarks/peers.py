@@ -22,7 +22,7 @@ class Prepared(gymnasium.Wrapper[Any, Any, Any, Any]):
         settings = read_config({"env.id": task.env_id} | task.keys).env
         super().__init__(seeded_env(settings))
         self.codec = probe_env(settings, CollectConfig()).observation
-        self.repeat = settings.action_repeat
+        self.repeat, self.drawn = settings.action_repeat, settings.render
         image = self.codec.image_shape
         self.pixels = bool(image and min(image[:2]) >= 36)  # A peer's CNN needs that many.
         sample = self.reset(seed=0)[0]
@@ -30,7 +30,7 @@ class Prepared(gymnasium.Wrapper[Any, Any, Any, Any]):
         self.observation_space = gymnasium.spaces.Box(*bounds, sample.shape, sample.dtype.type)
 
     def seen(self, observation: Any) -> np.ndarray:
-        parts = self.codec.encode(observation)
+        parts = self.codec.encode(self.env.render() if self.drawn else observation)
         scaled = (x.ravel() / (255 if name == "image" else 1) for name, x in parts.items())
         return parts["image"] if self.pixels else np.concatenate(list(scaled), dtype=np.float32)
 
@@ -63,7 +63,7 @@ def tested(env: Prepared, act: Callable[[Any], Any], seed: int) -> dict[str, Any
 
 
 def random_play(task: Task, seed: int) -> dict[str, Any]:
-    env = Prepared(task)
+    env = Prepared(task._replace(keys=task.keys | {"env.render": False}))  # It does not look.
     env.action_space.seed(seed)
     return {"real": tested(env, lambda _: env.action_space.sample(), seed), "seconds": 0}
 
