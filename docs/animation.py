@@ -19,7 +19,7 @@ from wm.run.snapshots import read_snapshot
 from wm.run.world import dream_settings
 from wm.tools.world_model import open_loop
 
-DECISIONS, DREAM, ZOOM, MILLISECONDS = 120, 8, 3, 60
+DECISIONS, DREAM, ZOOM, COLOURS, MILLISECONDS = 96, 8, 3, 128, 60
 
 
 @torch.no_grad()
@@ -44,5 +44,9 @@ def real_and_dreamt(run: Run) -> np.ndarray:
 
 if __name__ == "__main__":
     pairs = real_and_dreamt(Run.open(sys.argv[1]))
-    first, *others = (Image.fromarray(grid([x]).repeat(ZOOM, 0).repeat(ZOOM, 1)) for x in pairs)
+    frames = np.stack([grid([pair]) for pair in pairs]).repeat(ZOOM, 1).repeat(ZOOM, 2)
+    palette = Image.fromarray(np.vstack(frames)).quantize(COLOURS)
+    first, *others = (
+        Image.fromarray(x).quantize(palette=palette, dither=Image.Dither.NONE) for x in frames
+    )
     first.save(sys.argv[2], save_all=True, append_images=others, duration=MILLISECONDS, loop=0)

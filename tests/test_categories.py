@@ -70,7 +70,7 @@ def test_the_places_are_those_of_the_entries_in_the_latent():
         seen = codec.encode({"eye": np.zeros((12, 12, 3), np.uint8), "rest": rest})
         return encoder.encode({name: torch.tensor(x[None]) for name, x in seen.items()})[0][0]
 
-    (first, two), (second, three), *_ = one_hot_places(codec, 0)
+    (first, two), (second, three), *_ = one_hot_places(codec, 64)
     assert (two, three) == (2, 3)
     changed = (latent([1, 2]) - latent([0, 0])).nonzero().flatten()
     assert changed.tolist() == [first, first + 1, second, second + 2]

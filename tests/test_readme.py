@@ -16,7 +16,7 @@ README = (ROOT / "README.md").read_text()
 BLOCKS = [
     line for block in re.findall(r"```sh\n(.*?)```", README, re.S) for line in block.splitlines()
 ]
-INLINE = re.findall(r"`((?:wm (?:run|loop) -c|\.venv/bin/python) [^`]+)`", README)
+INLINE = re.findall(r"`(wm (?:run|loop) -c [^`]+)`", README)
 SMALL = {
     "env.time_limit": 8,
     "collect.steps": 48,
@@ -68,8 +68,7 @@ def shell(tmp_path):
 
 def test_the_commands_in_blocks_run_in_their_order(shell, tmp_path):
     assert "make test" in BLOCKS and "make test" in (ROOT / ".ci/run").read_text()
-    pictures = [line for line in INLINE if not line.startswith("wm")]
-    for line in [*BLOCKS, *pictures]:
+    for line in BLOCKS:
         if line.startswith("wm play"):  # It runs until it is told to leave.
             process = shell(f"exec {line}")
             wait_for(lambda p=process: p.poll() is not None or has_a_window(p.pid))
@@ -80,9 +79,7 @@ def test_the_commands_in_blocks_run_in_their_order(shell, tmp_path):
             assert shell(line).wait(300) == 0, line
     assert (tmp_path / "runs/demo/report.html").exists()
     assert results(tmp_path / "runs/mine-loop")["rounds"] == 1
-    assert (tmp_path / "docs/real-and-dream.png").read_bytes() != (
-        ROOT / "docs/real-and-dream.png"
-    ).read_bytes()
+    assert (tmp_path / "docs/walker.gif").read_bytes() != (ROOT / "docs/walker.gif").read_bytes()
 
 
 def has_a_window(pid):
@@ -91,7 +88,7 @@ def has_a_window(pid):
     return any(name.startswith("SDLTimer") for name in names)
 
 
-@pytest.mark.parametrize("line", sorted({line for line in INLINE if line.startswith("wm")}))
+@pytest.mark.parametrize("line", sorted(set(INLINE)))
 def test_each_command_in_the_table_of_results_runs(tmp_path, monkeypatch, line):
     """In this process, and without the report, which saves most of their time."""
     monkeypatch.setattr("wm.paper.foresight._DREAMS_IN_A_BATCH", 8)
