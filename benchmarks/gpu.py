@@ -54,7 +54,7 @@ CALLS = 5
 SECONDS = 1.0
 RUNS = {
     "wm learn, vectors": (["learn", "Pendulum-v1", "--steps=5000"], -300),
-    "wm learn, pixels": (["learn", "wm/Dodge-v0", "--steps=20000", "--set=loop.max_rounds=2"], 35),
+    "wm learn, pixels": (["learn", "wm/Dodge-v0", "--steps=20000", "--set=loop.max_rounds=8"], 35),
     "demo": (["run", "-c", "demo"], 50),
 }
 """Each command, and a return that shows learning. Random play gets -1232, and 27 in Dodge."""
