@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from wm.config import EnvConfig
 from wm.config.loading import read_config
 from wm.envs.families import pixel_keys
 
@@ -48,7 +47,7 @@ def _dm_control(name: str, reference: float | None) -> Task:
 
 def _drawn(name: str, reference: float | None) -> Task:
     task = _dm_control(name, reference)
-    return task._replace(keys=task.keys | pixel_keys(EnvConfig(id=task.env_id)))
+    return task._replace(keys=task.keys | pixel_keys(task.env_id))
 
 
 def _atari(game: str, reference: float | None) -> Task:

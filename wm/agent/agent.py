@@ -81,9 +81,9 @@ class Agent:
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
         scalars = {}
         replay.external = external_latents(self.plant, self.encoder)
-        if new_units and not self.fresh:
-            scalars = fit_encoder(self.encoder, self.interface, replay, recipe, rng, fresh=False)
         if not self.fresh:
+            if new_units:
+                scalars = fit_encoder(self.encoder, self.interface, replay, recipe, rng, False)
             replay.encode(self.encoder, recipe)
         scalars["trust"] = trust = self._trust(replay, rng)
 

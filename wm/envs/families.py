@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium
 
-from wm.config import EnvConfig
 from wm.envs.opengl import import_dm_control
 from wm.errors import BadInput, missing_extra
 
@@ -49,11 +48,11 @@ def is_like_atari(env_id: str) -> bool:
     return bool(re.fullmatch(r"[A-Z][A-Za-z0-9]+-v[04]", env_id))
 
 
-def pixel_keys(env: EnvConfig) -> dict[str, Any]:
+def pixel_keys(env_id: str) -> dict[str, Any]:
     """What `--pixels` sets. MuJoCo draws no more than is kept, and dm_control's first camera
     follows the body, which its default one does not."""
-    size, spec = {"width": _SIDE, "height": _SIDE}, gymnasium.registry.get(env.id)
-    if env.id.startswith("dm_control/"):
+    size, spec = {"width": _SIDE, "height": _SIDE}, gymnasium.registry.get(env_id)
+    if env_id.startswith("dm_control/"):
         kwargs = {f"render_kwargs.{name}": x for name, x in (size | {"camera_id": 0}).items()}
     elif spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
         kwargs = size

@@ -85,7 +85,7 @@ def learning_request(
     if pixels:
         if (asked := validate(own)).offline:
             raise BadInput("--pixels needs an environment, which renders them")
-        own = stack([layer_of_values(pixel_keys(asked.env), "--pixels"), own])
+        own = stack([layer_of_values(pixel_keys(asked.env.id), "--pixels"), own])
     asked = validate(own)
     if not output:
         output = default_folder(None if asked.offline else asked.env.id, asked.data.sources)
