@@ -1,8 +1,8 @@
 """Check a GPU's dreams and gradient steps against the CPU's, and measure their speeds.
 
 Each result is printed as a line of JSON as it comes. `graph` is the path that runs take, and
-`plain` launches every kernel from Python. Whole runs share the machine, so their times need 8
-cores. The exit status is 1 if a check fails.
+`plain` launches every kernel from Python. Two runs on the CPU go on beside the rest, so the times
+need 8 cores. The exit status is 1 if a check fails.
 """
 
 import copy
@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,9 @@ from wm.paper import assembly
 from wm.paper.dream import Dreamer
 from wm.paper.fit import Training, gradient_step, stepper
 from wm.paper.starts import Starts
+from wm.run.folder import Run
+from wm.run.history import round_folder
+from wm.run.stage import StageFolder
 
 Row = dict[str, Any]
 
@@ -105,7 +108,7 @@ def check_dreams(device: str) -> Iterator[Row]:
 
 
 def agent_fitness(shape: ModelShape, device: str) -> np.ndarray:
-    """Of one generation, with random weights and episodes that are the same on each device."""
+    """Of a few generations, with random weights and episodes that are the same on each device."""
     torch.manual_seed(0)
     recipe, rng = Recipe(), np.random.default_rng(0)
     model, critic = shape.build(), critic_shape(shape, recipe).build()
@@ -117,7 +120,8 @@ def agent_fitness(shape: ModelShape, device: str) -> np.ndarray:
     controller = controller_shape(shape, recipe)
     mean = torch.tensor(controller.initial(rng), dtype=torch.float32, device=device)
     dream = fitness.Dreamer(recipe, model.to(device), critic.to(device), controller, trust=0.5)
-    return dream.score(new_search(dream, mean, Experience(data, model, recipe, rng), rng).ask())
+    search = new_search(dream, mean, Experience(data, model, recipe, rng), rng)
+    return np.concatenate([dream.score(search.ask()).cpu().numpy() for _ in range(CALLS)])
 
 
 @torch.no_grad()
@@ -212,28 +216,35 @@ def training_speeds(device: str) -> Iterator[Row]:
         yield {"speed": f"gradient steps a second, {name}"} | speeds(10, graph=graph, plain=plain)
 
 
-def whole_run(name: str, place: str) -> Row:
-    arguments, least = RUNS[name]
+def whole_run(name: str, place: str, *more: str) -> Row:
+    """`round` is the mean time that the agent learns in its rounds 2 to 5."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["-o", folder, f"--set=device={place}", "--set=logging.comet=off"]
-        options.append("--set=workers=2")
-        command, began = [sys.executable, "-m", "wm", *arguments, *options], time.time()
+        options += ["--set=workers=2", *more]
+        command, began = [sys.executable, "-m", "wm", *RUNS[name][0], *options], time.time()
         ended = subprocess.run(command, capture_output=True, text=True)
-        if ended.returncode:
+        if ended.returncode or "more slowly" in ended.stderr:
             raise click.ClickException(ended.stderr)
         results = json.loads((Path(folder) / "results.json").read_text())
-    stages = {stage: round(x, 1) for stage, x in results["stage_seconds"].items()}
-    mean, seconds = results["real"]["mean"], round(time.time() - began, 1)
-    row = {"check": f"{name}, {place}", "return": mean, "seconds": seconds} | stages
-    return row | {"passed": mean > least and "slow" not in ended.stderr}
+        row = {"return": results["real"]["mean"], "seconds": round(time.time() - began, 1)}
+        rounds = (StageFolder(round_folder(Run(folder), n)).read() for n in range(2, 6))
+        seconds = [record.seconds for record in rounds if record]
+    return row | ({"round": round(float(np.mean(seconds)), 2)} if seconds else {})
 
 
 def whole_runs(device: str) -> Iterator[Row]:
-    """As a user starts them. Those on the GPU take turns, and those on the CPU run beside them."""
-    with ThreadPoolExecutor() as threads:
-        on_the_cpu = threads.map(partial(whole_run, place="cpu"), RUNS)
-        yield from (whole_run(name, device) for name in RUNS if device != "cpu")
-        yield from on_the_cpu
+    """As a user starts them."""
+    for name, (_, least) in RUNS.items():
+        row = whole_run(name, device)
+        yield {"check": name} | row | {"passed": row["return"] > least}
+
+
+def round_on_the_cpu(name: str) -> Row:
+    """After a brief prefill, which changes no later round's work."""
+    first = ("encoder_first_updates", "model_first_updates", "critic_first_updates")
+    brief = [f"--set=agent.{key}=10" for key in (*first, "first_generations")]
+    seconds = whole_run(name, "cpu", *brief, "--set=loop.max_rounds=5")["round"]
+    return {"speed": f"{name}, on the CPU", "round": seconds}
 
 
 @click.command(help=__doc__)
@@ -244,8 +255,10 @@ def main(device: str) -> None:
     logging.getLogger("wm.compute.graphs").addHandler(warnings := Warnings())
     rows = []
     checks = (check_dreams, check_agent_dreams, check_training)
-    for part in (*checks, dream_speeds, training_speeds, whole_runs):
-        for row in part(device):
+    parts = (*checks, dream_speeds, training_speeds, whole_runs)
+    with ThreadPoolExecutor() as threads:
+        on_the_cpu = threads.map(round_on_the_cpu, [name for name in RUNS if "learn" in name])
+        for row in chain(*(part(device) for part in parts), on_the_cpu):
             rows.append(row)
             click.echo(json.dumps(row))
     rows.append({"check": "graphs", "failures": warnings.messages, "passed": not warnings.messages})

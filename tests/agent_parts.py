@@ -45,4 +45,4 @@ def fitted(model, data, updates=300):
     replay.training = data
     data.calibrate(model, rng, fresh=True, extremes=True)
     recipe = Recipe(model_first_updates=updates, model_rate=0.03, batch_size=8, sequence_length=32)
-    return fit_model(model, replay, recipe, rng, fresh=True)
+    return fit_model(model, replay, recipe, rng, fresh=True)[0]

@@ -4,7 +4,9 @@ import json
 import logging.handlers
 import sys
 from functools import partial
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pretend_gpu
@@ -15,7 +17,9 @@ from test_models import ACTIONS
 
 import wm
 import wm.run.pipeline
+from wm.agent.agent import Agent
 from wm.compute.graphs import Graphed
+from wm.compute.replaying import Varying, replayed, uniform
 from wm.pool.inline import InlinePool
 from wm.run.snapshots import read_snapshot
 
@@ -61,6 +65,46 @@ def learned_run(env, settings, run):
     assert bool(snapshot.ensemble) == ("agent.pessimism" in settings)
     names = ("validation_latent", "validation_reward", "critic_loss", "fitness")
     return [row[name] for row in metrics(run, "loop") for name in names]
+
+
+def round_costs(env, settings, run, factor=1):
+    """The counts of each round after the prefill's, with `factor` times the work in a round."""
+    work = {"model_updates": 3, "critic_updates": 6, "generations": 3, "encoder_updates": 3}
+    settings = settings | {f"agent.{name}": factor * x for name, x in work.items()}
+    settings = SHORT_LEARN | settings | {"loop.max_rounds": 4}
+    del settings["loop.updates_per_step"]
+    # The dreams' length and share follow the trust, and each takes a graph.
+    settings |= {"agent.horizon": 1, "agent.dreamt_share": 0}
+    rounds, improve = [], Agent.improve
+
+    def counted(*args):
+        counts.clear()
+        figures = improve(*args)
+        rounds.append(dict(counts))
+        return figures
+
+    with patch.object(Agent, "improve", counted):
+        wm.learn(env, 400, output=run, overrides=settings, debug=True)
+    return rounds[1:]
+
+
+def shifted(layer, x, rng, weight, times):
+    layer.bias += 1
+    return {"y": times * weight * layer(x) + uniform(rng, (2, 3), x.device)}
+
+
+@torch.no_grad()
+def replayed_calls(device):
+    """Every call has a new layer, input, generator and weight. The last ones have other `times`."""
+    counts.clear()
+    found = []
+    for call, times in enumerate([1] * 5 + [2] * 4):
+        torch.manual_seed(call)
+        layer, rng = torch.nn.Linear(4, 3).to(device), np.random.default_rng(call)
+        function = replayed(partial(shifted, layer), device, changes=True)
+        result = function(torch.randn(2, 4).to(device), rng, Varying(call), times)
+        found += [*result["y"].cpu().ravel().tolist(), *layer.bias.cpu().tolist(), rng.random()]
+    return {"found": found, "captures": counts["captures"]}
 
 
 def on_both(folder, work):
@@ -110,6 +154,10 @@ if __name__ == "__main__":
         works = {name: partial(staged_run, own) for name, own in GPU_RUNS.items()}
         works |= {name: partial(learned_run, *own) for name, own in GPU_LEARNS.items()}
         seen = {name: on_both(Path(name), work) for name, work in works.items()}
+        for name, factor in product(("vectors", "pictures"), (1, 2)):
+            key = f"rounds of {name}, {factor}"
+            seen[key] = round_costs(*GPU_LEARNS[name], Path(key), factor)
+    seen["replayed"] = [replayed_calls(device) for device in (torch.device("cpu"), DEVICE)]
     seen |= {"short": dream_costs(2), "long": dream_costs(12), "refusals": refusals()}
     seen["failed captures"] = [record.getMessage() for record in warnings.buffer]
     print(json.dumps(seen | {"uncapturable": uncapturable(), "warnings": len(warnings.buffer)}))

@@ -22,7 +22,8 @@ from torch.utils.backend_registration import (
 
 aten = torch.ops.aten
 counts = Counter()
-"""Of `operations` that Python launched, `waits` for a value, and `replays`."""
+"""Of `operations` that Python launched, `captures`, `replays`, the bytes that were `sent` to the
+device, and `waits` for work that was launched since the last one."""
 
 _COPIES = {aten.copy_, aten._to_copy, aten.to}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -31,8 +32,13 @@ _WAITING = {aten._local_scalar_dense, aten.item, aten.is_nonzero, aten.nonzero, 
 
 class Graph:
     capturing = None
+    unfinished = False
 
-    def capture_begin(self, capture_error_mode):
+    def pool(self):
+        return None
+
+    def capture_begin(self, pool, capture_error_mode):
+        counts["captures"] += 1
         self.operations, self.overwritten, Graph.capturing = [], [], self
 
     def capture_end(self):
@@ -58,6 +64,7 @@ class Graph:
     @torch.inference_mode()
     def replay(self):
         counts["replays"] += 1
+        Graph.unfinished = True
         for operation, args, kwargs, made in self.operations:
             result = _tensors(operation(*args, **kwargs))
             for place, tensor in made:
@@ -118,7 +125,9 @@ class Remote(torch.Tensor):
         waiting = leaving or (kind is aten.copy_ and not isinstance(args[0], Remote))
         masked = kind is aten.index and any(x.dtype == torch.bool for x in _tensors(args[1]))
         waiting = waiting or masked or kind in _WAITING
-        counts["waits"] += waiting
+        counts["waits"] += waiting and Graph.unfinished
+        counts["sent"] += 0 if waiting else sum(x.nbytes for x in local)
+        Graph.unfinished = not waiting and (Graph.unfinished or not operation.is_view)
         if Graph.capturing and (waiting or local):
             raise RuntimeError(f"{operation} is not permitted during a capture")
 

@@ -75,7 +75,7 @@ def trained(model, data, trust=0, critic=None, terms=(), **settings):
     critic.discount.fill_(DISCOUNT)
     dreamer = Dreamer(recipe, model, critic, GOING.shape, terms, trust)
     training = CriticTraining(dreamer, data, Experience(data, model, recipe, rng), rng, fresh)
-    training.advance(GOING, 1)
+    training.advance(lambda: GOING, 1)
     training.finish()
     return critic
 
@@ -91,7 +91,7 @@ def test_a_second_thread_changes_nothing_and_shows_the_search_no_unfinished_bloc
             training = CriticTraining(dreamer, data, experience, rng, True, start)
             seen[wanted] = []
             for share in (0.1, 0.1, 0.5, 1):
-                training.advance(GOING, share)
+                training.advance(lambda: GOING, share)
                 seen[wanted].append(values(critic).tolist())
     assert seen[False] == seen[True]
     assert seen[True][0] == seen[True][1] != seen[True][2]
@@ -189,7 +189,7 @@ def test_a_batch_that_misses_the_rare_reward_erases_nothing():
 def test_what_it_has_forgotten_does_not_come_back_in_new_units():
     model = network(5)
     critic, step = random_critic(model), (model, random_state(model), torch.rand(9, 1))
-    critic.forget(torch.tensor(1.0))
+    critic.forget(torch.tensor(1.0), torch.tensor(True))
     critic.rescale(1 + torch.randn(100) / 100)
     torch.testing.assert_close(critic(*step), torch.ones(9))
 

@@ -56,7 +56,7 @@ def told(fitness, **settings):
     """The mean after one generation."""
     _, search = searching(last_layer=0.3, **settings)
     search.ask()
-    search.tell(fitness)
+    search.tell(torch.tensor(fitness))
     return search.mean.numpy()
 
 
@@ -84,7 +84,7 @@ def without_a_past(dream, z):
 def test_pairs_dream_as_their_full_weights_would(action, memory):
     dream, search = searching(action, memory, last_layer=0.3, sigma=2, choice_gain=1, horizon=3)
     pairs = search.ask().split(2)
-    expected = [dream.score(Vectors(full_weights(dream, x), x.starts, x.seed)) for x in pairs]
+    expected = [dream.score(Vectors(x.starts, x.seed, full_weights(dream, x))) for x in pairs]
     assert np.abs(np.diff(expected)).max() > 2 * ROUNDING
     np.testing.assert_allclose([dream.score(pair) for pair in pairs], expected, atol=ROUNDING)
 
@@ -128,7 +128,7 @@ def test_the_same_fitness_gives_the_same_update_whatever_the_model_and_the_criti
         dream.model.requires_grad_()
         for own in fitness:
             scores.append(dream.score(search.ask()))
-            search.tell(own)
+            search.tell(torch.tensor(own))
         means.append(search.mean)
         assert all(x.grad is None for x in [*dream.model.parameters(), *dream.critic.parameters()])
     assert not np.allclose(scores[:3], scores[3:], atol=0.1)
@@ -181,7 +181,7 @@ def test_the_step_is_a_ridge_regression(features):
     settings |= {"ridge": 0.03, "regression_starts": 900}
     dream, search = searching(BOX, None, z, **settings)
     pairs = search.ask()
-    search.tell(fitness)
+    search.tell(torch.tensor(fitness))
     x = last_inputs(dream, search.mean, without_a_past(dream, z[:, 0]))
     leads = fitness[::2] - fitness[1::2]
     moments = x.T @ x / len(x) + 0.03 * np.mean(x**2) * np.eye(x.shape[1])
@@ -207,4 +207,6 @@ def test_a_fitness_weighs_a_discounted_dream_and_its_terms_against_the_critic_al
     step = dream.model.imagine(starts, actions, noise, 1e-9)
     dreamt = float((step.reward + actions.sum(-1) + 0.9 * step.survival * 7).mean())
     expected = trust * dreamt + (1 - trust) * 7
-    assert dream.score(Vectors(weights, starts, 1)) == pytest.approx([expected], abs=ROUNDING / 5)
+    assert dream.score(Vectors(starts, 1, weights)).item() == pytest.approx(
+        expected, abs=ROUNDING / 5
+    )

@@ -16,8 +16,16 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
         run = seen[name]
         assert run["pretend"] == pytest.approx(run["cpu"], rel=2e-3, abs=1e-3), name
         assert run["counts"]["operations"] > 100, name
-        assert name in GPU_LEARNS or run["counts"]["replays"] >= 6, name
+        assert run["counts"]["replays"] >= 6, name
         assert run["counts"]["by CPU workers"] == 0, name
+    for name, waits in {"vectors": 2, "pictures": 4}.items():
+        usual, double = (seen[f"rounds of {name}, {factor}"] for factor in (1, 2))
+        assert {each["waits"] for each in usual + double} == {waits}, name
+        assert not any("captures" in each for each in usual[2:] + double[2:]), name
+        added = {key: double[-1][key] - usual[-1][key] for key in ("operations", "replays")}
+        assert 0 < added["operations"] < 30 * added["replays"], name
+    plain, replayed = seen["replayed"]
+    assert (replayed["found"], replayed["captures"]) == (pytest.approx(plain["found"]), 2)
     short, long = seen["short"], seen["long"]
     assert max(short.pop("error"), long.pop("error")) < 1e-4
     assert short == long and (long["replays"], long["waits"]) == (1, 1)

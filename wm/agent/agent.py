@@ -15,7 +15,7 @@ from torch import Tensor
 from wm.agent.anchor import Anchor, anchor_shape
 from wm.agent.controller import controller_shape, first_parameters
 from wm.agent.critic import Critic, critic_shape
-from wm.agent.encoders import encoder_shape, fit_encoder, needs_new_units
+from wm.agent.encoders import encoder_shape, fit_encoder, needs_new_units, placed
 from wm.agent.ensemble import Ensemble, Pessimism, ensemble_shape, fit_ensemble
 from wm.agent.experience import Experience
 from wm.agent.explore import fit_novelty, novelty_weight
@@ -28,6 +28,7 @@ from wm.agent.replay import Replay
 from wm.agent.search import new_search
 from wm.agent.targets import CriticTraining, discount_for, earned_trust
 from wm.compute.devices import upload
+from wm.compute.replaying import Varying, replayed
 from wm.compute.threads import Start, at_once
 from wm.envs import Interface
 from wm.envs.plant import Plant
@@ -44,6 +45,7 @@ class Evolution(NamedTuple):
     last_fitness: np.ndarray
     """Those of the first and the last generation's candidates."""
     dream_steps_per_second: float
+    """While the critic learns beside it."""
 
 
 class Figures(NamedTuple):
@@ -88,13 +90,14 @@ class Agent:
         scalars["trust"] = trust = self._trust(replay, rng)
 
         replay.training.calibrate(model, rng, new_units, extremes=True)
-        experience = fit_model(model, replay, recipe, rng, self.fresh)
+        experience, model_loss = fit_model(model, replay, recipe, rng, self.fresh)
         if self.ensemble and new_units:
             fit_ensemble(self.ensemble, model, experience, recipe, rng)
         self.before_the_search(replay, experience, rng, new_units)
         terms = self._reward_terms(replay, experience, rng)
 
-        dreamer = Dreamer(recipe, model, self.critic, self.controller, terms, trust, self._steer)
+        networks = (model, self.critic, self.controller)
+        dreamer = Dreamer(recipe, *networks, terms, Varying(trust), self._steer)
         generations = recipe.first_generations if self.fresh else recipe.generations
         training = None
         if self.critic:
@@ -103,24 +106,27 @@ class Agent:
             training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh, start)
         search = new_search(dreamer, self._parameters(), experience, rng)
         means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
-        scores, seconds = [], 0.0
-        for generation in range(generations):
+        scores, began = [], time.perf_counter()
+        for generation in range(1, generations + 1):
             if training:
-                training.advance(self._actor(search.mean.clone()), (generation + 1) / generations)
-            began = time.perf_counter()
+                training.advance(lambda: self._actor(search.mean.clone()), generation / generations)
             tasks = search.ask().split(recipe.dreams_per_task)
-            scores.append(np.concatenate(score(dreamer, tasks)))
+            scores.append(torch.cat(score(dreamer, tasks)))
             search.tell(scores[-1])
             means.append(search.mean.clone())
-            seconds += time.perf_counter() - began
-        self.parameters = torch.stack(list(means)).mean(0).cpu().numpy()
-        self.fresh = False
+        parameters = torch.stack(list(means)).mean(0)
+        critic_loss = training and training.finish()
+        held_out = held_out_figures(model, replay.held_out, recipe, rng)
 
-        if training:
-            scalars["critic_loss"] = training.finish()
+        # A GPU has all its work by now, so these readings wait for it only once.
+        model_loss.checked()
+        if critic_loss:
+            scalars["critic_loss"] = critic_loss.checked()
+        self.parameters, self.fresh = parameters.cpu().numpy(), False
+        first, last = (scores[n].cpu().double().numpy() for n in (0, -1))
         dreamt = generations * recipe.population * recipe.dreams_per_candidate * dreamer.steps
-        evolution = Evolution(generations, scores[0], scores[-1], dreamt / seconds)
-        return Figures(scalars, held_out_figures(model, replay.held_out, recipe, rng), evolution)
+        evolution = Evolution(generations, first, last, dreamt / (time.perf_counter() - began))
+        return Figures(scalars, {name: float(x) for name, x in held_out.items()}, evolution)
 
     def before_the_search(
         self, replay: Replay, experience: Experience, rng: Generator, new_units: bool
@@ -184,10 +190,11 @@ class Agent:
         """Of whole episodes that begin at `z` `[N, Z]`, with the model's rewards alone."""
         state = State(z[None], *self.model.blank(1, len(z)))
         actor = self._actor(self._parameters())
+        dream_of = replayed(partial(imagine, self.model, actor), self.model.device)
         total = z.new_zeros(1, len(z))
         alive = z.new_ones(1, len(z))
         for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
-            dream = imagine(self.model, actor, state, 1, self.recipe.temperature, rng)
+            dream = dream_of(state, 1, self.recipe.temperature, rng)
             total = total + alive * dream.rewards[0]
             alive = alive * dream.survivals[0]
             state = dream.states[-1]
@@ -205,7 +212,7 @@ def new_agent(
 ) -> Agent:
     """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
-        encoder = encoder_shape(interface, recipe).build().to(device)
+        encoder = placed(encoder_shape(interface, recipe).build(), device)
         fit_encoder(encoder, interface, replay, recipe, rng, fresh=True)
         replay.external = external_latents(plant, encoder)
         replay.encode(encoder, recipe)

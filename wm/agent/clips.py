@@ -7,7 +7,7 @@ from numpy.random import Generator
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Played, priorities
 from wm.data.episodes import Episode
-from wm.data.sequences import Sequences
+from wm.data.sequences import Sequences, action_rows
 from wm.files import Arrays
 from wm.models.actions import ActionShape
 
@@ -17,9 +17,8 @@ class Clips:
 
     def __init__(self, played: list[Played], action: ActionShape, recipe: Recipe) -> None:
         self._episodes = episodes = [each.episode for each in played]
-        actions = np.concatenate([np.pad(each.actions, ((0, 1), (0, 0))) for each in episodes])
         columns = {
-            "action": action.one_hot(torch.from_numpy(actions).float()).numpy(),
+            "action": action.one_hot(torch.from_numpy(action_rows(episodes)).float()).numpy(),
             "outcome": np.concatenate([outcomes(x, recipe.outcome_discounts) for x in episodes]),
         }
         self._table = Sequences(

@@ -98,10 +98,10 @@ class Critic(nn.Module):
         """`returns` are in its units."""
         return (self.units(inputs) - returns).square().mean()
 
-    def forget(self, value: Tensor) -> None:
-        """Give everything this value. The next `rescale` then takes the heads to 0."""
-        self.centre.copy_(value)
-        self.scale.zero_()
+    def forget(self, value: Tensor, due: Tensor) -> None:
+        """If it is `due`, give everything this value. The next `rescale` then zeroes the heads."""
+        self.centre.copy_(value.where(due, self.centre))
+        self.scale.masked_fill_(due, 0)
 
     def rescale(self, returns: Tensor) -> None:
         """Take the units of these returns. Its predictions stay as they are."""

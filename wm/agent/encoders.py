@@ -45,6 +45,11 @@ def compresses(interface: Interface, recipe: Recipe) -> bool:
     return max((interface.observation.image_shape or (0,))[:2]) > recipe.longest_grid
 
 
+def placed(encoder: Vae, device: torch.device) -> Vae:
+    """To standardise is less work than to send the observations to a GPU."""
+    return encoder.to(device) if isinstance(encoder, PictureEncoder) else encoder
+
+
 def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
     """Whether the encoder is due to change. Good play may leave random play's range."""
     if isinstance(encoder, PictureEncoder):
@@ -59,12 +64,14 @@ def fit_encoder(
     encoder: Vae, interface: Interface, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
 ) -> dict[str, float]:
     """A standardiser has nothing to learn but its units."""
-    frames, device = Frames(list(replay.episodes())), next(encoder.buffers()).device
-    sample = frames.spread(encoder.shape.calibration_frames)
-    cpu = torch.device("cpu")  # It needs float64, which Apple's GPUs lack.
-    encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)
-    encoder.to(device)
-    if not isinstance(encoder, PictureEncoder):
+    pictures = isinstance(encoder, PictureEncoder)
+    if fresh or encoder.shape.vector or not pictures:
+        sample = Frames(list(replay.episodes())).spread(encoder.shape.calibration_frames)
+        device = next(encoder.buffers()).device
+        cpu = torch.device("cpu")  # It needs float64, which Apple's GPUs lack.
+        encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)
+        encoder.to(device)
+    if not pictures:
         return {}
     clips = Clips(list(replay.episodes()), action_shape(interface), recipe)
     return {"encoder_loss": fit_picture(encoder.parts["image"], clips, recipe, rng, fresh)}

@@ -1,6 +1,7 @@
 """The real steps that a round learns from, each with the model's state on reaching it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,15 @@ from torch import Tensor
 
 from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision, upload
+from wm.compute.replaying import batch_size_for, replayed
 from wm.data.sequences import Sequences
-from wm.models import Model, State
+from wm.models import Memory, Model, State
 
 _AT_ONCE = 1024
 """The layers of so many states stay in a CPU's cache."""
+_LONGEST_SPAN = 32
+_STEPS_IN_A_SPAN = 8192
+"""A memory is worked out for several steps of all pieces in one call, within these."""
 
 
 class Steps(NamedTuple):
@@ -48,20 +53,22 @@ class Experience:
         self._sizes = warmups + lengths + 1
         places = _counting(self._sizes) - warmups.repeat(self._sizes)
         rows = (data.first_rows[episodes] + firsts).repeat(self._sizes) + places
-        z = data.columns["mean"][rows]
-        marks = _hashes(z)
+        sent = self._tensor(rows)
+        self._z, self.actions, self.rewards = (
+            data.on(self._device, name).index_select(0, sent)
+            for name in ("mean", "action", "reward")
+        )
         if "std" in data.columns:
-            z += data.columns["std"][rows] * rng.standard_normal(z.shape, np.float32)
+            normal = rng.standard_normal(self._z.shape, np.float32)
+            self._z += self._tensor(data.columns["std"][rows] * normal)
         ended = np.isin(rows, (data.first_rows + data.lengths - 1)[data.terminated])
-        self._z = self._tensor(z)
-        self.actions = self._tensor(data.columns["action"][rows])
-        self.rewards = self._tensor(data.columns["reward"][rows])
         self.ended = self._tensor(ended.astype(np.float32))
         self._external, self._horizon = data.external, recipe.horizon
         self._last_rows = self._tensor((np.cumsum(self._sizes) - 1).repeat(self._sizes))
         (self._steps,) = np.nonzero((places >= 0) & (places < lengths.repeat(self._sizes)))
         """The rows that count. The others warm a memory up, or end a piece."""
-        _, kinds, repeats = np.unique(marks[self._steps], return_inverse=True, return_counts=True)
+        marks = data.marks[rows[self._steps]]
+        _, kinds, repeats = np.unique(marks, return_inverse=True, return_counts=True)
         self._chances = np.cumsum(weights.repeat(lengths) / repeats[kinds] ** recipe.levelling)
         self._remember(model)
 
@@ -69,20 +76,25 @@ class Experience:
         return upload(torch.from_numpy(array), self._device)
 
     def _remember(self, model: Model) -> None:
-        """Let the model observe all pieces, side by side."""
+        """Let the model observe all pieces side by side, the longest first. Steps past a piece's
+        end go to a spare row."""
+        device, spare = self._device, len(self._z)
         order = np.argsort(-self._sizes, kind="stable")
-        sizes = self._sizes[order]
-        firsts = self._tensor((np.cumsum(self._sizes) - self._sizes)[order])
-        self._memory = model.blank(len(self._z))
-        memory = model.blank(len(sizes))
-        for step in range(1, sizes[0] if any(model.shape.memory) else 0):
-            count = int((sizes > step).sum())
-            rows = firsts[:count] + step
-            state = State(self._z.index_select(0, rows - 1), *(part[:count] for part in memory))
-            with mixed_precision(self._device):
-                memory = model.observe(state, self.actions.index_select(0, rows - 1))
-            for column, part in zip(self._memory, memory, strict=True):
-                column.index_copy_(0, rows, part)
+        padding = (0, batch_size_for(len(order), device) - len(order))
+        sizes = np.pad(self._sizes[order], padding)
+        firsts = np.pad((np.cumsum(self._sizes) - self._sizes)[order], padding)
+        observe = replayed(partial(_observed, model), device)
+        self._memory = model.blank(spare + 1)
+        memory, step = model.blank(len(sizes)), 1
+        while step < sizes[0] and any(model.shape.memory):
+            count = batch_size_for(int((sizes > step).sum()), device)
+            steps = step + np.arange(np.clip(_STEPS_IN_A_SPAN // count, 1, _LONGEST_SPAN))[:, None]
+            rows = self._tensor(np.where(steps < sizes[:count], firsts[:count] + steps, spare))
+            before = Memory(*(part[:count] for part in memory))
+            memories = observe(self._z[rows - 1], self.actions[rows - 1], before)
+            for column, part in zip(self._memory, memories, strict=True):
+                column.index_copy_(0, rows.flatten(), part.flatten(0, 1))
+            memory, step = Memory(*(part[-1] for part in memories)), step + len(steps)
 
     def draw(self, rng: Generator, count: int) -> Tensor:
         """Rows of steps: those of recent episodes and of rare observations more often."""
@@ -134,9 +146,13 @@ class Experience:
         return Steps(self.states(rows), actions, self._z.index_select(0, rows + 1), rewards, ended)
 
 
-def _hashes(rows: np.ndarray) -> np.ndarray:
-    factors = np.random.default_rng(0).bit_generator.random_raw(rows.shape[1])
-    return np.einsum("ij,j", rows.view(np.uint32), factors)
+def _observed(model: Model, z: Tensor, actions: Tensor, memory: Memory) -> Memory:
+    """`[T, N, ...]`: the memory after each step."""
+    memories = [memory]
+    with mixed_precision(model.device):
+        for latents, taken in zip(z, actions, strict=True):
+            memories.append(model.observe(State(latents, *memories[-1]), taken))
+    return Memory(*map(torch.stack, zip(*memories[1:], strict=True)))
 
 
 def _counting(counts: np.ndarray) -> np.ndarray:

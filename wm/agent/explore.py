@@ -10,6 +10,7 @@ from wm.agent.experience import Experience
 from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision
 from wm.compute.products import linear, second_moments
+from wm.compute.replaying import Varying
 from wm.data.sequences import Sequences
 from wm.models import Model, State
 
@@ -56,6 +57,6 @@ def fit_novelty(
     factor = torch.linalg.cholesky_ex(second_moments(embeddings, recipe.novelty_ridge)).L
     identity = torch.eye(len(factor), device=factor.device)
     whitening = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
-    novelty = Novelty(model, whitening, weight, recipe.largest_novelty)
+    novelty = Novelty(model, whitening, Varying(weight), recipe.largest_novelty)
     novelty.whitening = whitening / novelty.deviation(states).mean().clamp(min=1e-12)
     return novelty

@@ -1,36 +1,40 @@
 """A candidate's fitness: the rewards of a short dream, and the critic's value of what follows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 
 from wm.agent.critic import Critic
 from wm.agent.imagine import Actor, Outputs, RewardTerm, Steer, imagine, lambda_returns, outputs_of
 from wm.agent.recipe import Recipe
+from wm.compute.devices import widest
+from wm.compute.replaying import replayed
 from wm.models import ControllerShape, Model, State
 
 
-class Candidates(Protocol):
+@dataclass(frozen=True)
+class Candidates(ABC):
     """A generation, or a part of one that runs as a batch."""
 
-    @property
-    def starts(self) -> State:
-        """`[1, R, ...]`"""
+    starts: State
+    """`[1, R, ...]`"""
+    seed: int
+    """Of the dreams' noise."""
 
-    @property
-    def seed(self) -> int:
-        """Of the dreams' noise."""
-
+    @abstractmethod
     def split(self, dreams: int) -> "list[Candidates]":
         """Parts of about so many dreams."""
 
+    @abstractmethod
     def outputs(self, controller: ControllerShape, model: Model) -> Outputs: ...
 
-    def fitness(self, returns: np.ndarray) -> np.ndarray:
+    @abstractmethod
+    def fitness(self, returns: Tensor) -> Tensor:
         """For each candidate, from the returns `[P, R]`."""
 
 
@@ -55,14 +59,17 @@ class Dreamer:
         return round(1 / max(1 - self.trust, 1 / self.recipe.horizon))
 
     @torch.inference_mode()
-    def score(self, candidates: Candidates) -> np.ndarray:
+    def score(self, candidates: Candidates) -> Tensor:
         """Each candidate's fitness."""
-        recipe, model, critic = self.recipe, self.model, self.critic
         rng = np.random.default_rng(candidates.seed)
+        fitness = replayed(self._fitness, self.model.device)
+        return fitness(replace(candidates, seed=0), self.steps, rng)  # One graph for all seeds.
+
+    def _fitness(self, candidates: Candidates, steps: int, rng: Generator) -> Tensor:
+        recipe, model, critic = self.recipe, self.model, self.critic
         # Drawing the choices makes the fitness change smoothly with their logits.
         outputs = candidates.outputs(self.controller, model)
         actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1, steer=self.steer)
-        steps = self.steps
         dream = imagine(model, actor, candidates.starts, steps, recipe.temperature, rng, self.terms)
         actions = [*dream.actions, actor(dream.states[-1], rng)]
         values = [
@@ -74,25 +81,23 @@ class Dreamer:
             continues = [x * (critic.discount if critic else 1) for x in dream.survivals]
             dreamt = lambda_returns(dream.rewards, continues, values[1:], [self.trust] * steps)
             returns = returns.lerp(dreamt[0], self.trust)
-        return candidates.fitness(returns.cpu().numpy().astype(np.float64))
+        return candidates.fitness(widest(returns))
 
 
-Score = Callable[[Dreamer, list[Candidates]], list[np.ndarray]]
+Score = Callable[[Dreamer, list[Candidates]], list[Tensor]]
 """`Dreamer.score` for each of a generation's tasks."""
 
 
-def score_here(dreamer: Dreamer, tasks: list[Candidates]) -> list[np.ndarray]:
+def score_here(dreamer: Dreamer, tasks: list[Candidates]) -> list[Tensor]:
     return [dreamer.score(task) for task in tasks]
 
 
 @dataclass(frozen=True)
-class Vectors:
+class Vectors(Candidates):
     """Candidates as any optimiser gives them. All meet the same starts and noise."""
 
     parameters: Tensor
     """`[P, size]`"""
-    starts: State
-    seed: int
 
     def split(self, dreams: int) -> list[Candidates]:
         parts = self.parameters.split(max(1, dreams // self.starts.z.shape[1]))
@@ -101,7 +106,6 @@ class Vectors:
     def outputs(self, controller: ControllerShape, model: Model) -> Outputs:
         return outputs_of(controller, self.parameters, model)
 
-    def fitness(self, returns: np.ndarray) -> np.ndarray:
+    def fitness(self, returns: Tensor) -> Tensor:
         """Broken weights get NaN, though they may have chosen actions."""
-        sound = self.parameters.isfinite().all(1).cpu().numpy()
-        return np.where(sound, returns.mean(1), np.nan)
+        return returns.mean(1).masked_fill(~self.parameters.isfinite().all(1), torch.nan)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from wm.compute.devices import mixed_precision, upload
+from wm.compute.devices import mixed_precision
+from wm.compute.replaying import uniform
 from wm.models import Controllers, ControllerShape, Decision, Model, State, Transition
 from wm.models.actions import vigour
 
@@ -38,10 +38,10 @@ class Actor:
     def __call__(self, state: State, rng: Generator) -> Tensor:
         """`[P, R, A]`. The controllers share what is random."""
         action = self.shape.action
-        uniform = _uniform(rng, (state.z.shape[1], action.size), state.z.device)
+        drawn = uniform(rng, (state.z.shape[1], action.size), state.z.device)
         with mixed_precision(state.z.device):
             outputs = self.outputs(state)
-        decide = partial(self._decision, uniform=uniform)
+        decide = partial(self._decision, uniform=drawn)
         decision = self.steer(state, outputs, decide) if self.steer else decide(outputs)
         return decision.legal(action, state.z).actions
 
@@ -108,13 +108,9 @@ def predict(
 ) -> Transition:
     """One step of R dreams, for states `[..., R, size]`."""
     size = (state.z.shape[-2], sum(model.shape.noise_sizes))
-    noise = model.shape.noise(_uniform(rng, size, model.device))
+    noise = model.shape.noise(uniform(rng, size, model.device))
     with mixed_precision(model.device):
         return model.imagine(state, actions, noise, temperature)
-
-
-def _uniform(rng: Generator, size: tuple[int, int], device: torch.device) -> Tensor:
-    return upload(torch.from_numpy(rng.random(size, np.float32)), device)
 
 
 def lambda_returns(

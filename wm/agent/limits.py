@@ -13,6 +13,7 @@ from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, descend, tensors
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.products import Dense
+from wm.compute.replaying import Varying
 from wm.data.sequences import Sequences
 from wm.envs.plant import Plant
 from wm.models import ActionShape, Model, State, Vae
@@ -32,7 +33,7 @@ def external_latents(plant: Plant, encoder: Vae) -> list[int]:
 
 
 def limit_price(data: Sequences, recipe: Recipe) -> float:
-    return recipe.limit_price * (data.reward_size() or 1)
+    return Varying(recipe.limit_price * (data.reward_size() or 1))
 
 
 @dataclass

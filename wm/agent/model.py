@@ -187,8 +187,8 @@ class FeedForward(Model):
 
     @cached_property
     def has_flags(self) -> bool:
-        """Asked once, since the answer waits for the device."""
-        return bool(self.flags.any())
+        """Whether it may have any. To ask a GPU would be to wait for it."""
+        return not self.flags.is_cpu or bool(self.flags.any())
 
     def raised(self, z: Tensor) -> Tensor:
         return (z > (self.low + self.high) / 2).float()

@@ -16,7 +16,7 @@ from wm.agent.memory import HistoryShape
 from wm.agent.model import FeedForward, FeedForwardShape
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
-from wm.agent.training import Descent, Trainer, descend, tensors
+from wm.agent.training import Descent, LastLoss, Trainer, descend, tensors
 from wm.compute.devices import upload
 from wm.data.sequences import Sequences
 from wm.envs import Interface
@@ -50,8 +50,8 @@ def _history_shape(recipe: Recipe, latents: int, actions: int, picture: bool) ->
 
 def fit_model(
     model: Model, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
-) -> Experience:
-    """Returns the steps for the rest of the round, in the states of the model as it is now."""
+) -> tuple[Experience, LastLoss]:
+    """The steps are for the rest of the round, in the states of the model as it is now."""
     updates = recipe.model_first_updates if fresh else recipe.model_updates
     rate = recipe.model_rate * (1 if fresh else recipe.later_rate_factor)
     descent = Descent("model", updates, rate, recipe.model_decay, recipe.model_schedule)
@@ -69,8 +69,8 @@ def fit_model(
     )
     held_out = _held_out_batch(model, replay.held_out, recipe, rng)
     descent = replace(descent, gradient_limit=recipe.lstm_gradient_limit)
-    descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
-    return Experience(replay.training, model, recipe, rng)
+    last = descend(model, descent, losses, lambda: float(loss(held_out)), recipe.checks)
+    return Experience(replay.training, model, recipe, rng), last
 
 
 def _fit_feed_forward(
@@ -80,22 +80,21 @@ def _fit_feed_forward(
     recipe: Recipe,
     rng: Generator,
     fresh: bool,
-) -> Experience:
+) -> tuple[Experience, LastLoss]:
     """Its memories do not depend on its weights, so they outlast the training."""
     size, shape = recipe.batch_size * recipe.sequence_length, model.shape
     normal = rng.standard_normal((2 * size, shape.noisy), np.float32)
     normal[:, : shape.certain] = 0
     noise = upload(torch.from_numpy(recipe.memory_noise * normal), model.device)
-    trainer = Trainer(model, descent)
     experience = model.prepare(data, recipe, rng, fresh)
+    trainer = Trainer(model, descent, partial(model.loss, recipe=recipe))
     for update in range(1, descent.updates + 1):
         if not experience.is_whole and not update % -(-4 * recipe.working_steps // size):
             experience = Experience(data, model, recipe, rng)  # Or long logs would go unread.
         steps = experience.steps(experience.draw(rng, size))
         first = rng.integers(size)
-        trainer.step(partial(model.loss, steps, noise[first : first + size], recipe))
-    trainer.finish()
-    return experience
+        trainer.step(steps, noise[first : first + size])
+    return experience, trainer.finish()
 
 
 def _held_out_batch(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
@@ -104,10 +103,7 @@ def _held_out_batch(model: Model, data: Sequences, recipe: Recipe, rng: Generato
     return tensors(data.batch(rng, windows, length), model.device)
 
 
-def held_out_figures(
-    model: Model, data: Sequences, recipe: Recipe, rng: Generator
-) -> dict[str, float]:
+def held_out_figures(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
     """The model's losses, beside those of trivial predictors."""
     batch = _held_out_batch(model, data, recipe, rng)
-    figures = model.held_out_losses(batch) | model.baselines(batch)
-    return {name: float(value) for name, value in figures.items()}
+    return model.held_out_losses(batch) | model.baselines(batch)

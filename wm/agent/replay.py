@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
+from torch import Tensor
 
 from wm.agent.recipe import Recipe
 from wm.data.episodes import Episode, mirrored
-from wm.data.sequences import Sequences, encode_episodes
+from wm.data.sequences import Sequences, columns_with, posteriors
 from wm.data.table import Lazy
 from wm.envs import Observation
 from wm.files import Arrays
@@ -55,6 +56,8 @@ class Replay:
         self.external: list[int] = []
         """The places in a latent that no action affects."""
         self._encoder: Arrays = {}
+        self._listed: list[Played] = []
+        """The episodes of `training`."""
 
     def episodes(self, held_out: bool = False) -> Iterator[Played]:
         for played in self.played:
@@ -75,18 +78,26 @@ class Replay:
         same = before.keys() == self._encoder.keys() and all(
             np.array_equal(before[name], array) for name, array in self._encoder.items()
         )
+        training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
+        stale = [played for played in training + held_out if not (same and played.columns)]
+        latents: Iterator[Tensor] = (posteriors(encoder, x.episode.observations) for x in stale)
+        if not next(encoder.buffers()).is_cpu:  # A GPU gets all its work before the first wait.
+            latents = iter(list(latents))
 
         def columns_of(played: Played) -> Arrays:
+            """It is asked in the order of `stale`."""
             if same and played.columns:
                 return played.columns
-            columns = encode_episodes(encoder, [played.episode])
+            columns = columns_with(next(latents), [played.episode])
             costs = played.episode.costs
             columns["cost"] = np.zeros(len(columns["mean"]), bool)
             columns["cost"][:-1] = False if costs is None else costs
             return {name: x for name, x in columns.items() if name != "std" or x.any()}
 
-        training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
+        rows = _common_rows(self._listed, training) if same else 0
+        sent = {name: x[:rows] for name, x in self.training.sent.items()} if rows else {}
         self.training, self.held_out = _joined(training, columns_of), _joined(held_out, columns_of)
+        self.training.sent, self._listed = sent, training
         unseen = [replace(played) for played in self.newest()] or held_out
         self.unseen = _joined(unseen, lambda played: played.columns)
         self.training.external = self.held_out.external = self.external
@@ -96,6 +107,12 @@ class Replay:
 def priorities(episodes: list[Played], recipe: Recipe) -> np.ndarray | None:
     born = np.array([played.round for played in episodes])
     return 0.5 ** ((born.max() - born) / recipe.half_life) if recipe.half_life else None
+
+
+def _common_rows(these: list[Played], those: list[Played]) -> int:
+    """Those of the episodes that both begin with."""
+    common = takewhile(lambda pair: pair[0] is pair[1], zip(these, those, strict=False))
+    return sum(len(played.episode.actions) + 1 for played, _ in common)
 
 
 def _lazily_mirrored(episode: Episode, swaps: Sequence[int]) -> Episode:

@@ -27,6 +27,7 @@ from wm.agent.fitness import Candidates, Dreamer, Vectors
 from wm.agent.imagine import Outputs
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.products import linear, second_moments
+from wm.compute.replaying import replayed
 from wm.models import Controllers, ControllerShape, Model, State
 from wm.models.actions import vigour
 
@@ -38,7 +39,7 @@ class Search(Protocol):
 
     def ask(self) -> Candidates: ...
 
-    def tell(self, fitness: np.ndarray) -> None: ...
+    def tell(self, fitness: Tensor) -> None: ...
 
 
 def new_search(dreamer: Dreamer, mean: Tensor, experience: Experience, rng: Generator) -> Search:
@@ -47,15 +48,13 @@ def new_search(dreamer: Dreamer, mean: Tensor, experience: Experience, rng: Gene
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Candidate 2n is the mean plus mutation n, and candidate 2n + 1 the mean minus it."""
+class Pairs(Candidates):
+    """Candidate 2n is the mean plus mutation n, and candidate 2n + 1 the mean minus it. A pair's
+    start is there once for each of its dreams."""
 
     mean: Tensor
     u: Tensor
     """`[N, O]`"""
-    starts: State
-    """`[1, N * repeats, ...]`: each pair's, once for each of its dreams."""
-    seed: int
 
     @property
     def _repeats(self) -> int:
@@ -91,13 +90,51 @@ class Pairs:
 
         return outputs
 
-    def fitness(self, returns: np.ndarray) -> np.ndarray:
+    def fitness(self, returns: Tensor) -> Tensor:
         return returns.reshape(2, len(self.u), -1).mean(2).T.ravel()
 
 
 def _dot(x: Tensor, y: Tensor) -> Tensor:
     """`[..., 1]`, as if both had one more entry of 1, for the bias."""
     return (x * y).sum(-1, keepdim=True).float() + 1
+
+
+class _Regression:
+    """From the shifts that won to a step of the last layer."""
+
+    def __init__(self, dreamer: Dreamer, mean: Tensor, sample: State) -> None:
+        self._recipe, self._model = dreamer.recipe, dreamer.model
+        self._controller = Controllers(dreamer.controller, mean[None])
+        inputs = self._last_inputs(sample)
+        choices = sum(dreamer.controller.action.categories)
+        outputs = inputs @ dreamer.controller.layers(mean)[-1]
+        self.gains = torch.full_like(outputs[0], self._recipe.choice_gain)
+        """`[O]`: the unit of each output's mutation."""
+        self.gains[choices:] = vigour(outputs[:, choices:].tanh()).mean()
+        factor = torch.linalg.cholesky_ex(second_moments(inputs, self._recipe.ridge)).L
+        self._inverse = torch.cholesky_inverse(factor).T
+
+    def _last_inputs(self, state: State) -> Tensor:
+        """`[R, F + 1]`: the bias is the weight of one more input."""
+        features = self._controller.shape.features_of(self._model)
+        with mixed_precision(self._model.device):
+            inputs = self._controller.hidden(features(state))[0]
+        return functional.pad(inputs.float(), (0, 1), value=1)
+
+    def step(self, last: Tensor, starts: State, u: Tensor, fitness: Tensor) -> Tensor:
+        """Each pair asks for its better shift at its start, weighted by its lead over its mirror.
+
+        The step is the one change of the `last` layer that comes nearest to all these shifts.
+        """
+        recipe = self._recipe
+        leads = (fitness[::2] - fitness[1::2]).nan_to_num(posinf=0, neginf=0)
+        usual = leads.abs().sum() / (leads != 0).sum().clamp(min=1)  # Many pairs choose alike.
+        weights = leads / usual.masked_fill(usual == 0, 1)
+        weights = weights.clamp(-recipe.largest_lead, recipe.largest_lead).float()
+        shifts = weights[:, None] * u / len(leads)
+        inputs = self._last_inputs(starts)[:: recipe.dreams_per_candidate]
+        step = linear(shifts.T @ inputs, self._inverse).T
+        return recipe.search_rate * (step - recipe.search_decay * self.gains * last)
 
 
 class PairedSearch:
@@ -107,24 +144,11 @@ class PairedSearch:
         self, dreamer: Dreamer, mean: Tensor, experience: Experience, rng: Generator
     ) -> None:
         self._recipe, self._experience, self._rng = dreamer.recipe, experience, rng
-        self._features = dreamer.controller.features_of(dreamer.model)
-        self._first = Controllers(dreamer.controller, mean[None])
         self.mean = mean.clone()
         self._last = dreamer.controller.layers(self.mean)[-1]  # A view.
         sample = experience.states(experience.draw(rng, self._recipe.regression_starts))
-        inputs = self._last_inputs(sample.as_one_row())
-        choices = sum(dreamer.controller.action.categories)
-        outputs = inputs @ self._last
-        self._gains = torch.full_like(outputs[0], self._recipe.choice_gain)
-        self._gains[choices:] = vigour(outputs[:, choices:].tanh()).mean()
-        factor = torch.linalg.cholesky_ex(second_moments(inputs, self._recipe.ridge)).L
-        self._regression = torch.cholesky_inverse(factor).T
-
-    def _last_inputs(self, state: State) -> Tensor:
-        """`[R, F + 1]`: the bias is the weight of one more input."""
-        with mixed_precision(self.mean.device):
-            inputs = self._first.hidden(self._features(state))[0]
-        return functional.pad(inputs.float(), (0, 1), value=1)
+        regression = _Regression(dreamer, mean, sample.as_one_row())
+        self._gains, self._step = regression.gains, replayed(regression.step, mean.device)
 
     def ask(self) -> Pairs:
         recipe, pairs = self._recipe, self._recipe.population // 2
@@ -132,23 +156,11 @@ class PairedSearch:
         starts = self._experience.starts(rows.repeat_interleave(recipe.dreams_per_candidate))
         normal = self._rng.standard_normal((pairs, len(self._gains)), np.float32)
         u = recipe.sigma * self._gains * upload(torch.from_numpy(normal), self.mean.device)
-        self._asked = Pairs(self.mean, u, starts.as_one_row(), int(self._rng.integers(2**62)))
+        self._asked = Pairs(starts.as_one_row(), int(self._rng.integers(2**62)), self.mean, u)
         return self._asked
 
-    def tell(self, fitness: np.ndarray) -> None:
-        """Each pair asks for its better shift at its start, weighted by its lead over its mirror.
-
-        The step is the one change of weights that comes nearest to all these shifts.
-        """
-        recipe = self._recipe
-        leads = np.nan_to_num(fitness[::2] - fitness[1::2], posinf=0, neginf=0)
-        usual = np.abs(leads).sum() / max(1, np.count_nonzero(leads))  # Many pairs choose alike.
-        weights = (leads / (usual or 1)).clip(-recipe.largest_lead, recipe.largest_lead)
-        weights = upload(torch.from_numpy(weights.astype(np.float32)), self.mean.device)
-        shifts = weights[:, None] * self._asked.u / len(leads)
-        inputs = self._last_inputs(self._asked.starts)[:: recipe.dreams_per_candidate]
-        step = linear(shifts.T @ inputs, self._regression).T
-        self._last += recipe.search_rate * (step - recipe.search_decay * self._gains * self._last)
+    def tell(self, fitness: Tensor) -> None:
+        self._last += self._step(self._last, self._asked.starts, self._asked.u, fitness)
 
 
 class OtherSearch:
@@ -174,7 +186,7 @@ class OtherSearch:
     def ask(self) -> Vectors:
         rows = self._experience.draw(self._rng, self._recipe.dreams_per_candidate)
         starts = self._experience.starts(rows).as_one_row()
-        return Vectors(self._tensor(self._optimiser.ask()), starts, int(self._rng.integers(2**62)))
+        return Vectors(starts, int(self._rng.integers(2**62)), self._tensor(self._optimiser.ask()))
 
-    def tell(self, fitness: np.ndarray) -> None:
-        self._optimiser.tell(fitness)
+    def tell(self, fitness: Tensor) -> None:
+        self._optimiser.tell(fitness.cpu().double().numpy())

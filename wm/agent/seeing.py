@@ -28,17 +28,17 @@ def fit_picture(
     updates = recipe.encoder_first_updates if fresh else recipe.encoder_updates
     rate = recipe.encoder_rate * (1 if fresh else recipe.encoder_later_rate)
     descent = Descent("encoder", updates, rate, recipe.encoder_decay, recipe.encoder_schedule)
-    trainer, device = Trainer(picture, descent), picture.centre.device
+    trainer = Trainer(picture, descent, partial(loss, picture, recipe=recipe))
+    device = trainer.device
     size = (-(-recipe.scale * recipe.encoder_batch_size // recipe.clip_steps), recipe.clip_steps)
     for _ in range(updates):
         noise = recipe.code_noise * rng.standard_normal((*size, picture.latents), np.float32)
-        batch = tensors(clips.draw(rng, *size) | {"noise": noise}, device)
-        trainer.step(partial(loss, picture, batch, recipe))
+        trainer.step(tensors(clips.draw(rng, *size) | {"noise": noise}, device))
     last = trainer.finish()
     batches, frames = _CLIPS_FOR_UNITS
     samples = (tensors(clips.draw(rng, frames, 1), device) for _ in range(batches))
     picture.take_units(torch.cat([picture.look(each["image"][:, 0])[0] for each in samples]))
-    return last
+    return last.checked()
 
 
 def loss(picture: Picture, clips: Batch, recipe: Recipe) -> Tensor:

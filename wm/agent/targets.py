@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,9 @@ from wm.agent.experience import Experience
 from wm.agent.fitness import Dreamer
 from wm.agent.imagine import Actor, RewardTerm, imagine, lambda_returns, predict
 from wm.agent.recipe import Recipe
-from wm.agent.training import Descent, Trainer
-from wm.compute.devices import upload
+from wm.agent.training import Descent, LastLoss, Trainer
+from wm.compute.devices import upload, widest
+from wm.compute.replaying import replayed
 from wm.compute.threads import Start, at_once
 from wm.data.sequences import Sequences
 from wm.models import Model, State
@@ -71,13 +72,17 @@ def earned_trust(
     return of_critic / (of_critic + of_dream) if of_critic + of_dream > 0 else 0.5
 
 
+def _gains(terms: Sequence[RewardTerm], state: State, actions: Tensor, after: State) -> Tensor:
+    return torch.stack([term(state, actions, after)[0] for term in terms]).sum(0)
+
+
 def _bonuses(terms: Sequence[RewardTerm], experience: Experience) -> Tensor:
     """For each row, the sum of the reward terms for its step."""
     bonuses = torch.zeros_like(experience.rewards)
+    gains = replayed(partial(_gains, terms), bonuses.device)
     for rows in experience.batches() if terms else ():
-        state, after = (experience.states(own).as_one_row() for own in (rows, rows + 1))
-        gains = [term(state, experience.actions[rows][None], after)[0] for term in terms]
-        bonuses[rows] = torch.stack(gains).sum(0)
+        state, after = (experience.states(own[None]) for own in (rows, rows + 1))
+        bonuses[rows] = gains(state, experience.actions[rows][None], after)
     return bonuses
 
 
@@ -86,16 +91,17 @@ def _set_limits(
 ) -> None:
     """A `fresh` critic begins at the return of the mean reward. So does one whose values are now
     impossible, as when a first reward replaces the bonus: it would never quite unlearn them."""
-    discount = float(critic.discount)
-    running, final = data.reward_moments()[2:].T
-    returns = [*running / (1 - discount), *(final if data.terminated.any() else ())]
-    critic.limits.copy_(torch.tensor([min(returns), max(returns)], dtype=torch.float32))
-    critic.limits += torch.stack(bonuses.aminmax()) / (1 - discount)
-    low, high = critic.limits.cpu().tolist()
-    if fresh or abs(float(critic.centre) - (low + high) / 2) > high - low:
-        hazard = model.hazard_logit.sigmoid()
-        reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
-        critic.forget(reward / (1 - discount * (1 - hazard)))
+    fading = 1 - widest(critic.discount)
+    extremes = torch.tensor(data.reward_moments()[2:].T, dtype=fading.dtype)
+    running, final = upload(extremes, fading.device)
+    returns = torch.cat([running / fading, final]) if data.terminated.any() else running / fading
+    critic.limits.copy_(torch.stack(returns.aminmax()))
+    critic.limits += torch.stack(bonuses.aminmax()) / fading
+    low, high = critic.limits
+    impossible = (critic.centre - (low + high) / 2).abs() > high - low
+    hazard = model.hazard_logit.sigmoid()
+    reward = model.reward_mean[0].lerp(model.reward_mean[1], hazard)
+    critic.forget(reward / (1 - critic.discount * (1 - hazard)), impossible | fresh)
 
 
 class Segments(NamedTuple):
@@ -125,6 +131,28 @@ def segment_returns(segments: Segments, dreamer: Dreamer, actor: Actor, rng: Gen
     continues = critic.discount * segments.survivals
     returns = lambda_returns([*segments.rewards], [*continues], [*values], [*traces, 0.0])
     return torch.stack(returns)
+
+
+def _lessons(
+    dreamer: Dreamer, actor: Actor, segments: Segments, rng: Generator
+) -> tuple[Tensor, Tensor]:
+    """The critic's inputs `[N, F]` and their returns `[N]`."""
+    assert dreamer.critic
+    inputs = dreamer.critic.inputs(dreamer.model, segments.states, segments.actions)
+    return inputs.flatten(0, 1), segment_returns(segments, dreamer, actor, rng).flatten()
+
+
+def _dreamt_segments(
+    dreamer: Dreamer, actor: Actor, start: State, steps: int, rng: Generator
+) -> Segments:
+    """From real states on, with actions around the actor's that were never tried. They also
+    teach the critic the states in which evolution's dreams end."""
+    recipe, model = dreamer.recipe, dreamer.model
+    trying = replace(actor, jitter=recipe.trial_jitter, sharpness=recipe.trial_sharpness)
+    dream = imagine(model, trying, start, steps, recipe.temperature, rng, dreamer.terms)
+    states = model.joined(dream.states)
+    actions, rewards, survivals = (torch.cat(own) for own in dream[1:])
+    return Segments(states[:-1], actions, rewards, survivals, states[1:])
 
 
 class CriticTraining:
@@ -159,26 +187,27 @@ class CriticTraining:
             for _ in range(critic.shape.members, wanted):
                 critic.add_member()
         self.critic = copy.deepcopy(critic)
-        self.dreamer = replace(dreamer, critic=self.critic)
+        dreamer, self._steps = replace(dreamer, critic=self.critic), dreamer.steps
         updates = recipe.critic_first_updates if fresh else recipe.critic_updates
         descent = Descent("critic", updates, recipe.critic_rate, recipe.critic_decay)
-        self._trainer = Trainer(self.critic, descent)
+        self._trainer = Trainer(self.critic, descent, self.critic.loss)
+        self._dream = replayed(partial(_dreamt_segments, dreamer), self.model.device)
+        self._lessons = replayed(partial(_lessons, dreamer), self.model.device)
         self._block: Future[None] | None = None
         self._shown_updates = 0
 
-    def advance(self, actor: Actor, share: float) -> None:
-        """Until the dreamer's critic has had this `share` of the updates. `actor` must not change
-        afterwards."""
+    def advance(self, actor: Callable[[], Actor], share: float) -> None:
+        """Until the dreamer's critic has had this `share` of the updates. `actor` gives a copy of
+        the controller as it is."""
         total = self._trainer.descent.updates
-        learn = partial(self._learn_a_block, replace(actor, jitter=self.recipe.jitter))
         while self._shown_updates < math.ceil(share * total):
+            learn = partial(self._learn_a_block, replace(actor(), jitter=self.recipe.jitter))
             (self._block or self._start(learn)).result()
             self._shown.load_state_dict(self.critic.state_dict())
             self._shown_updates = self._trainer.updates
             self._block = self._start(learn) if self._shown_updates < total else None
 
-    def finish(self) -> float:
-        """Returns the last loss."""
+    def finish(self) -> LastLoss:
         self._shown.counted = self._shown.shape.members
         return self._trainer.finish()
 
@@ -192,8 +221,7 @@ class CriticTraining:
         returns = (returns - critic.centre) / critic.scale
         order = self._rng.permutation(len(returns))[: updates * recipe.critic_batch_size]
         for rows in upload(torch.from_numpy(order), inputs.device).chunk(updates):
-            batch = (inputs.index_select(0, rows), returns.index_select(0, rows))
-            trainer.step(partial(critic.loss, *batch))
+            trainer.step(inputs.index_select(0, rows), returns.index_select(0, rows))
 
     def _targets(self, actor: Actor, count: int) -> tuple[Tensor, Tensor]:
         """The critic's inputs `[N, F]` and their returns `[N]`, for at least `count` steps."""
@@ -201,8 +229,7 @@ class CriticTraining:
         parts = [self._dreamt(actor, dreamt)] if dreamt else []
         if dreamt < count:
             parts.append(self._real(count - dreamt))
-        inputs = [self.critic.inputs(self.model, x.states, x.actions).flatten(0, 1) for x in parts]
-        returns = [segment_returns(x, self.dreamer, actor, self._rng).flatten() for x in parts]
+        inputs, returns = zip(*(self._lessons(actor, x, self._rng) for x in parts), strict=True)
         return torch.cat(inputs), torch.cat(returns)
 
     def _real(self, count: int) -> Segments:
@@ -218,13 +245,5 @@ class CriticTraining:
         )
 
     def _dreamt(self, actor: Actor, count: int) -> Segments:
-        """From real states on, with actions around the actor's that were never tried. They also
-        teach the critic the states in which evolution's dreams end."""
-        recipe, model, rng = self.recipe, self.model, self._rng
-        steps, terms = self.dreamer.steps, self.dreamer.terms
-        start = self.experience.starts(self.experience.draw(rng, -(-count // steps))[None])
-        trying = replace(actor, jitter=recipe.trial_jitter, sharpness=recipe.trial_sharpness)
-        dream = imagine(model, trying, start, steps, recipe.temperature, rng, terms)
-        states = model.joined(dream.states)
-        actions, rewards, survivals = (torch.cat(steps) for steps in dream[1:])
-        return Segments(states[:-1], actions, rewards, survivals, states[1:])
+        rows = self.experience.draw(self._rng, -(-count // self._steps))
+        return self._dream(actor, self.experience.starts(rows[None]), self._steps, self._rng)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from wm.compute.compiler import cpp_compiler
 from wm.errors import BadInput
@@ -90,13 +91,18 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(kind, torch.bfloat16, enabled, cache_enabled=False)
 
 
-def full_precision(like: torch.Tensor) -> AbstractContextManager[object]:
+def full_precision(like: Tensor) -> AbstractContextManager[object]:
     """For the parts that bfloat16's three digits would blur."""
     kind = "cuda" if like.is_cuda else "cpu"
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
-def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+def widest(tensor: Tensor) -> Tensor:
+    """In float64 on the CPU. A GPU may lack that."""
+    return tensor.double() if tensor.is_cpu else tensor
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """From pageable memory, a copy to CUDA would wait for all the work before it."""
     if device.type == "cuda" and tensor.numel():
         return tensor.pin_memory().to(device, non_blocking=True)
@@ -123,10 +129,10 @@ def repeatable_gradients() -> Iterator[None]:
         torch.backends.cudnn.deterministic = before
 
 
-def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[dict[str, torch.Tensor]]:
+def on_device(batches: Iterable[Arrays], device: torch.device) -> Iterator[dict[str, Tensor]]:
     """For a GPU, a thread prepares the next batches in pinned memory."""
 
-    def prepare() -> dict[str, torch.Tensor] | None:
+    def prepare() -> dict[str, Tensor] | None:
         batch = next(source, None)
         if batch is None:
             return None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -29,6 +30,12 @@ def _side_stream(device: torch.device) -> Any:
     return torch.get_device_module(device).Stream(device)
 
 
+@cache
+def _living(device: torch.device) -> WeakSet[Any]:
+    """A device's graphs share their memory. They run in turn, and their outputs are copied."""
+    return WeakSet()
+
+
 class Graphed:
     """A function from nested tensors to nested tensors, on a device that `has_graphs`.
 
@@ -44,6 +51,9 @@ class Graphed:
         self._shapes: list[torch.Size] = []
 
     def __call__(self, *inputs: Any) -> Any:
+        return tree_map(Tensor.clone, self._outputs_for(inputs))
+
+    def _outputs_for(self, inputs: tuple[Any, ...]) -> Any:
         shapes = [tensor.shape for tensor in tree_leaves(inputs)]
         self._shapes = self._shapes or shapes
         if shapes != self._shapes:
@@ -60,7 +70,7 @@ class Graphed:
             own.copy_(given)
         with self._cuda.device(self._device):
             self._graph.replay()
-        return tree_map(Tensor.clone, self._outputs)
+        return self._outputs
 
     def _aside(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """Call it on the side stream, in order with the work before and after."""
@@ -73,14 +83,16 @@ class Graphed:
 
     def _capture(self) -> Any:
         """No kernel runs in it."""
-        graph = self._cuda.CUDAGraph()
+        graph, living = self._cuda.CUDAGraph(), _living(self._device)
+        other = next(iter(living), None)
         _forget_workspaces()
-        self._cuda.empty_cache()  # Nothing else frees the memory of the graphs of earlier rounds.
+        if not other:
+            self._cuda.empty_cache()  # Nothing else frees the memory of the graphs that have ended.
         try:
             # It makes tensors for the random state, which all later captures write to.
             with torch.inference_mode(False):
                 # By default, a thread that pins the next batches would spoil the capture.
-                graph.capture_begin(capture_error_mode="thread_local")
+                graph.capture_begin(other and other.pool(), capture_error_mode="thread_local")
             try:
                 self._outputs = self._function(*self._inputs)
             finally:
@@ -88,7 +100,9 @@ class Graphed:
         except RuntimeError as error:
             cause = str(error.__context__ or error).partition("\n")[0]
             log.warning("Going on more slowly, as a CUDA graph cannot be captured: %s", cause)
+            living.clear()  # torch may take their memory to be still in this capture.
             return None
         finally:
             _forget_workspaces()
+        living.add(graph)
         return graph

@@ -1,11 +1,14 @@
 """Encoded episodes as one table, and the windows that training draws from it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
+from wm.compute.devices import upload
 from wm.data.episodes import Episode
 from wm.files import Arrays
 from wm.models import Model, Vae
@@ -16,27 +19,39 @@ _ENCODED_AT_ONCE = 256
 
 
 @torch.no_grad()
-def encode(vae: Vae, observations: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior means and standard deviations `[N, Z]` of any number of observations."""
+def posteriors(vae: Vae, observations: Mapping[str, np.ndarray]) -> Tensor:
+    """`[2, N, Z]`: the means and standard deviations of any number of observations."""
     device, count = next(vae.buffers()).device, len(next(iter(observations.values())))
     pieces = []
     for start in range(0, count, _ENCODED_AT_ONCE):
         rows = slice(start, start + _ENCODED_AT_ONCE)
-        batch = {name: torch.tensor(x[rows], device=device) for name, x in observations.items()}
-        pieces.append(torch.stack(vae.encode(batch)).cpu().numpy())
-    mean, std = np.concatenate(pieces, axis=1)
+        batch = {name: upload(torch.tensor(x[rows]), device) for name, x in observations.items()}
+        pieces.append(torch.stack(vae.encode(batch)))
+    return torch.cat(pieces, 1)
+
+
+def encode(vae: Vae, observations: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    mean, std = posteriors(vae, observations).cpu().numpy()
     return mean, std
 
 
 def encode_episodes(vae: Vae, episodes: Sequence[Episode]) -> Arrays:
-    """The columns of `Sequences`."""
     names = episodes[0].observations
     seen = {name: np.concatenate([each.observations[name] for each in episodes]) for name in names}
-    mean, std = encode(vae, seen)
-    actions = np.concatenate([np.pad(each.actions, ((0, 1), (0, 0))) for each in episodes])
+    return columns_with(posteriors(vae, seen), episodes)
+
+
+def columns_with(latents: Tensor, episodes: Sequence[Episode]) -> Arrays:
+    """Those of `Sequences`, from the episodes' `posteriors`."""
+    mean, std = latents.cpu().numpy()
     rewards = np.concatenate([np.append(each.rewards, 0) for each in episodes])
-    columns = {"mean": mean, "std": std, "action": actions, "reward": rewards}
+    columns = {"mean": mean, "std": std, "action": action_rows(episodes), "reward": rewards}
     return {name: column.astype(np.float32, copy=False) for name, column in columns.items()}
+
+
+def action_rows(episodes: Sequence[Episode]) -> np.ndarray:
+    """Each episode's actions, and a blank one for its last observation."""
+    return np.concatenate([np.pad(each.actions, ((0, 1), (0, 0))) for each in episodes])
 
 
 class Sequences:
@@ -50,6 +65,26 @@ class Sequences:
         """How often each episode's steps are drawn, relative to the others'. None: equally."""
         self.external: list[int] = []
         """The places in a latent that no action affects."""
+        self.sent: dict[str, Tensor] = {}
+        """The first rows of columns, as far as a GPU already has them."""
+
+    def on(self, device: torch.device, name: str) -> Tensor:
+        """A column. Only the rows that the device lacks are sent."""
+        column = torch.from_numpy(self.columns[name])
+        if device.type == "cpu":
+            return column
+        if name not in self.sent:
+            self.sent[name] = upload(column, device)
+        elif (count := len(self.sent[name])) < len(column):
+            self.sent[name] = torch.cat([self.sent[name], upload(column[count:], device)])
+        return self.sent[name]
+
+    @cached_property
+    def marks(self) -> np.ndarray:
+        """A hash of each latent."""
+        z = self.columns["mean"]
+        factors = np.random.default_rng(0).bit_generator.random_raw(z.shape[1])
+        return np.einsum("ij,j", z.view(np.uint32), factors)
 
     def reward_moments(self) -> np.ndarray:
         """`[4, 2]`: the means, deviations, minima and maxima of running rewards and of final ones.
@@ -82,9 +117,9 @@ class Sequences:
         pairs = torch.from_numpy(sample.pop("z")[goes_on if goes_on.any() else slice(None)])
         if extremes:
             pairs[:2] = torch.from_numpy(self.extremes())[: len(pairs), None]
-        rewards = torch.tensor(self.reward_moments()).float().to(model.device)
+        rewards = upload(torch.tensor(self.reward_moments()).float(), model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
-        z, next_z = pairs.to(model.device).unbind(1)
+        z, next_z = upload(pairs, model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
 
     def extremes(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from wm.compute.devices import upload
 from wm.models.actions import ActionShape
 from wm.models.mixture import HALF_LOG_TAU
 
@@ -249,7 +250,7 @@ class Model(nn.Module):
         rewards. A model that is not `fresh` goes on predicting what it did.
         """
         mean, scale = rewards[:2]
-        hazard_logit = torch.tensor(hazard).logit(eps=1e-6).to(self.device)
+        hazard_logit = upload(torch.tensor(hazard).logit(eps=1e-6), self.device)
         if not fresh:
             unit = torch.where(scale > 0, scale, torch.inf)
             before = self.reward_mean + self.reward_scale * self.head.bias[-3:-1]

@@ -72,4 +72,5 @@ def fit_bootstrap(
         replay.training = copy.copy(data)
         replay.training.priorities = np.random.default_rng(number).exponential(1, len(data.lengths))
         data.calibrate(member, rng, new_units, extremes=True)
-        fit_model(member, replay, _of_a_member(recipe), rng, fresh)
+        _, loss = fit_model(member, replay, _of_a_member(recipe), rng, fresh)
+        loss.checked()

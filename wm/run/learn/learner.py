@@ -13,7 +13,8 @@ from wm.agent.agent import Agent, new_agent
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
-from wm.compute.devices import repeatable_gradients, using_threads
+from wm.compute.devices import repeatable_gradients, upload, using_threads
+from wm.compute.replaying import forget_graphs
 from wm.compute.threads import second_thread
 from wm.data.episodes import Episode
 from wm.data.table import Table
@@ -45,7 +46,10 @@ _LARGEST_TABLE = 2**30
 def run_agent(job: Job, stage: StageFolder) -> Outcome:
     """The loop's stage. The steps of earlier tests are gone from the budget too."""
     reserved = reserved_steps(job.config, job.store.interface) + steps_of_tests(job.run)
-    return run_loop(job, stage, AgentLearner(job), reserved)
+    try:
+        return run_loop(job, stage, AgentLearner(job), reserved)
+    finally:
+        forget_graphs()
 
 
 def _as_it_is(dreamer: Dreamer) -> Dreamer:
@@ -53,7 +57,7 @@ def _as_it_is(dreamer: Dreamer) -> Dreamer:
 
 
 class AgentLearner:
-    """Each round starts from the stored snapshot before it, so a resumed run cannot differ."""
+    """A snapshot holds all that the next round needs of the agent, so a resumed run is the same."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -63,6 +67,8 @@ class AgentLearner:
         self._rounds: list[int] = []
         self._played: dict[str, Played] = {}
         self._table: Table | None = None
+        self._resident: dict[int, Agent] = {}
+        """The agent of the latest round, by its number. It stays on its device."""
 
     def first(self, round: Round, stage: StageFolder) -> Outcome:
         return self._round(round, None, stage)
@@ -70,29 +76,32 @@ class AgentLearner:
     def learn(
         self, round: Round, previous: Round, check: Callable[[], None], stage: StageFolder
     ) -> Outcome:
-        return self._round(round, previous.snapshot(), stage)
+        return self._round(round, previous, stage)
 
     # One thread an operation, since more would reorder sums, and wait badly on a busy machine.
     @using_threads(1)
     @threadpool_limits.wrap(limits=1, user_api="blas")
     @repeatable_gradients()
-    def _round(self, round: Round, before: Snapshot | None, stage: StageFolder) -> Outcome:
+    def _round(self, round: Round, previous: Round | None, stage: StageFolder) -> Outcome:
         began = time.perf_counter()
         job, recipe, replay = self._job, self._recipe, self._replay
         rng = generator(job.config.seed, Purpose.AGENT, round.number)
         self._fill_replay(round.number)
-        agent = self._agent(before, rng)
+        agent = self._resident.pop(round.number - 1, None)
+        agent = agent or self._agent(previous.snapshot() if previous else None, rng)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
         with second_thread(job.pool.size > 1 and job.device.type == "cpu") as start:
             figures = agent.improve(replay, rng, self._score, start)
         write_snapshot(stage / round.snapshot_name, agent.snapshot())
+        if not job.config.cautious:  # A baseline might carry a state from round to round.
+            self._resident = {round.number: agent}
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
         dreamt = np.zeros(0)
         if round.validated:
             data = replay.training
             z = data.columns["mean"][rng.choice(data.first_rows, _WHOLE_DREAMS)]
-            starts = torch.tensor(z, device=job.device)
+            starts = upload(torch.from_numpy(z), job.device)
             dreamt = agent.dreamt_returns(starts, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
@@ -154,7 +163,7 @@ class AgentLearner:
             self._table = Table(self._job.run.path)
         return replace(episode, observations=self._table.add(episode.observations))
 
-    def _score(self, dreamer: Dreamer, tasks: list[Candidates]) -> list[np.ndarray]:
+    def _score(self, dreamer: Dreamer, tasks: list[Candidates]) -> list[torch.Tensor]:
         """On the workers, where they and the tasks are several. The sums are the same."""
         pool = self._job.pool
         if pool.size == 1 or len(tasks) == 1 or dreamer.model.device.type != "cpu":

@@ -3,6 +3,7 @@
 import torch
 
 from wm.agent.agent import Agent
+from wm.agent.encoders import placed
 from wm.agent.recipe import Recipe
 from wm.envs.plant import Plant
 from wm.models import frozen
@@ -13,7 +14,7 @@ def agent_of(snapshot: Snapshot, recipe: Recipe, device: torch.device, plant: Pl
     return Agent(
         recipe,
         snapshot.interface,
-        frozen(snapshot.encoder).to(device),
+        placed(frozen(snapshot.encoder), device),
         frozen(snapshot.model).to(device),
         frozen(snapshot.critic).to(device) if snapshot.critic else None,
         frozen(snapshot.ensemble).to(device) if snapshot.ensemble else None,
