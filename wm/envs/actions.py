@@ -42,21 +42,27 @@ class ActionCodec:
             return ()
         return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
 
+    @cached_property
+    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.low), np.array(self.high)
+
+    @cached_property
+    def _middle_and_radius(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self._ends
+        return low / 2 + high / 2, high / 2 - low / 2
+
     def to_env(self, action: np.ndarray) -> Any:
-        low, high = np.array(self.low), np.array(self.high)
         action = checked(action).astype(np.float64)
-        if self.kind == "box":
-            value = low / 2 + high / 2 + action.clip(-1, 1) * (high / 2 - low / 2)
-        else:
-            value = low + action
-        return self.cast(value)
+        if self.kind != "box":
+            return self.cast(self._ends[0] + action)
+        middle, radius = self._middle_and_radius
+        return self.cast(middle + action.clip(-1, 1) * radius)
 
     def cast(self, value: np.ndarray) -> Any:
         """The environment's own numbers `[..., A]`, in the form that its `step` takes."""
-        low, high = np.array(self.low), np.array(self.high)
         if np.dtype(self.dtype).kind != "f":
             value = value.round()
-        value = value.clip(low, high).astype(self.dtype).reshape(value.shape[:-1] + self.shape)
+        value = value.clip(*self._ends).astype(self.dtype).reshape(value.shape[:-1] + self.shape)
         return int(value) if self.kind == "discrete" and not value.ndim else value
 
     @property
@@ -73,7 +79,7 @@ class ActionCodec:
 
     def from_flat(self, numbers: np.ndarray) -> np.ndarray:
         """`[..., A]`"""
-        low, high = np.array(self.low), np.array(self.high)
+        low, high = self._ends
         value = checked(numbers).clip(low, high) - low
         if self.kind == "box":
             value = 2 * value / np.where(high > low, high - low, 1) - 1

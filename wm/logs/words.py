@@ -100,7 +100,9 @@ def in_order(names: Sequence[str], values: Any, source: str, words: Words) -> An
 
 def observed(interface: Interface, values: Any, source: str) -> Any:
     """Observations in the columns of the table that was learned from, as the models take them."""
-    names, words = interface.observation_columns, dict(interface.words)
+    if not (names := interface.observation_columns):
+        return values
+    words = dict(interface.words)
     return one_hot(in_order(names, values, source, words), names, words)
 
 
