@@ -44,6 +44,7 @@ from wm.paper import assembly
 from wm.paper.dream import Dreamer
 from wm.paper.fit import Training, gradient_step, stepper
 from wm.paper.starts import Starts
+from wm.progress import Warnings
 from wm.run.folder import Run
 from wm.run.history import round_folder
 from wm.run.stage import StageFolder
@@ -61,17 +62,6 @@ RUNS = {
     "demo": (["run", "-c", "demo"], 50),
 }
 """Each command, and a return that shows learning. Random play gets -1232, and 27 in Dodge."""
-
-
-class Warnings(logging.Handler):
-    """A graph that cannot be captured is only a warning in a run."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
 
 
 def dreamer(shape: RnnShape, device: str, **settings: Any) -> Dreamer:

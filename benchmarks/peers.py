@@ -11,16 +11,19 @@ from tasks import TEST_EPISODES, Task
 from wm.config import CollectConfig
 from wm.config.loading import read_config
 from wm.envs import probe_env, seeded_env
+from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.real.evaluate import describe
+from wm.run.learn.request import LONGEST_TEST
 from wm.seeds import Purpose, seeds
 
 
 class Prepared(gymnasium.Wrapper[Any, Any, Any, Any]):
     """It sees what `wm` sees, and repeats actions as `wm` does."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, longest: int = LONGEST_TEST) -> None:
+        """`longest` cuts the episodes of a task that declares no limit."""
         settings = read_config({"env.id": task.env_id} | task.keys).env
-        super().__init__(seeded_env(settings))
+        super().__init__(seeded_env(settings, longest))
         self.codec = probe_env(settings, CollectConfig()).observation
         self.repeat, self.drawn = settings.action_repeat, settings.render
         image = self.codec.image_shape
@@ -72,7 +75,7 @@ def peer(task: Task, seed: int) -> dict[str, Any]:
     """With its defaults."""
     from stable_baselines3.common.monitor import Monitor
 
-    env = Prepared(task)
+    env = Prepared(task, DEFAULT_TIME_LIMIT)
     if isinstance(env.action_space, gymnasium.spaces.Box):
         from sbx import SAC as Peer
     else:
@@ -82,7 +85,8 @@ def peer(task: Task, seed: int) -> dict[str, Any]:
     model = Peer("CnnPolicy" if env.pixels else "MlpPolicy", monitor, seed=seed, device="cpu")
     model.learn(task.steps // env.repeat)
     seconds = time.process_time() - began
-    real = tested(env, lambda seen: model.predict(seen, deterministic=True)[0], seed)
+    env.close()
+    real = tested(Prepared(task), lambda seen: model.predict(seen, deterministic=True)[0], seed)
     ends = (env.repeat * np.cumsum(monitor.get_episode_lengths())).tolist()
     curve = list(zip(ends, monitor.get_episode_rewards(), strict=True))
     facts = {"peer": Peer.__name__, "real_steps": task.steps, "seconds": seconds}

@@ -70,6 +70,12 @@ def test_an_agent_that_cannot_fit_is_refused_with_its_key(tmp_path, overrides):
         wm.learn("toy_envs:Slider-v0", 1000, output=tmp_path, overrides=overrides, debug=True)
 
 
+def test_an_encoder_that_is_scaled_too_far_is_refused(tmp_path):
+    overrides = {"agent.scale": 16, "agent.encoder_batch_size": 16384}
+    with pytest.raises(wm.BadInput, match=r"encoder_batch_size: makes the run need at least"):
+        wm.learn("wm/Dodge-v0", 5000, output=tmp_path, overrides=overrides, debug=True)
+
+
 def test_it_is_refused_before_any_work(tmp_path, free):
     free.free = 10**4
     with pytest.raises(wm.BadInput, match=r"[1-9]\d*\.\d [kM]B of disk, .* room for 10\.0 kB"):

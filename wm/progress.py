@@ -17,6 +17,17 @@ class _BetweenBars(logging.Handler):
         tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
+class Warnings(logging.Handler):
+    """Keeps them, for a reader in another process."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
+
+
 def show_log(*more: logging.Handler) -> None:
     logger = logging.getLogger("wm")
     logger.handlers = [_BetweenBars(), *more]

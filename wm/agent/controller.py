@@ -32,7 +32,7 @@ def first_parameters(
         if model.kind == "arx":  # Its memory never falls silent, and would drown the latent.
             layer[model.latents : -1] *= recipe.whole_memory_scale
         layer[-1] = rng.normal(0, recipe.feature_bias, shape.hidden)
-        if encoder.shape.image and encoder.shape.kind == "standardiser":
+        if encoder.shape.image and not encoder.shape.learns:
             arrays = arrays_of(encoder)
             units = (arrays["image.centre"], arrays["image.spread"])
             weights = smooth_weights(*units, z, shape.hidden, recipe.feature_blur, rng)

@@ -15,7 +15,7 @@ from wm.agent.training import tensors
 from wm.envs import Interface
 from wm.models import Vae, VaeShape
 from wm.models.actions import action_shape
-from wm.models.pictures import PictureEncoder, PictureShape
+from wm.models.pictures import PictureShape
 from wm.models.standardiser import standardiser_shape
 
 _LATENTS = 40
@@ -47,12 +47,12 @@ def compresses(interface: Interface, recipe: Recipe) -> bool:
 
 def placed(encoder: Vae, device: torch.device) -> Vae:
     """To standardise is less work than to send the observations to a GPU."""
-    return encoder.to(device) if isinstance(encoder, PictureEncoder) else encoder
+    return encoder.to(device) if encoder.shape.learns else encoder
 
 
 def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
     """Whether the encoder is due to change. Good play may leave random play's range."""
-    if isinstance(encoder, PictureEncoder):
+    if encoder.shape.learns:
         return bool(recipe.encoder_updates) and not replay.round % recipe.encoder_interval
     total = max(replay.decisions, sum(len(played.episode.actions) for played in replay.played))
     before = total - sum(len(played.episode.actions) for played in replay.newest())
@@ -64,8 +64,8 @@ def fit_encoder(
     encoder: Vae, interface: Interface, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
 ) -> dict[str, float]:
     """A standardiser has nothing to learn but its units."""
-    pictures = isinstance(encoder, PictureEncoder)
-    if fresh or encoder.shape.vector or not pictures:
+    pictures = encoder.shape.learns
+    if fresh or encoder.shape.vector or not pictures:  # A picture keeps its first units.
         sample = Frames(list(replay.episodes())).spread(encoder.shape.calibration_frames)
         device = next(encoder.buffers()).device
         cpu = torch.device("cpu")  # It needs float64, which Apple's GPUs lack.

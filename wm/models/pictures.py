@@ -25,6 +25,7 @@ _LEAST_CONTRAST = 4.0
 @dataclass(frozen=True, kw_only=True)
 class PictureShape(StandardiserShape):
     kind: ClassVar[str] = "picture"
+    learns: ClassVar[bool] = True
 
     keypoints: int
     """Each takes two of the `image_latents`."""
@@ -177,5 +178,5 @@ class PictureEncoder(Standardiser):
 
     shape: PictureShape
 
-    def image_part(self, size: tuple[int, ...]) -> nn.Module:
+    def image_part(self) -> nn.Module:
         return Picture(self.shape)

@@ -24,6 +24,7 @@ def spread_of(values: Tensor, deviation: Tensor, widest: float = WIDEST_RANGE) -
 @dataclass(frozen=True)
 class StandardiserShape(VaeShape):
     kind: ClassVar[str] = "standardiser"
+    learns: ClassVar[bool] = False
 
     angles: tuple[int, ...] = ()
     """Places in the vector. Their cosines and sines follow it in `z`."""
@@ -109,7 +110,7 @@ class Standardiser(Vae):
 
     def add_parts(self) -> None:
         if self.shape.image:
-            self.parts["image"] = self.image_part(self.shape.image)
+            self.parts["image"] = self.image_part()
         if self.shape.angles:
             self.parts["vector"] = _PartWithAngles(self.shape)
         elif self.shape.vector:
@@ -117,8 +118,9 @@ class Standardiser(Vae):
         for name, part in self.parts.items():
             self.add_module(name, part)
 
-    def image_part(self, size: tuple[int, ...]) -> nn.Module:
-        return _Part(size, True, self.shape.widest_range)
+    def image_part(self) -> nn.Module:
+        assert self.shape.image
+        return _Part(self.shape.image, True, self.shape.widest_range)
 
     def encode(self, observations: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         z = torch.cat([part.encode(observations[name]) for name, part in self.parts.items()], 1)

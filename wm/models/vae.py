@@ -29,6 +29,8 @@ _HEAVIEST_PIXEL = 30.0
 class VaeShape:
     kind: ClassVar[str] = "vae"
     """What a stored file calls it."""
+    learns: ClassVar[bool] = True
+    """Otherwise `z` holds the observation's own numbers, in other units."""
 
     image: tuple[int, int, int] | None
     vector: int

@@ -18,6 +18,7 @@ from wm.errors import WmError
 from wm.pool.base import Shared
 from wm.pool.scratch import Scratch
 from wm.pool.spawn import SpawnPool
+from wm.progress import Warnings
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,6 @@ def _run(task: bytes, *states: Any) -> bytes:
     return pickle.dumps(function(*args))
 
 
-class _Notes(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.messages.append(record.getMessage())
-
-
 class WorkerActor:
     def __init__(self, around: Surroundings) -> None:
         with suppress(OSError):
@@ -66,7 +58,7 @@ class WorkerActor:
         zipfile.ZipFile(io.BytesIO(around.sources)).extractall(shipped)
         sys.path[:0] = [str(shipped)]
         sys.path += [p for p in around.module_paths if p not in sys.path and Path(p).exists()]
-        self._pool, self._notes = SpawnPool(1, around.timeout), _Notes()
+        self._pool, self._notes = SpawnPool(1, around.timeout), Warnings()
         self._states: dict[str, Shared] = {}
         logging.getLogger("wm").addHandler(self._notes)
 

@@ -157,8 +157,7 @@ def _require(needed: int, room: int, where: str, culprit: Callable[[], str]) -> 
 def _needs(config: Config, interface: Interface, loop: bool, device: str) -> list[Demand]:
     """In memory, on the GPU and on disk."""
     if config.method == "agent":
-        memory, disk = of_the_agent.needs(config, interface)
-        parts = (memory, {"agent.model_size": memory["agent.model_size"]}, disk)
+        parts = of_the_agent.needs(config, interface)
         return [(_FLOAT * sum(x.values()), partial(max, x, key=x.__getitem__)) for x in parts]
     working = partial(_working_bytes, interface=interface, device=device)
     needs: list[Need] = [lambda each: working(each)[0], lambda each: working(each)[1]]

@@ -12,14 +12,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, redirect_stderr
 from dataclasses import replace
 from io import TextIOBase
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from wm import files
 from wm.errors import WmError, explained
 from wm.pool.spawn import worker_count
-from wm.progress import show_log
+from wm.progress import Warnings, show_log
 from wm.run.capacity import device_for, machine_memory
 from wm.run.request import Request
 from wm.run.results import Results
@@ -80,7 +79,7 @@ def _on_a_pool(
     config = config.model_copy(update={"workers": count, "worker_timeout": math.inf})
     log.info("Running %d at once", count)
     with ExitStack() as stack:
-        needed = [Path.cwd()]
+        needed = [here := Path.cwd()]
         if config.ray:  # A file that no other disk can have.
             with files.writing(top):
                 top.parent.mkdir(parents=True, exist_ok=True)
@@ -89,7 +88,7 @@ def _on_a_pool(
         pool = stack.enter_context(worker_pool(config, requests[0].folders, debug=False))
         stack.callback(pool.interrupt, _CLOSING_SECONDS)
         labels = [request.output.absolute().relative_to(top).as_posix() for request in requests]
-        tasks = [(perform, *pair, needed) for pair in zip(requests, labels, strict=True)]
+        tasks = [(perform, *pair, here, needed) for pair in zip(requests, labels, strict=True)]
         answers = pool.map(_in_a_worker, tasks)
         for request, label, (ending, warnings) in zip(requests, labels, answers, strict=True):
             for warning in warnings if config.ray else ():  # A node's output stays there.
@@ -112,19 +111,16 @@ class _Labelled(TextIOBase):
 
 
 def _in_a_worker(
-    perform: Perform, request: Request, label: str, needed: list[Path]
+    perform: Perform, request: Request, label: str, directory: Path, needed: list[Path]
 ) -> tuple[Ending | None, list[str]]:
-    """With its warnings. None on a machine without the `needed` paths, of which the first is the
-    working directory."""
+    """With its warnings. None on a machine without the `needed` paths."""
     if not all(path.exists() for path in needed):
         return None, []
-    os.chdir(needed[0])
-    notes = BufferingHandler(sys.maxsize)
-    notes.setLevel(logging.WARNING)
-    show_log(notes)
+    os.chdir(directory)
+    show_log(notes := Warnings())
     ignoring = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with redirect_stderr(_Labelled(label)):
-            return ending_of(perform, request), [record.getMessage() for record in notes.buffer]
+            return ending_of(perform, request), notes.messages
     finally:
         signal.signal(signal.SIGINT, ignoring)

@@ -16,8 +16,8 @@ _COPIES_TO_TRAIN = 4
 """Of a network's weights: with gradients and Adam's moments."""
 
 
-def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
-    """In memory and on disk."""
+def needs(config: Config, interface: Interface) -> tuple[Needs, Needs, Needs]:
+    """In memory, on a GPU and on disk."""
     recipe, limits = recipe_of(config), config.loop.limits
     encoder, pictures = encoder_shape(interface, recipe), compresses(interface, recipe)
     model = model_shape(interface, recipe)
@@ -36,7 +36,7 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
     memory = {
         key: decisions * 2 * (encoder.latents + interface.action.size + 1),
         "agent.model_size": _COPIES_TO_TRAIN * weights,
-        "agent.batch_size": batch * 4 * recipe.model_size,
+        "agent.batch_size": batch * 4 * recipe.scale * recipe.model_size,
         "agent.critic_width": _COPIES_TO_TRAIN * (recipe.scale * recipe.critic_width) ** 2,
         "agent.critic_batch_size": recipe.critic_batch_size * recipe.target_updates * width,
         "agent.working_steps": min(recipe.working_steps, decisions) * sum(model.memory),
@@ -44,6 +44,17 @@ def needs(config: Config, interface: Interface) -> tuple[Needs, Needs]:
         "agent.population": recipe.population * candidate,
         "agent.horizon": recipe.horizon * recipe.dreams_per_task * encoder.latents,
     }
+    on_a_gpu = {"agent.model_size": memory["agent.model_size"], key: memory[key] // 2}
+    if pictures and encoder.image:
+        cells = math.prod(encoder.image[:2]) // encoder.patch**2
+        coarse = cells // 4 ** (len(encoder.channels) - 1) * encoder.channels[-1]
+        frames = recipe.scale * recipe.encoder_batch_size
+        of_encoder = {
+            "agent.encoder_width": _COPIES_TO_TRAIN * 2 * coarse * encoder.hidden,
+            "agent.encoder_batch_size": frames * cells * encoder.channels[0],
+        }
+        memory, on_a_gpu = memory | of_encoder, on_a_gpu | of_encoder
     all_stay = not (thins_out(config) and recipe.validation_share)
     snapshots = int(max(rounds, 1) if all_stay else 1) * (weights + controller.size)
-    return memory, {key: decisions * (1 + frame * pictures), "agent.model_size": snapshots}
+    disk = {key: decisions * (1 + frame * pictures), "agent.model_size": snapshots}
+    return memory, on_a_gpu, disk

@@ -74,7 +74,7 @@ def judge(job: Job, snapshot: Snapshot, stage: StageFolder) -> tuple[list[str], 
     disturbances = disturbances_in(models, windows, rng)
     trial = replay(models, players, windows, disturbances, rng)
     size = own.encoder.shape.vector
-    shown = own.encoder.shape.kind == "standardiser" and 0 < size <= _MOST_NUMBERS
+    shown = not own.encoder.shape.learns and 0 < size <= _MOST_NUMBERS
     steps = list(trial) if shown else trial
     cost, support = fit_cost(models[0], data, recipe, rng), support_of(episodes.training, recipe)
     conduct = conduct_in(steps, job.plant, own.encoder, cost, support)

@@ -178,5 +178,5 @@ def _baselines(held_out: dict[str, float]) -> dict[str, float]:
 
 def _tell_of(agent: Agent) -> None:
     encoder = agent.encoder.shape
-    how = "learned from the pictures" if encoder.kind == "picture" else "standardising"
+    how = "learned from the pictures" if encoder.learns else "standardising"
     log.info("encoder: %s, to %d number(s)", how, encoder.latents)

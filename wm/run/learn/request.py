@@ -33,7 +33,9 @@ from wm.run.workers import probe, worker_pool
 
 log = logging.getLogger(__name__)
 
-_RUN = {"method": "agent", "evaluation.episodes": 50, "evaluation.time_limit": 27_000}
+LONGEST_TEST = 27_000
+"""The steps of an episode that declares no limit. Published results on Atari allow as many."""
+_RUN = {"method": "agent", "evaluation.episodes": 50, "evaluation.time_limit": LONGEST_TEST}
 _RUN |= {"loop.lag": 0, "loop.environments": 1, "loop.clip_every": 0}
 """The keys in which `wm learn` differs from `wm loop`, beside the recipe."""
 _PREFILL = ("collect.steps", "collect.task_steps", "collect.hold", "collect.correlation")

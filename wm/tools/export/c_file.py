@@ -23,7 +23,7 @@ def _text(text: str) -> str:
 
 def write_c(path: Path, snapshot: Snapshot) -> None:
     advice = "Export it as .onnx or .safetensors"
-    if snapshot.encoder.shape.image and snapshot.encoder.shape.kind != "standardiser":
+    if snapshot.encoder.shape.image and snapshot.encoder.shape.learns:
         raise BadInput(f"This agent cannot be exported to C: it reads pictures. {advice}")
     graph, template = graph_of(snapshot, "C"), _TEMPLATE.read_text("utf-8")
     first_line = template.partition("\n")[0].encode()

@@ -39,7 +39,7 @@ class Evidence:
 
     @property
     def compresses(self) -> bool:
-        return self.encoder.shape.kind != "standardiser"
+        return self.encoder.shape.learns
 
     @cached_property
     def rounds(self) -> list[dict[str, Any]]:
