@@ -1,5 +1,7 @@
 """What only a real GPU can show."""
 
+from functools import partial
+
 import pytest
 import torch
 from support import GPU_LEARNS, GPU_RUNS, TINY_LEARN, results, train, until_finished
@@ -8,6 +10,7 @@ from test_models import ACTIONS, needs_cuda
 
 import wm
 from wm.compute.graphs import Graphed
+from wm.compute.replaying import forget_graphs, replayed
 from wm.pool.spawn import SpawnPool
 from wm.run.stage import StageFolder
 
@@ -41,14 +44,31 @@ def test_workers_and_a_debug_run_that_is_often_stopped_give_one_controller(
 
 
 @pytest.mark.parametrize("kind", GPU_LEARNS)
-def test_wm_learn_gives_one_controller_with_workers_and_without(kind, tmp_path):
+def test_wm_learn_gives_one_controller_with_workers_and_after_a_stop(kind, tmp_path, caplog):
+    """The round after the stop begins with plain calls, where the other run replays graphs."""
     env, own = GPU_LEARNS[kind]
-    settings = TINY_LEARN | own | {"device": "cuda", "workers": 2, "loop.max_rounds": 2}
-    first, second = (
-        wm.learn(env, 2000, output=tmp_path / str(debug), overrides=settings, debug=debug)
-        for debug in (False, True)
-    )
+    settings = TINY_LEARN | own | {"device": "cuda", "workers": 2, "loop.max_rounds": 3}
+    learn = partial(wm.learn, env, 2000, overrides=settings)
+
+    def stop(figures):
+        if figures["round"] == 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        learn(output=tmp_path / "stopped", debug=True, callback=stop)
+    first, second = learn(output=tmp_path / "whole"), learn(output=tmp_path / "stopped", debug=True)
     assert first["controller_sha256"] == second["controller_sha256"]
+    assert "slow" not in caplog.text
+
+
+def test_a_function_that_cannot_be_captured_spoils_no_other(caplog):
+    x = torch.ones(3, device="cuda")
+    functions = [torch.exp, lambda x: x * x.sum().item(), torch.sin]
+    for n in range(5):
+        for function in functions:
+            assert torch.equal(replayed(function, x.device)(n * x), function(n * x))
+    forget_graphs()
+    assert len(caplog.records) == 1
 
 
 def test_the_lstm_stays_in_float32_under_autocast():
