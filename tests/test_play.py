@@ -49,6 +49,13 @@ def test_keys_act_change_the_temperature_and_hand_over(match_run):
     assert player.last_return > 15
 
 
+def test_the_minus_key_never_raises_a_low_temperature(match_run):
+    player = Player(match_run, 0.01, [])
+    for key in "+--":
+        press(player, key)
+    assert player.env.temperature == 0.01
+
+
 def test_the_window_shows_the_dream(pixel_run):
     player = Player(pixel_run, None, [])
     screen, font = open_window(player)

@@ -34,6 +34,7 @@ class Player:
         )  # A snapshot's model is dreamt in.
         self.policy = ControllerPolicy(read_snapshot(path)) if acts else None
         self.keys = self._key_map(keys)
+        self._coldest = min(0.1, self.env.temperature)
         self.held: list[str] = []
         self.click: np.ndarray | None = None
         self.automatic = self.paused = self.closed = False
@@ -84,7 +85,7 @@ class Player:
             self.paused ^= name == "space"
             change = {"+": 0.1, "=": 0.1, "[+]": 0.1, "-": -0.1, "[-]": -0.1}.get(name)
             if change:
-                self.env.temperature = max(0.1, round(self.env.temperature + change, 2))
+                self.env.temperature = max(self._coldest, round(self.env.temperature + change, 2))
             if name == "r":
                 self._restart()
 
