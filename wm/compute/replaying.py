@@ -137,9 +137,11 @@ def _copy(targets: list[Any], sources: list[Any]) -> None:
     for target, source in zip(targets, sources, strict=True):
         if not isinstance(source, Tensor):
             target.fill_(source)
+        elif not source.numel():
+            continue
         elif source.dtype == torch.float32 and source.stride() == target.stride():
             alike.append((target, source))
-        elif source.numel():
+        else:
             target.copy_(source)
     if alike:
         torch._foreach_copy_(*zip(*alike, strict=True))
