@@ -1,7 +1,7 @@
 """The work of `test_pretend_gpu.py`, in a process of its own. It prints what it saw as JSON."""
 
 import json
-import logging.handlers
+import logging
 import sys
 from functools import partial
 from itertools import product
@@ -18,9 +18,12 @@ from test_models import ACTIONS
 import wm
 import wm.run.pipeline
 from wm.agent.agent import Agent
+from wm.agent.targets import earned_trust
 from wm.compute.graphs import Graphed
 from wm.compute.replaying import Varying, replayed, uniform
+from wm.data.sequences import Sequences
 from wm.pool.inline import InlinePool
+from wm.progress import Warnings
 from wm.run.snapshots import read_snapshot
 
 DEVICE, counts = torch.device("pretend"), pretend_gpu.counts
@@ -71,11 +74,9 @@ def round_costs(env, settings, run, factor=1):
     """The counts of each round after the prefill's, with `factor` times the work in a round."""
     work = {"model_updates": 3, "critic_updates": 6, "generations": 3, "encoder_updates": 3}
     settings = settings | {f"agent.{name}": factor * x for name, x in work.items()}
-    settings = SHORT_LEARN | settings | {"loop.max_rounds": 4}
+    settings = SHORT_LEARN | settings | {"loop.max_rounds": 5, "agent.units_growth": 1000}
     del settings["loop.updates_per_step"]
-    # The dreams' length and share follow the trust, and each takes a graph.
-    settings |= {"agent.horizon": 1, "agent.dreamt_share": 0}
-    rounds, improve = [], Agent.improve
+    rounds, improve, on = [], Agent.improve, Sequences.on
 
     def counted(*args):
         counts.clear()
@@ -83,12 +84,25 @@ def round_costs(env, settings, run, factor=1):
         rounds.append(dict(counts))
         return figures
 
-    with patch.object(Agent, "improve", counted):
+    def steady_trust(*args):
+        """It differs in each round, but gives dreams of one length and share."""
+        return 0.6 + earned_trust(*args) / 1000
+
+    def counted_column(*args):
+        before, column = counts["sent"], on(*args)
+        counts["sent of the replay"] += counts["sent"] - before
+        return column
+
+    with (
+        patch.object(Agent, "improve", counted),
+        patch.object(Sequences, "on", counted_column),
+        patch("wm.agent.agent.earned_trust", steady_trust),
+    ):
         wm.learn(env, 400, output=run, overrides=settings, debug=True)
     return rounds[1:]
 
 
-def shifted(layer, x, rng, weight, times):
+def shifted(layer, weight, x, rng, times):
     layer.bias += 1
     return {"y": times * weight * layer(x) + uniform(rng, (2, 3), x.device)}
 
@@ -101,8 +115,8 @@ def replayed_calls(device):
     for call, times in enumerate([1] * 5 + [2] * 4):
         torch.manual_seed(call)
         layer, rng = torch.nn.Linear(4, 3).to(device), np.random.default_rng(call)
-        function = replayed(partial(shifted, layer), device, changes=True)
-        result = function(torch.randn(2, 4).to(device), rng, Varying(call), times)
+        function = replayed(partial(shifted, layer, Varying(call)), device, changes=True)
+        result = function(torch.randn(2, 4).to(device), rng, times)
         found += [*result["y"].cpu().ravel().tolist(), *layer.bias.cpu().tolist(), rng.random()]
     return {"found": found, "captures": counts["captures"]}
 
@@ -148,7 +162,7 @@ def refusals():
 if __name__ == "__main__":
     wm.run.workers.InlinePool = RealEpisodes
     sys.modules["wm.paper.foresight"]._DREAMS_IN_A_BATCH = 64
-    warnings = logging.handlers.BufferingHandler(100)
+    warnings = Warnings()
     logging.getLogger("wm.compute.graphs").addHandler(warnings)
     with InlinePool() as GPU_WORKER:
         works = {name: partial(staged_run, own) for name, own in GPU_RUNS.items()}
@@ -159,5 +173,5 @@ if __name__ == "__main__":
             seen[key] = round_costs(*GPU_LEARNS[name], Path(key), factor)
     seen["replayed"] = [replayed_calls(device) for device in (torch.device("cpu"), DEVICE)]
     seen |= {"short": dream_costs(2), "long": dream_costs(12), "refusals": refusals()}
-    seen["failed captures"] = [record.getMessage() for record in warnings.buffer]
-    print(json.dumps(seen | {"uncapturable": uncapturable(), "warnings": len(warnings.buffer)}))
+    seen["failed captures"] = list(warnings.messages)
+    print(json.dumps(seen | {"uncapturable": uncapturable(), "warnings": len(warnings.messages)}))

@@ -90,7 +90,7 @@ SMALL_ENCODER |= {"agent.encoder_interval": 1, "env.resize": [18, 18]}
 GPU_LEARNS = {
     "vectors": ("toy_envs:Slider-v0", {}),
     "categories": ("toy_envs:Match-v0", {"env.kwargs.hazard": 0.2}),
-    "pictures": ("wm/Dodge-v0", SMALL_ENCODER | {"agent.warmup": 2}),
+    "pictures": ("wm/Dodge-v0", SMALL_ENCODER | {"agent.warmup": 2, "agent.mirror": [0, 2, 1]}),
     "pessimism": ("toy_envs:Slider-v0", {"agent.model": "lstm", "agent.pessimism": 0.5}),
     "plant": (
         "toy_envs:Slider-v0",

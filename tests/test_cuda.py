@@ -1,6 +1,8 @@
 """What only a real GPU can show."""
 
+import logging
 from functools import partial
+from itertools import product
 
 import pytest
 import torch
@@ -10,8 +12,9 @@ from test_models import ACTIONS, needs_cuda
 
 import wm
 from wm.compute.graphs import Graphed
-from wm.compute.replaying import forget_graphs, replayed
+from wm.compute.replaying import replayed
 from wm.pool.spawn import SpawnPool
+from wm.progress import Warnings
 from wm.run.stage import StageFolder
 
 pytestmark = needs_cuda
@@ -61,14 +64,20 @@ def test_wm_learn_gives_one_controller_with_workers_and_after_a_stop(kind, tmp_p
     assert "slow" not in caplog.text
 
 
-def test_a_function_that_cannot_be_captured_spoils_no_other(caplog):
+def warnings_beside_a_function_that_waits():
+    logging.getLogger("wm").addHandler(warnings := Warnings())
     x = torch.ones(3, device="cuda")
     functions = [torch.exp, lambda x: x * x.sum().item(), torch.sin]
-    for n in range(5):
-        for function in functions:
-            assert torch.equal(replayed(function, x.device)(n * x), function(n * x))
-    forget_graphs()
-    assert len(caplog.records) == 1
+    for n, function in product(range(5), functions):
+        assert torch.equal(replayed(function, x.device)(n * x), function(n * x))
+    return warnings.messages
+
+
+def test_a_function_that_cannot_be_captured_spoils_no_other():
+    """In a worker, as torch may free no cached memory after a failed capture."""
+    with SpawnPool(1, 100) as pool:
+        (warning,) = pool.result(pool.submit(warnings_beside_a_function_that_waits))
+    assert "cannot be captured" in warning
 
 
 def test_the_lstm_stays_in_float32_under_autocast():

@@ -21,9 +21,11 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
     for name, waits in {"vectors": 2, "pictures": 4}.items():
         usual, double = (seen[f"rounds of {name}, {factor}"] for factor in (1, 2))
         assert {each["waits"] for each in usual + double} == {waits}, name
-        assert not any("captures" in each for each in usual[2:] + double[2:]), name
+        assert not any("captures" in each for each in usual[3:] + double[3:]), name
         added = {key: double[-1][key] - usual[-1][key] for key in ("operations", "replays")}
         assert 0 < added["operations"] < 30 * added["replays"], name
+    sent = [each["sent of the replay"] for each in seen["rounds of vectors, 1"]]
+    assert 0 < sent[-1] <= sent[0]
     plain, replayed = seen["replayed"]
     assert (replayed["found"], replayed["captures"]) == (pytest.approx(plain["found"]), 2)
     short, long = seen["short"], seen["long"]

@@ -32,7 +32,7 @@ def external_latents(plant: Plant, encoder: Vae) -> list[int]:
     return [*plant.external, *turned, *(place + len(angles) for place in turned)]
 
 
-def limit_price(data: Sequences, recipe: Recipe) -> float:
+def limit_price(data: Sequences, recipe: Recipe) -> Varying:
     return Varying(recipe.limit_price * (data.reward_size() or 1))
 
 

@@ -79,16 +79,20 @@ class Replay:
             np.array_equal(before[name], array) for name, array in self._encoder.items()
         )
         training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
-        stale = [played for played in training + held_out if not (same and played.columns)]
-        latents: Iterator[Tensor] = (posteriors(encoder, x.episode.observations) for x in stale)
+        for played in () if same else training + held_out:
+            played.columns = {}
+        launched: dict[int, Tensor] = {}
         if not next(encoder.buffers()).is_cpu:  # A GPU gets all its work before the first wait.
-            latents = iter(list(latents))
+            stale = (played for played in training + held_out if not played.columns)
+            launched = {id(x): posteriors(encoder, x.episode.observations) for x in stale}
 
         def columns_of(played: Played) -> Arrays:
-            """It is asked in the order of `stale`."""
-            if same and played.columns:
+            if played.columns:
                 return played.columns
-            columns = columns_with(next(latents), [played.episode])
+            latents = launched.pop(id(played), None)
+            if latents is None:
+                latents = posteriors(encoder, played.episode.observations)
+            columns = columns_with(latents, [played.episode])
             costs = played.episode.costs
             columns["cost"] = np.zeros(len(columns["mean"]), bool)
             columns["cost"][:-1] = False if costs is None else costs

@@ -86,8 +86,7 @@ class Graphed:
         graph, living = self._cuda.CUDAGraph(), _living(self._device)
         other = next(iter(living), None)
         _forget_workspaces()
-        if not other:
-            self._cuda.empty_cache()  # Nothing else frees the memory of the graphs that have ended.
+        self._cuda.empty_cache()  # Nothing else frees the memory of the graphs that have ended.
         try:
             # It makes tensors for the random state, which all later captures write to.
             with torch.inference_mode(False):

@@ -2,7 +2,7 @@
 
 Pickle takes the function and its arguments apart. Their tensors, `Varying` numbers and random
 generators become the graph's inputs. All that is left, with the tensors' shapes, chooses the graph.
-So a replay cannot miss a change, even where the objects are new in each round.
+So the objects may be new in each round. Only a change in a global variable goes unnoticed.
 """
 
 import io
@@ -23,7 +23,8 @@ from wm.compute.graphs import Graphed, has_graphs
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_KEPT_GRAPHS = 128
+_KEPT_GRAPHS = 48
+"""A round takes about a dozen. Each holds a copy of its inputs."""
 _SMALLEST_BATCH = 256
 
 
@@ -81,7 +82,8 @@ def _replay(layout: bytes, held: list[Any], device: torch.device, changes: bool,
     call.take(held, given)
     outputs = graph()
     if changes:
-        _copy(held, call.held)
+        places = [place for place, leaf in enumerate(held) if isinstance(leaf, Tensor)]
+        _copy([held[place] for place in places], [call.held[place] for place in places])
     return _together(call.of_result, outputs)
 
 

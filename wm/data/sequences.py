@@ -25,8 +25,8 @@ def posteriors(vae: Vae, observations: Mapping[str, np.ndarray]) -> Tensor:
     pieces = []
     for start in range(0, count, _ENCODED_AT_ONCE):
         rows = slice(start, start + _ENCODED_AT_ONCE)
-        batch = {name: upload(torch.tensor(x[rows]), device) for name, x in observations.items()}
-        pieces.append(torch.stack(vae.encode(batch)))
+        copies = {name: torch.from_numpy(x[rows].copy()) for name, x in observations.items()}
+        pieces.append(torch.stack(vae.encode({k: upload(x, device) for k, x in copies.items()})))
     return torch.cat(pieces, 1)
 
 

@@ -34,7 +34,7 @@ class Agent:
         """Begin an episode. `seed` fixes the draws of a controller that samples its actions."""
         self._state = self._policy.start([self._episodes if seed is None else seed])
         self._episodes += 1
-        self._calls = 0
+        self._calls, self._action = 0, np.zeros(self._interface.action.size, np.float32)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
@@ -133,7 +133,8 @@ class Agent:
         self, seen: Observation, memory: list[np.ndarray], policy: ControllerPolicy
     ) -> list[np.ndarray]:
         """The parts of the next memory, and then the actions."""
-        before = Memory(*map(torch.from_numpy, memory)), self._state[1] * len(memory[0])
+        _, (rng,) = self._state
+        before = Memory(*map(torch.from_numpy, memory)), [rng] * len(memory[0])
         actions, (after, _) = policy.act(seen, before)
         return [*(part.numpy() for part in after), actions]
 
