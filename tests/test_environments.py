@@ -8,14 +8,16 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from hypothesis import given
 from hypothesis import strategies as st
-from support import LEARNS_MATCH, train
+from support import LEARNS_MATCH, command, train
 from toy_envs import ACTIONS
 
 import wm
+from wm.config.document import Node
 from wm.data.episodes import EpisodeStore
 from wm.envs.actions import action_codec
 from wm.envs.menu import menu_of
 from wm.run.folder import Run
+from wm.run.learn.request import learning_request
 
 SUPPORTED = ["box", "matrix", "integers", "discrete", "multi_discrete", "multi_binary"]
 NESTED = ["tuple", "dict"]
@@ -145,11 +147,13 @@ def test_a_loop_drives_carracing_from_its_menu_and_cuts_stalled_episodes(tmp_pat
     pytest.importorskip("Box2D")
     small = {"env.time_limit": 20, "collect.steps": 60, "collect.patience": 9}
     small |= {"vae.batches": 2, "rnn.batches": 2, "controller.max_generations": 1}
-    small |= {"controller.foresight": [], "controller.foresight_follow": 0}
-    small |= {"controller.foresight_every": None, "controller.time_limit": 3, "loop.generations": 1}
+    small |= {"controller.population_size": 4, "controller.time_limit": 3, "loop.generations": 1}
     small |= {"loop.round_steps": 40, "loop.max_rounds": 1, "evaluation.episodes": 1}
-    small |= {"logging.report": False}
-    results = wm.train("carracing", tmp_path, stage="loop", overrides=small, debug=True)
+    small |= {"logging.report": False, "loop.validation_episodes": 0, "loop.clip_every": 0}
+    small |= {"controller.validation_episodes": 0, "loop.lag": 0}
+    menu = [[0, 0, 0], [-0.6, 0.1, 0], [0.6, 0.1, 0], [0, 0.4, 0]]
+    env = {"id": "CarRacing-v3", "actions": menu, "action_repeat": 4, "resize": [48, 48]}
+    results = wm.train({"env": env}, tmp_path, stage="loop", overrides=small, debug=True)
     for folder in ("collect", "loop/round-0001/collect"):
         # The first step pays for the tiles under the car, and the next tile is far.
         assert {entry.steps for entry in EpisodeStore(tmp_path / folder).entries} == {10}
@@ -158,6 +162,18 @@ def test_a_loop_drives_carracing_from_its_menu_and_cuts_stalled_episodes(tmp_pat
     action = wm.load(tmp_path).act(env.reset(seed=0)[0])
     assert env.action_space.contains(action)
     assert np.isclose(Run(tmp_path).config().env.actions, action).all(1).any()
+
+
+def test_the_preset_carracing_runs_the_agent_and_so_does_its_print(tmp_path):
+    pytest.importorskip("Box2D")
+    (tmp_path / "mine.yaml").write_text(command("config", "carracing", cwd=tmp_path)[0])
+    steps = Node(None, "--steps")
+    preset, printed = (
+        learning_request(None, steps, tmp_path / "run", {}, name, debug=True).config
+        for name in ("carracing", tmp_path / "mine.yaml")
+    )
+    assert printed == preset
+    assert (preset.method, preset.loop.max_steps, preset.env.actions) == ("agent", 300_000, None)
 
 
 def test_rendered_frames_on_request(tmp_path):

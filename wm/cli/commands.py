@@ -11,8 +11,8 @@ import click
 from wm import api
 from wm.cli import experiments, gui, options, output
 from wm.cli.json_output import json_option, print_json
-from wm.config.layers import Layer, layer_of_values, stack
-from wm.config.loading import load, preset_names, read_config
+from wm.config.layers import Layer, layer_of_values, stack, validate
+from wm.config.loading import load, preset_names
 from wm.config.writing import to_yaml
 from wm.errors import BadInput, WmError
 from wm.run.folder import REPORT, Run
@@ -136,7 +136,9 @@ def config(name: str | None) -> None:
         from wm.run.learn.keys import recipe_as_yaml
 
         return click.echo(recipe_as_yaml(), nl=False)
-    text = to_yaml(read_config(name or {}), comments=True)
+    settings = validate(layer := load(name or {}).layer)
+    # In `wm learn`, a key that is written down no longer follows the task.
+    text = to_yaml(settings, comments=True, only=layer if settings.method == "agent" else None)
     presets = f"# Presets: {', '.join(preset_names())}"
     click.echo(f"{presets}\n# `wm config learn` lists the keys of `wm learn`.\n\n{text}", nl=False)
 

@@ -525,7 +525,7 @@ class LoggingConfig(Section):
 
 class Config(Section):
     method: Literal["paper", "agent"] = "paper"
-    """Set by `wm`: `agent` in a run of `wm learn`."""
+    """`agent` in a config for `wm learn`, which sets it in its runs."""
     seed: Seed = 0
     """The root of every random choice."""
     device: Annotated[str, AfterValidator(_device)] = "auto"

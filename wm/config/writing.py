@@ -2,10 +2,12 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
 
+from wm.config.document import Key
 from wm.config.schema import FIELDS, SECTIONS, Config
 
 
@@ -35,8 +37,13 @@ def meaning_of(key: tuple[str, ...]) -> str:
     return meaning
 
 
-def to_yaml(config: Config, comments: bool = False) -> str:
+def to_yaml(config: Config, comments: bool = False, only: Iterable[Key] | None = None) -> str:
+    """With all keys that its method reads, or `only` those."""
     lines: list[str] = []
+    kept = None if only is None else {key[:2] for key in only}
+
+    def shown(*key: str) -> bool:
+        return config.reads(".".join(key)) and (kept is None or key in kept)
 
     def add(key: tuple[str, ...], value: Any) -> None:
         indent = "  " * (len(key) - 1)
@@ -47,8 +54,9 @@ def to_yaml(config: Config, comments: bool = False) -> str:
 
     for name, value in config.model_dump().items():
         if name not in (*SECTIONS, "agent"):
-            add((name,), value)
-        elif own := {key: x for key, x in value.items() if config.reads(f"{name}.{key}")}:
+            if shown(name):
+                add((name,), value)
+        elif own := {key: x for key, x in value.items() if shown(name, key)}:
             lines += ["", f"{name}:"]
             for key, item in own.items():
                 add((name, key), item)
