@@ -173,7 +173,7 @@ def test_the_preset_carracing_runs_the_agent_and_so_does_its_print(tmp_path):
         for name in ("carracing", tmp_path / "mine.yaml")
     )
     assert printed == preset
-    assert (preset.method, preset.loop.max_steps, preset.env.actions) == ("agent", 300_000, None)
+    assert (preset.method, preset.loop.max_steps, preset.env.actions) == ("agent", 300_000, [])
 
 
 def test_rendered_frames_on_request(tmp_path):

@@ -6,7 +6,9 @@ import pytest
 from support import BRIEF_LEARN, SMALL_ENCODER, command
 
 import wm
+from wm.real.evaluate import describe
 from wm.run.folder import Run
+from wm.run.results import remarks
 
 BRIEF = BRIEF_LEARN | SMALL_ENCODER | {"env.time_limit": 10, "loop.max_rounds": 1}
 
@@ -47,6 +49,22 @@ def test_it_renders_once_for_each_decision(tmp_path):
     wm.learn(f"{__name__}:Drawn", 200, output=tmp_path, overrides=own, pixels=True, debug=True)
     steps, resets, renders = map(Drawn.calls.count, ("step", "reset", "render"))
     assert steps > 50 and steps // 2 < renders <= resets + steps // 2
+
+
+def test_pygame_draws_quietly_and_the_agent_asks_for_its_frames(tmp_path, monkeypatch):
+    for name in ("SDL_VIDEODRIVER", "XDG_RUNTIME_DIR", "DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    sets = [f"--set={key}={value}" for key, value in BRIEF.items()]
+    arguments = ["learn", "CartPole-v1", "--pixels", "--steps=200", "-o", "run", "--debug", *sets]
+    assert "error" not in command(*arguments, cwd=tmp_path)[1]
+    with pytest.raises(wm.BadInput, match=r"takes the frames of env.render\(\)"):
+        wm.load(tmp_path / "run").act(np.zeros(4))
+
+
+def test_equal_test_episodes_get_a_remark():
+    (remark,) = remarks({"real": describe([75, 75, 75])})
+    assert "deterministic" in remark
+    assert not remarks({"real": describe([75, 76])}) and not remarks({"real": describe([75])})
 
 
 def test_logs_have_nothing_to_render(tmp_path):

@@ -7,7 +7,6 @@ import pkgutil
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import gymnasium
 from wm.config import EnvConfig
 from wm.envs.families import is_like_atari, missing_family, own_time_limit, register_family
 from wm.envs.objects import Factory, Lent, factory_of
-from wm.envs.opengl import drawing
+from wm.envs.opengl import drawing, quiet_pygame
 from wm.errors import BadInput
 from wm.seeds import private_global_random
 
@@ -72,7 +71,7 @@ class Limited(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def render(self) -> Any:
         mujoco = self._id.startswith("dm_control/") or hasattr(self.unwrapped, "mujoco_renderer")
-        with drawing(self._id) if mujoco else nullcontext():
+        with drawing(self._id) if mujoco else quiet_pygame():
             return self.env.render()
 
 

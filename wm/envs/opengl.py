@@ -1,10 +1,10 @@
-"""Let MuJoCo draw without a display, and say what is missing where it cannot."""
+"""Let MuJoCo and pygame draw without a display, and say what is missing where MuJoCo cannot."""
 
 import importlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import gymnasium
@@ -15,22 +15,30 @@ _BACKEND = "MUJOCO_GL"
 
 
 @contextmanager
-def _backend(default: str) -> Iterator[None]:
+def _backend(default: str, name: str = _BACKEND) -> Iterator[None]:
     """A user's own choice holds."""
-    chosen = _BACKEND in os.environ
-    os.environ.setdefault(_BACKEND, default)
+    chosen = name in os.environ
+    os.environ.setdefault(name, default)
     try:
         yield
     finally:
         if not chosen:
-            os.environ.pop(_BACKEND, None)
+            os.environ.pop(name, None)
+
+
+def _headless() -> bool:
+    return sys.platform == "linux" and not os.environ.get("DISPLAY")
+
+
+def quiet_pygame() -> AbstractContextManager[None]:
+    """Without a display, SDL's search for one prints errors."""
+    return _backend("dummy", "SDL_VIDEODRIVER") if _headless() else nullcontext()
 
 
 @contextmanager
 def drawing(env_id: str) -> Iterator[None]:
-    headless = sys.platform == "linux" and not os.environ.get("DISPLAY")
     try:
-        with _backend("egl" if headless else "glfw"):
+        with _backend("egl" if _headless() else "glfw"):
             yield
     except Exception as error:
         cause = f"{env_id} cannot draw ({type(error).__name__}: {error})"

@@ -75,6 +75,11 @@ def remarks(results: Results) -> list[str]:
             f"{real['cut']} of {real['episodes']} test episodes, and {other['cut']} of {name}, "
             f"were cut after {after}: {why} to their end."
         )
+    if (real := results.get("real", {})).get("episodes", 0) > 1 and real["min"] == real["max"]:
+        lines.append(
+            "Every test episode had the same return. If the environment is deterministic, they "
+            "were one episode, which says nothing of other starts."
+        )
     if results.get("faults"):
         lines.append(
             f"The environment failed {results['faults']:,} time(s), first {results['first_fault']}"

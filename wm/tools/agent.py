@@ -85,6 +85,10 @@ class Agent:
             seen = self._interface.observation.encode(observation, batch)
         except RunFailed:
             raise BadInput("an observation holds NaN or infinity, so there is no action") from None
+        except BadInput as error:
+            if self._interface.render:
+                raise BadInput(f"{error}. This agent takes the frames of env.render()") from None
+            raise
         seen = seen if batch else {name: x[None] for name, x in seen.items()}
         if not self._interface.observation.mask:
             return seen
