@@ -53,17 +53,19 @@ def kept_busy(cores: list[int]) -> Iterator[None]:
 
 @click.command(help=__doc__)
 @click.option("--work", "names", multiple=True, type=click.Choice([*WORK]), default=[*WORK])
-def main(names: tuple[str, ...]) -> None:
+@click.option("--set", "sets", multiple=True, help="KEY=VALUE, for an experiment.")
+def main(names: tuple[str, ...], sets: tuple[str, ...]) -> None:
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         raise click.UsageError("It needs two cores.")
     for name in names:
+        work = [*WORK[name], *(f"--set={each}" for each in sets)]
         if name == "busy":
             with kept_busy(cores):
-                one = timed([*WORK[name], "--set=workers=1"], cores, OMP_NUM_THREADS="1")
-                two = timed(WORK[name], cores)
+                one = timed([*work, "--set=workers=1"], cores, OMP_NUM_THREADS="1")
+                two = timed(work, cores)
         else:
-            one, two = timed(WORK[name], cores[:1]), timed(WORK[name], cores)
+            one, two = timed(work, cores[:1]), timed(work, cores)
         if one[1] != two[1] or not one[1]:
             raise click.ClickException(f"{name}: the controllers differ")
         ratio = one[0] / two[0]

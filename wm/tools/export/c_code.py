@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 _REARRANGING = {
@@ -163,9 +164,7 @@ class _Translator(fx.Interpreter):
         if node.op != "call_function" or node.target is operator.getitem or not varies:
             return super().run_node(node)
         operation: Any = node.target
-        name, result = operation.overloadpacket.__name__, node.meta.get("val")
-        if result is None:  # An assertion about shapes, which the export has checked.
-            return None
+        name, result = operation.overloadpacket.__name__, node.meta["val"]
         if name in _REARRANGING:
             places = tree_map_only((Tensor, Variable), self._places, args)
             return tree_map_only(Tensor, Variable, operation(*places, **kwargs))
@@ -234,6 +233,6 @@ def translate(
 ) -> list[Any]:
     """Add one call to the program, and return its outputs. `examples` have the inputs' shapes."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.export.export(module, examples).run_decompositions()
-        translator = _Translator(traced.module(check_guards=False), program)
-        return list(translator.run(*inputs, enable_io_processing=False))
+        core = torch.export.default_decompositions().materialize()
+        traced = make_fx(torch.func.functionalize(module), core)(*examples)
+        return list(_Translator(traced, program).run(*inputs, enable_io_processing=False))
