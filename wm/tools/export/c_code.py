@@ -233,6 +233,6 @@ def translate(
 ) -> list[Any]:
     """Add one call to the program, and return its outputs. `examples` have the inputs' shapes."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        core = torch.export.default_decompositions().materialize()
+        core: Any = torch.export.default_decompositions().materialize()
         traced = make_fx(torch.func.functionalize(module), core)(*examples)
         return list(_Translator(traced, program).run(*inputs, enable_io_processing=False))
