@@ -114,6 +114,11 @@ GROUPS: dict[str, dict[str, Task]] = {
         "carracing": Task("CarRacing-v3", 300_000, 906, {"env.action_repeat": 4}),
         "take-cover": Task(_DOOM["env.id"], 100_000, 1230, _DOOM),
     },
+    "like_doom_full": {
+        "take-cover-full": Task(
+            _DOOM["env.id"], 250_000, 1404, _DOOM | {"collect.mirror": [0, 2, 1]}
+        ),
+    },
     "untuned_pictures": {
         "finger-spin-pixels": _drawn("finger-spin", None),
         "ball_in_cup-catch-pixels": _drawn("ball_in_cup-catch", None),
