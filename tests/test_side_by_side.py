@@ -64,7 +64,8 @@ def test_seeds_run_on_ray(tmp_path, one_by_one):
 
 
 def test_a_node_without_the_disk_runs_nothing(tmp_path):
-    assert _in_a_worker(pytest.fail, None, "seed-0", [tmp_path, tmp_path / "token"]) == (None, [])
+    needed = [tmp_path, tmp_path / "token"]
+    assert _in_a_worker(pytest.fail, None, "seed-0", tmp_path, needed) == (None, [])
 
 
 @pytest.mark.parametrize(
