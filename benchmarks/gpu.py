@@ -217,7 +217,7 @@ def whole_run(name: str, place: str, *more: str) -> Row:
             raise click.ClickException(ended.stderr)
         results = json.loads((Path(folder) / "results.json").read_text())
         row = {"return": results["real"]["mean"], "seconds": round(time.time() - began, 1)}
-        row["captured"] = "cannot be captured" not in ended.stderr
+        row["slowed"] = "slow" in ended.stderr
         rounds = (StageFolder(round_folder(Run(folder), n)).read() for n in range(2, 6))
         seconds = [record.seconds for record in rounds if record]
     return row | ({"round": round(float(np.mean(seconds)), 2)} if seconds else {})
@@ -227,7 +227,7 @@ def whole_runs(device: str) -> Iterator[Row]:
     """As a user starts them."""
     for name, (_, least) in RUNS.items():
         row = whole_run(name, device)
-        yield {"check": name} | row | {"passed": row["captured"] and row["return"] > least}
+        yield {"check": name} | row | {"passed": row["return"] > least and not row["slowed"]}
 
 
 def round_on_the_cpu(name: str) -> Row:

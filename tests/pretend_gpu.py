@@ -23,7 +23,7 @@ from torch.utils.backend_registration import (
 aten = torch.ops.aten
 counts = Counter()
 """Of `operations` that Python launched, `captures`, `replays`, the bytes that were `sent` to the
-device, and `waits` for work that was launched since the last one."""
+device, `waits` for a value, and `stalls`: those waits that follow work launched since the last."""
 
 _COPIES = {aten.copy_, aten._to_copy, aten.to}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
@@ -125,7 +125,8 @@ class Remote(torch.Tensor):
         waiting = leaving or (kind is aten.copy_ and not isinstance(args[0], Remote))
         masked = kind is aten.index and any(x.dtype == torch.bool for x in _tensors(args[1]))
         waiting = waiting or masked or kind in _WAITING
-        counts["waits"] += waiting and Graph.unfinished
+        counts["waits"] += waiting
+        counts["stalls"] += waiting and Graph.unfinished
         counts["sent"] += 0 if waiting else sum(x.nbytes for x in local)
         Graph.unfinished = not waiting and (Graph.unfinished or not operation.is_view)
         if Graph.capturing and (waiting or local):

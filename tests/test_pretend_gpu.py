@@ -18,9 +18,9 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
         assert run["counts"]["operations"] > 100, name
         assert run["counts"]["replays"] >= 6, name
         assert run["counts"]["by CPU workers"] == 0, name
-    for name, waits in {"vectors": 2, "pictures": 4}.items():
+    for name, stalls in {"vectors": 2, "pictures": 4}.items():
         usual, double = (seen[f"rounds of {name}, {factor}"] for factor in (1, 2))
-        assert {each["waits"] for each in usual + double} == {waits}, name
+        assert {each["stalls"] for each in usual + double} == {stalls}, name
         assert not any("captures" in each for each in usual[3:] + double[3:]), name
         added = {key: double[-1][key] - usual[-1][key] for key in ("operations", "replays")}
         assert 0 < added["operations"] < 30 * added["replays"], name
