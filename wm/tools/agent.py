@@ -32,9 +32,9 @@ class Agent:
 
     def reset(self, seed: int | None = None) -> None:
         """Begin an episode. `seed` fixes the draws of a controller that samples its actions."""
-        self._state = self._policy.start([self._episodes if seed is None else seed])
+        _, (self._rng,) = self._policy.start([self._episodes if seed is None else seed])
         self._episodes += 1
-        self._calls, self._action = 0, np.zeros(self._interface.action.size, np.float32)
+        self._state = self._blank(1)
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """The action for one call of `env.step`. `action_mask` may be the `info` that holds it."""
@@ -42,12 +42,8 @@ class Agent:
             action_mask = action_mask[MASK]
         observation = observed(self._interface, observation, "the observation")
         seen = self._encoded(observation, action_mask)
-        if not self._calls % self._interface.action_repeat:
-            (self._action,), self._state = self._policy.act(seen, self._state)
-        self._calls += 1
-        for mask in seen.get("mask", ()):
-            self._action = made_legal(self._interface.action, self._action, mask)
-        return acted(self._interface, self._action)
+        actions, self._state = self._step(seen, self._state, self._policy)
+        return acted(self._interface, actions[0])
 
     def predict(
         self,
@@ -137,8 +133,7 @@ class Agent:
         self, seen: Observation, memory: list[np.ndarray], policy: ControllerPolicy
     ) -> list[np.ndarray]:
         """The parts of the next memory, and then the actions."""
-        _, (rng,) = self._state
-        before = Memory(*map(torch.from_numpy, memory)), [rng] * len(memory[0])
+        before = Memory(*map(torch.from_numpy, memory)), [self._rng] * len(memory[0])
         actions, (after, _) = policy.act(seen, before)
         return [*(part.numpy() for part in after), actions]
 
