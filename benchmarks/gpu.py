@@ -29,6 +29,7 @@ from options import device_option
 from wm.agent import fitness
 from wm.agent.controller import controller_shape
 from wm.agent.critic import critic_shape
+from wm.agent.encoded import Encoded
 from wm.agent.experience import Experience
 from wm.agent.memory import HistoryShape
 from wm.agent.model import FeedForwardShape
@@ -37,7 +38,6 @@ from wm.agent.search import new_search
 from wm.compute.adam import Adam
 from wm.compute.devices import on_device
 from wm.config.schema import ControllerConfig, RnnConfig, VaeConfig
-from wm.data.sequences import Sequences
 from wm.files import Arrays
 from wm.models import ActionShape, ModelShape, RnnShape, VaeShape, Weights, arrays_of
 from wm.paper import assembly
@@ -106,10 +106,12 @@ def agent_fitness(shape: ModelShape, device: str) -> np.ndarray:
         weights += torch.randn_like(weights) / 20
     sizes = {"mean": (72, shape.latents), "action": (72, ACTIONS), "reward": (72,)}
     columns = {name: rng.standard_normal(size, np.float32) for name, size in sizes.items()}
-    data = Sequences(columns, np.full(8, 8), np.zeros(8, bool))
+    z = torch.tensor(columns.pop("mean"), device=device)
+    data = Encoded(z, columns | {"mark": np.arange(72)}, np.full(8, 8), np.zeros(8, bool))
     controller = controller_shape(shape, recipe)
     mean = torch.tensor(controller.initial(rng), dtype=torch.float32, device=device)
-    dream = fitness.Dreamer(recipe, model.to(device), critic.to(device), controller, trust=0.5)
+    trust = torch.tensor(0.5, device=device)
+    dream = fitness.Dreamer(recipe, model.to(device), critic.to(device), controller, trust)
     search = new_search(dream, mean, Experience(data, model, recipe, rng), rng)
     return np.concatenate([dream.score(search.ask()).cpu().numpy() for _ in range(CALLS)])
 

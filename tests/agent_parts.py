@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
+from wm.agent.encoded import Encoded
 from wm.agent.memory import HistoryShape
 from wm.agent.model import FeedForwardShape
 from wm.agent.modelling import fit_model
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
-from wm.data.sequences import Sequences
 from wm.models import ActionShape, RnnShape
 
 PUSH = ActionShape(1)
@@ -25,7 +25,13 @@ def sequences(z, actions=None, rewards=None, terminated=False):
         "reward": [np.append(own, 0) for own in rewards],
     }
     columns = {name: np.concatenate(x).astype(np.float32) for name, x in columns.items()}
-    return Sequences(columns, lengths, np.broadcast_to(terminated, lengths.shape))
+    z = columns.pop("mean")
+    columns["mark"] = np.unique(z, axis=0, return_inverse=True)[1]
+    return Encoded(torch.tensor(z), columns, lengths, np.broadcast_to(terminated, lengths.shape))
+
+
+def trusting(trust):
+    return torch.tensor(trust, dtype=torch.float64)
 
 
 def network(latents, action=PUSH, memory=None, categories=()):
@@ -43,6 +49,6 @@ def fitted(model, data, updates=300):
     """Returns the steps that it has learned from."""
     rng, replay = np.random.default_rng(0), Replay()
     replay.training = data
-    data.calibrate(model, rng, fresh=True, extremes=True)
+    data.calibrate(model, rng, fresh=True)
     recipe = Recipe(model_first_updates=updates, model_rate=0.03, batch_size=8, sequence_length=32)
     return fit_model(model, replay, recipe, rng, fresh=True)[0]

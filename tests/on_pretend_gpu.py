@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from collections import Counter
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -17,13 +18,14 @@ from test_models import ACTIONS
 
 import wm
 import wm.run.pipeline
-from wm.agent.agent import Agent
+from wm.agent.fitness import Dreamer
+from wm.agent.replay import Replay
 from wm.agent.targets import earned_trust
 from wm.compute.graphs import Graphed
 from wm.compute.replaying import Varying, replayed, uniform
-from wm.data.sequences import Sequences
 from wm.pool.inline import InlinePool
 from wm.progress import Warnings
+from wm.run.learn.learner import AgentLearner
 from wm.run.snapshots import read_snapshot
 
 DEVICE, counts = torch.device("pretend"), pretend_gpu.counts
@@ -71,32 +73,30 @@ def learned_run(env, settings, run):
 
 
 def round_costs(env, settings, run, factor=1):
-    """The counts of each round after the prefill's, with `factor` times the work in a round."""
+    """The counts of each round after the prefill's, with `factor` times the work in a round.
+    Each round's trust asks for other dreams."""
     work = {"model_updates": 3, "critic_updates": 6, "generations": 3, "encoder_updates": 3}
     settings = settings | {f"agent.{name}": factor * x for name, x in work.items()}
     settings = SHORT_LEARN | settings | {"loop.max_rounds": 5, "agent.units_growth": 1000}
     del settings["loop.updates_per_step"]
-    rounds, improve, on = [], Agent.improve, Sequences.on
+    rounds, learn, encode = [], AgentLearner._round, Replay.encode
+    trusts = iter([0.3, 0.9, 0.0, 0.6, 1.0])
 
-    def counted(*args):
+    def counted(learner, round, *args):
         counts.clear()
-        figures = improve(*args)
-        rounds.append(dict(counts))
-        return figures
+        outcome = learn(learner, round, *args)
+        rounds.append(counts | Counter(validated=round.validated))
+        return outcome
 
-    def steady_trust(*args):
-        """It differs in each round, but gives dreams of one length and share."""
-        return 0.6 + earned_trust(*args) / 1000
-
-    def counted_column(*args):
-        before, column = counts["sent"], on(*args)
-        counts["sent of the replay"] += counts["sent"] - before
-        return column
+    def counted_encoding(*args):
+        before = counts["sent"]
+        encode(*args)
+        counts["sent for the replay"] += counts["sent"] - before
 
     with (
-        patch.object(Agent, "improve", counted),
-        patch.object(Sequences, "on", counted_column),
-        patch("wm.agent.agent.earned_trust", steady_trust),
+        patch.object(AgentLearner, "_round", counted),
+        patch.object(Replay, "encode", counted_encoding),
+        patch("wm.agent.agent.earned_trust", lambda *args: 0 * earned_trust(*args) + next(trusts)),
     ):
         wm.learn(env, 400, output=run, overrides=settings, debug=True)
     return rounds[1:]
@@ -126,7 +126,8 @@ def on_both(folder, work):
     for device in (torch.device("cpu"), DEVICE):
         counts.clear()
         wm.run.pipeline.device_for = lambda *_, device=device: device
-        found[device.type] = work(folder / device.type)
+        with patch.object(Dreamer, "is_padded", True):  # Or the CPU would draw fewer numbers.
+            found[device.type] = work(folder / device.type)
     return found | {"counts": dict(counts)}
 
 

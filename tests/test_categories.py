@@ -100,7 +100,7 @@ def test_a_category_that_was_seen_once_in_many_steps_is_dreamt_from_as_a_categor
     data = sequences([np.eye(4)[values]])
     model = network(4, categories=((0, 4),))
     for _ in range(5):
-        data.calibrate(model, rng, fresh=True, extremes=True)
+        data.calibrate(model, rng, fresh=True)
         state = State(torch.eye(4)[[3] * 50], *model.blank(50))
         z = predict(model, state, torch.zeros(50, 1), 1, rng).state.z
         assert z.sum(1).tolist() == [1] * 50

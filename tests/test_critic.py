@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from agent_parts import network, sequences
+from agent_parts import network, sequences, trusting
 
 from wm.agent.critic import critic_shape
 from wm.agent.experience import Experience
 from wm.agent.fitness import Dreamer
 from wm.agent.imagine import Actor, lambda_returns
+from wm.agent.lessons import Segments, Teacher, lessons_of
 from wm.agent.recipe import Recipe
-from wm.agent.targets import CriticTraining, Segments, discount_for, earned_trust, segment_returns
-from wm.compute.threads import second_thread
+from wm.agent.targets import CriticTraining, discount_for, earned_trust
+from wm.compute.threads import threads_as_lanes
 from wm.models import ActionShape, ControllerShape, Model, ModelShape, State, Transition
 from wm.seeds import private_global_random
 
@@ -73,22 +74,23 @@ def trained(model, data, trust=0, critic=None, terms=(), **settings):
     recipe, rng, fresh = replace(RECIPE, **settings), np.random.default_rng(0), critic is None
     critic = critic or critic_shape(model.shape, recipe).build()
     critic.discount.fill_(DISCOUNT)
-    dreamer = Dreamer(recipe, model, critic, GOING.shape, terms, trust)
+    dreamer = Dreamer(recipe, model, critic, GOING.shape, trusting(float(trust)), terms)
     training = CriticTraining(dreamer, data, Experience(data, model, recipe, rng), rng, fresh)
     training.advance(lambda: GOING, 1)
     training.finish()
     return critic
 
 
-def test_a_second_thread_changes_nothing_and_shows_the_search_no_unfinished_block():
+def test_threads_change_nothing_and_show_the_search_no_unfinished_block():
     data, seen = laps(True), {}
     for wanted in (False, True):
         with private_global_random(0):
             critic = critic_shape(Ring().shape, RECIPE).build()
-        rng, dreamer = np.random.default_rng(0), Dreamer(RECIPE, Ring(), critic, GOING.shape, (), 0)
+        rng = np.random.default_rng(0)
+        dreamer = Dreamer(RECIPE, Ring(), critic, GOING.shape, trusting(0.7))
         experience = Experience(data, dreamer.model, RECIPE, rng)
-        with second_thread(wanted) as start:
-            training = CriticTraining(dreamer, data, experience, rng, True, start)
+        with threads_as_lanes(wanted) as lanes:
+            training = CriticTraining(dreamer, data, experience, rng, True, lanes)
             seen[wanted] = []
             for share in (0.1, 0.1, 0.5, 1):
                 training.advance(lambda: GOING, share)
@@ -154,8 +156,8 @@ def test_a_later_reward_counts_as_far_as_the_actor_would_have_acted_alike(taken,
     states = State(torch.zeros(2, 1, 1), *model.blank(2, 1))
     actions, rewards = torch.tensor([[[0.0, 1, 1]], [taken]]), torch.tensor([[1.0], [10]])
     segments = Segments(states, actions, rewards, torch.ones(2, 1), states, follows)
-    dreamer = Dreamer(recipe, model, critic, actor.shape)
-    returns = segment_returns(segments, dreamer, actor, np.random.default_rng(0))
+    dreamer = Dreamer(recipe, model, critic, actor.shape, trusting(1))
+    returns = lessons_of(dreamer, actor, segments, np.random.default_rng(0)).returns(critic)
     assert returns.ravel().tolist() == pytest.approx([1 + DISCOUNT * weight * 10, 10])
 
 
@@ -223,6 +225,30 @@ def test_a_reward_term_counts_in_real_and_in_dreamt_steps(trust):
 
     critic = trained(Ring(), laps(False), trust, terms=[toll], dreamt_share=1)
     np.testing.assert_allclose(values(critic), -ALL_LAPS, atol=0.05)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(("trust", "length", "share"), [(0, 0, 0), (0.5, 2, 0.25), (1, 5, 1)])
+def test_the_trust_sets_the_share_and_the_length_of_its_dreams_on_a_gpu_too(
+    trust, length, share, padded, monkeypatch
+):
+    """A dreamt step earns 1 and a real one 0, so a return tells how many steps it had left."""
+    monkeypatch.setattr(Dreamer, "is_padded", padded)
+    recipe = replace(RECIPE, dreamt_share=1, trace=1, trial_sharpness=1000)
+    model, rng = Ring(), np.random.default_rng(0)
+    data = sequences([np.tile([1.0, 0, 0], (50, 1))])
+    critic = critic_shape(model.shape, recipe).build()
+    critic.discount.fill_(1)
+
+    def wage(state, actions, after):
+        return 1 - state.z[..., 2]  # With the ring's own reward.
+
+    dreamer = Dreamer(recipe, model, critic, GOING.shape, trusting(trust), [wage])
+    teacher = Teacher(dreamer, Experience(data, model, recipe, rng), torch.tensor(0.0), rng)
+    block = teacher.block(GOING, 5)
+    returns = block.targets(critic)[1][block.batches].ravel()
+    shares = returns.long().bincount() / len(returns)
+    assert shares.tolist() == pytest.approx([1 - share, *[share / max(length, 1)] * length])
 
 
 def test_trust_goes_to_whichever_predicts_real_steps_better():

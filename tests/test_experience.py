@@ -62,7 +62,7 @@ def test_a_state_has_the_memory_of_its_piece_and_of_the_warm_up_before(memory, w
     for row, episode, step in zip(rows, *places(experience, rows), strict=True):
         first = data.first_rows[episode]
         past = slice(first + max(0, step // 8 * 8 - warmup), first + step + 2)
-        z, actions = (torch.tensor(data.columns[name][None, past]) for name in ("mean", "action"))
+        z, actions = data.z[None, past], torch.tensor(data.columns["action"][None, past])
         with mixed_precision(model.device):
             along = model.states_along(z, actions)
         before_and_after = experience.states(torch.stack([row, row + 1]))
@@ -101,15 +101,6 @@ def test_steps_are_drawn_by_their_priority_even_from_a_sample(most):
     expected = (lengths * priorities)[:4]
     shares = np.bincount(np.concatenate(drawn)) / 50_000
     assert shares == pytest.approx(expected / expected.sum(), rel=0.1)
-
-
-def test_a_latent_with_a_deviation_is_drawn_and_the_data_stay_as_they_are():
-    data = sequences(np.zeros((20, 50, 2)))
-    data.columns["std"] = np.tile(np.float32([0.1, 2]), (1000, 1))
-    experience = table(data)
-    deviations = experience.states(all_rows(experience)).z.std(0)
-    assert deviations.tolist() == pytest.approx([0.1, 2], rel=0.1)
-    assert not data.columns["mean"].any()
 
 
 @pytest.mark.parametrize(("levelling", "share"), [(0, 0.01), (0.5, 1 / (1 + 99**0.5)), (1, 0.5)])

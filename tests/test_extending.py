@@ -114,7 +114,7 @@ def test_a_layer_added_to_a_model_reaches_training_dreams_play_and_export(
         snapshot, env = read_snapshot(run), wm.DreamEnv(run)
         dynamics = frozen(snapshot.model)
         starts = State(torch.tensor(SEEN[None]).float(), *dynamics.blank(1, len(SEEN)))
-        dreamer = Dreamer(Recipe(), dynamics, None, snapshot.controller)
+        dreamer = Dreamer(Recipe(), dynamics, None, snapshot.controller, torch.tensor(1.0))
         (fitness,) = dreamer.score(Vectors(starts, 0, torch.tensor(snapshot.parameters[None])))
         env.reset(seed=0)
         return np.array([fitness, env.step([1])[1]])

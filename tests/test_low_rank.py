@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from agent_parts import network, sequences
+from agent_parts import network, sequences, trusting
 from test_models import ACTIONS
 
 from wm.agent.controller import controller_shape, first_parameters
@@ -46,9 +46,9 @@ def searching(action=BOX, memory="lstm", z=None, last_layer=0, **settings):
         weights += torch.randn_like(weights) / 5
     data = sequences(z, np.zeros((*z[:, 1:].shape[:2], action.size)))
     shape = controller_shape(model.shape, recipe)
-    mean = first_parameters(shape, model.shape, ENCODER, data.columns["mean"], recipe, rng)
+    mean = first_parameters(shape, model.shape, ENCODER, data.z.numpy(), recipe, rng)
     shape.layers(mean)[-1][:] = last_layer
-    dream = Dreamer(recipe, model, None, shape)
+    dream = Dreamer(recipe, model, None, shape, trusting(1))
     return dream, PairedSearch(dream, torch.tensor(mean), InTurn(data, model, recipe, rng), rng)
 
 
@@ -156,10 +156,22 @@ def test_a_lead_counts_up_to_the_largest_lead_and_ties_do_not_shrink_it():
 def test_a_dream_lasts_as_long_as_the_trust_within_the_horizon(trust, steps):
     dream, search = searching(horizon=6)
     made = []
-    dream.trust = trust
+    dream.trust = trusting(trust)
     dream.terms = [lambda state, actions, after: made.append(1) or 0 * actions[..., 0]]
     dream.score(search.ask())
     assert len(made) == steps
+
+
+@pytest.mark.parametrize("trust", [0, 0.2, 0.6, 1])
+def test_the_steps_that_a_gpu_dreams_beyond_that_change_no_fitness(trust, monkeypatch):
+    dream, search = searching(horizon=6)
+    dream.critic, dream.trust = critic_shape(dream.model.shape, SMALL).build(), trusting(trust)
+    dream.critic.members[0].head.weight.normal_()
+    pairs = search.ask()
+    exact = dream.score(pairs)
+    monkeypatch.setattr(Dreamer, "is_padded", True)
+    assert len(dream.follows()) == 6 and exact.std() > 0
+    assert torch.equal(dream.score(pairs), exact)
 
 
 def test_a_quiet_memory_moves_the_controller_as_much_as_the_latent_does():
@@ -196,7 +208,7 @@ def test_the_step_is_a_ridge_regression(features):
 @pytest.mark.parametrize("trust", [0, 0.25, 1])
 def test_a_fitness_weighs_a_discounted_dream_and_its_terms_against_the_critic_alone(trust):
     dream, search = searching(BOX, None, horizon=1, temperature=1e-9, jitter=0)
-    dream.critic, dream.trust = critic_shape(dream.model.shape, SMALL).build(), trust
+    dream.critic, dream.trust = critic_shape(dream.model.shape, SMALL).build(), trusting(trust)
     dream.terms = [lambda state, actions, after: actions.sum(-1)]
     dream.critic.centre.fill_(7)
     dream.critic.discount.fill_(0.9)

@@ -18,13 +18,14 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
         assert run["counts"]["operations"] > 100, name
         assert run["counts"]["replays"] >= 6, name
         assert run["counts"]["by CPU workers"] == 0, name
-    for name, stalls in {"vectors": 2, "pictures": 4}.items():
+    for name in ("vectors", "pictures"):
         usual, double = (seen[f"rounds of {name}, {factor}"] for factor in (1, 2))
-        assert {each["stalls"] for each in usual + double} == {stalls}, name
-        assert not any("captures" in each for each in usual[3:] + double[3:]), name
+        assert {each["stalls"] for each in usual + double} == {1}, name
+        assert usual[-1]["validated"] and usual[-1]["waits"] == double[-1]["waits"], name
+        assert not any("captures" in each for each in usual[2:-1] + double[2:-1]), name
         added = {key: double[-1][key] - usual[-1][key] for key in ("operations", "replays")}
         assert 0 < added["operations"] < 30 * added["replays"], name
-    sent = [each["sent of the replay"] for each in seen["rounds of vectors, 1"]]
+    sent = [each["sent for the replay"] for each in seen["rounds of vectors, 1"]]
     assert 0 < sent[-1] <= sent[0]
     plain, replayed = seen["replayed"]
     assert (replayed["found"], replayed["captures"]) == (pytest.approx(plain["found"]), 2)

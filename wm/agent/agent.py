@@ -27,14 +27,16 @@ from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.agent.search import new_search
 from wm.agent.targets import CriticTraining, discount_for, earned_trust
-from wm.compute.devices import upload
-from wm.compute.replaying import Varying, replayed
-from wm.compute.threads import Start, at_once
+from wm.compute.devices import upload, widest
+from wm.compute.replaying import replayed
+from wm.compute.threads import Lanes, at_once
 from wm.envs import Interface
 from wm.envs.plant import Plant
 from wm.models import ControllerShape, Model, State, Vae, weights_of
 from wm.real.policy import Snapshot
 from wm.seeds import private_global_random
+
+_WHOLE_DREAMS = 32
 
 
 class Evolution(NamedTuple):
@@ -56,6 +58,8 @@ class Figures(NamedTuple):
     held_out: dict[str, float]
     """The model's losses on the held-out episodes, and those of trivial predictors."""
     evolution: Evolution
+    dreamt: np.ndarray
+    """The returns of the whole dreams."""
 
 
 @dataclass
@@ -76,34 +80,38 @@ class Agent:
 
     @torch.no_grad()
     def improve(
-        self, replay: Replay, rng: Generator, score: Score = score_here, start: Start = at_once
+        self,
+        replay: Replay,
+        rng: Generator,
+        score: Score = score_here,
+        lanes: Lanes = at_once,
+        whole_dreams: int = 0,
     ) -> Figures:
-        """One round's learning, from all episodes so far."""
+        """One round's learning, from all episodes so far. Then it may dream episodes, each of
+        `whole_dreams` decisions."""
         recipe, model = self.recipe, self.model
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
-        scalars = {}
+        encoder_loss = None
         replay.external = external_latents(self.plant, self.encoder)
         if not self.fresh:
             if new_units:
-                scalars = fit_encoder(self.encoder, self.interface, replay, recipe, rng, False)
-            replay.encode(self.encoder, recipe)
-        scalars["trust"] = trust = self._trust(replay, rng)
+                encoder_loss = fit_encoder(self.encoder, self.interface, replay, recipe, rng, False)
+            replay.encode(self.encoder, recipe, model.device)
+        data, trust = replay.training, self._trust(replay, rng)
 
-        replay.training.calibrate(model, rng, new_units, extremes=True)
+        data.calibrate(model, rng, new_units)
         experience, model_loss = fit_model(model, replay, recipe, rng, self.fresh)
         if self.ensemble and new_units:
             fit_ensemble(self.ensemble, model, experience, recipe, rng)
         self.before_the_search(replay, experience, rng, new_units)
         terms = self._reward_terms(replay, experience, rng)
 
-        networks = (model, self.critic, self.controller)
-        dreamer = Dreamer(recipe, *networks, terms, Varying(trust), self._steer)
+        dreamer = Dreamer(recipe, model, self.critic, self.controller, trust, terms, self._steer)
         generations = recipe.first_generations if self.fresh else recipe.generations
         training = None
         if self.critic:
-            discount = discount_for(self.interface.decisions, replay.training, recipe)
-            self.critic.discount.fill_(discount)
-            training = CriticTraining(dreamer, replay.training, experience, rng, self.fresh, start)
+            self.critic.discount.fill_(discount_for(self.interface.decisions, data, recipe))
+            training = CriticTraining(dreamer, data, experience, rng, self.fresh, lanes)
         search = new_search(dreamer, self._parameters(), experience, rng)
         means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
         scores, began = [], time.perf_counter()
@@ -117,16 +125,18 @@ class Agent:
         parameters = torch.stack(list(means)).mean(0)
         critic_loss = training and training.finish()
         held_out = held_out_figures(model, replay.held_out, recipe, rng)
+        firsts = data.at(rng.choice(data.first_rows, _WHOLE_DREAMS * bool(whole_dreams)))
+        dreamt = self.dreamt_returns(firsts, whole_dreams, rng, parameters)
+        steps = generations * recipe.population * recipe.dreams_per_candidate * dreamer.length
 
         # A GPU has all its work by now, so these readings wait for it only once.
-        model_loss.checked()
-        if critic_loss:
-            scalars["critic_loss"] = critic_loss.checked()
+        losses = (loss for loss in (encoder_loss, model_loss, critic_loss) if loss)
+        scalars = {f"{loss.name}_loss": loss.checked() for loss in losses} | {"trust": float(trust)}
+        del scalars["model_loss"]  # Its held-out losses say more.
         self.parameters, self.fresh = parameters.cpu().numpy(), False
-        first, last = (scores[n].cpu().double().numpy() for n in (0, -1))
-        dreamt = generations * recipe.population * recipe.dreams_per_candidate * dreamer.steps
-        evolution = Evolution(generations, first, last, dreamt / (time.perf_counter() - began))
-        return Figures(scalars, {name: float(x) for name, x in held_out.items()}, evolution)
+        first, last, returns = (x.cpu().double().numpy() for x in (scores[0], scores[-1], dreamt))
+        evolution = Evolution(generations, first, last, int(steps) / (time.perf_counter() - began))
+        return Figures(scalars, {k: float(x) for k, x in held_out.items()}, evolution, returns)
 
     def before_the_search(
         self, replay: Replay, experience: Experience, rng: Generator, new_units: bool
@@ -145,15 +155,15 @@ class Agent:
             weights_of(self.anchor) if self.anchor else None,
         )
 
-    def _trust(self, replay: Replay, rng: Generator) -> float:
+    def _trust(self, replay: Replay, rng: Generator) -> Tensor:
         """It must be asked before the round's steps are learned from."""
-        recipe = self.recipe
+        recipe, certain = self.recipe, widest(torch.ones((), device=self.model.device))
         if not self.critic:
-            return 1.0
+            return certain
         if recipe.trust != "auto":
-            return recipe.trust
+            return recipe.trust * certain
         if self.fresh:
-            return recipe.first_trust
+            return recipe.first_trust * certain
         few = replace(recipe, working_steps=2 * recipe.regression_starts)
         terms = self._reward_terms(replay, Experience(replay.training, self.model, few, rng), rng)
         unseen = Experience(replay.unseen, self.model, few, rng)
@@ -186,11 +196,10 @@ class Agent:
         return Actor(self.controller, outputs, steer=self._steer)
 
     @torch.no_grad()
-    def dreamt_returns(self, z: Tensor, steps: int, rng: Generator) -> np.ndarray:
+    def dreamt_returns(self, z: Tensor, steps: int, rng: Generator, parameters: Tensor) -> Tensor:
         """Of whole episodes that begin at `z` `[N, Z]`, with the model's rewards alone."""
         state = State(z[None], *self.model.blank(1, len(z)))
-        actor = self._actor(self._parameters())
-        dream_of = replayed(partial(imagine, self.model, actor), self.model.device)
+        dream_of = replayed(partial(imagine, self.model, self._actor(parameters)), z.device)
         total = z.new_zeros(1, len(z))
         alive = z.new_ones(1, len(z))
         for _ in range(steps):  # One at a time, as a long dream's states would fill the memory.
@@ -198,7 +207,7 @@ class Agent:
             total = total + alive * dream.rewards[0]
             alive = alive * dream.survivals[0]
             state = dream.states[-1]
-        return total[0].cpu().numpy().astype(np.float64)
+        return total[0]
 
 
 @torch.no_grad()
@@ -213,15 +222,16 @@ def new_agent(
     """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
         encoder = placed(encoder_shape(interface, recipe).build(), device)
-        fit_encoder(encoder, interface, replay, recipe, rng, fresh=True)
+        if loss := fit_encoder(encoder, interface, replay, recipe, rng, fresh=True):
+            loss.checked()
         replay.external = external_latents(plant, encoder)
-        replay.encode(encoder, recipe)
+        replay.encode(encoder, recipe, device)
         model = model_shape(interface, recipe).build().to(device)
         critic = critic_shape(model.shape, recipe).build().to(device) if recipe.discount else None
         ensemble = ensemble_shape(model, recipe).build().to(device) if recipe.pessimism else None
         anchor = anchor_shape(model.shape, recipe, plant).build() if plant.max_change else None
     controller = controller_shape(model.shape, recipe)
-    latents = replay.training.columns["mean"][: recipe.regression_starts]
+    latents = replay.training.z[: recipe.regression_starts].cpu().numpy()
     parameters = first_parameters(controller, model.shape, encoder, latents, recipe, rng)
     networks = (encoder, model, critic, ensemble, controller, parameters)
     return Agent(recipe, interface, *networks, True, plant, anchor and anchor.to(device))

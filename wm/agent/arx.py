@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.agent.clone import Clone
+from wm.agent.encoded import Encoded
 from wm.agent.experience import Experience
 from wm.agent.memory import History, HistoryShape
 from wm.agent.model import FeedForward, FeedForwardShape
 from wm.agent.recipe import Recipe
 from wm.agent.regression import fit_linear
 from wm.compute.devices import full_precision, upload
-from wm.data.sequences import Sequences
 from wm.models import State
 
 
@@ -114,7 +114,7 @@ class Arx(FeedForward):
         own = torch.cat([z, self.history(entries.unflatten(-1, (shape.kept.ages, -1)))], -1)
         return torch.cat([action, own if noise is None else own + noise, linear], -1), linear
 
-    def prepare(self, data: Sequences, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:
+    def prepare(self, data: Encoded, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:
         if fresh:
             actions = torch.from_numpy(data.columns["action"][data.rows_of_steps()])
             self.action_centre.copy_(

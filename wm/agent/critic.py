@@ -91,7 +91,10 @@ class Critic(nn.Module):
             return torch.stack([member(inputs) for member in self.members])
 
     def forward(self, model: Model, state: State, actions: Tensor) -> Tensor:
-        units = self.units(self.inputs(model, state, actions))[: self.counted].amin(0)
+        return self.values(self.inputs(model, state, actions))
+
+    def values(self, inputs: Tensor) -> Tensor:
+        units = self.units(inputs)[: self.counted].amin(0)
         return torch.addcmul(self.centre, self.scale, units).clamp(*self.limits)
 
     def loss(self, inputs: Tensor, returns: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from wm.agent.clips import Clips
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Frames, Replay
 from wm.agent.seeing import fit_picture
-from wm.agent.training import tensors
+from wm.agent.training import LastLoss, tensors
 from wm.envs import Interface
 from wm.models import Vae, VaeShape
 from wm.models.actions import action_shape
@@ -62,8 +62,9 @@ def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
 
 def fit_encoder(
     encoder: Vae, interface: Interface, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
-) -> dict[str, float]:
+) -> LastLoss | None:
     """A standardiser has nothing to learn but its units."""
+    replay.encoder = None
     pictures = encoder.shape.learns
     if fresh or encoder.shape.vector or not pictures:  # A picture keeps its first units.
         sample = Frames(list(replay.episodes())).spread(encoder.shape.calibration_frames)
@@ -72,6 +73,6 @@ def fit_encoder(
         encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)
         encoder.to(device)
     if not pictures:
-        return {}
+        return None
     clips = Clips(list(replay.episodes()), action_shape(interface), recipe)
-    return {"encoder_loss": fit_picture(encoder.parts["image"], clips, recipe, rng, fresh)}
+    return fit_picture(encoder.parts["image"], clips, recipe, rng, fresh)

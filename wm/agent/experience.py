@@ -9,10 +9,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from wm.agent.encoded import Encoded
 from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.replaying import batch_size_for, replayed
-from wm.data.sequences import Sequences
 from wm.models import Memory, Model, State
 
 _AT_ONCE = 1024
@@ -38,7 +38,7 @@ class Experience:
     It holds at most about `recipe.working_steps` steps, so a round costs the same in any run.
     """
 
-    def __init__(self, data: Sequences, model: Model, recipe: Recipe, rng: Generator) -> None:
+    def __init__(self, data: Encoded, model: Model, recipe: Recipe, rng: Generator) -> None:
         self._device = model.device
         counts = -(-data.lengths // recipe.piece_steps)
         episodes = np.arange(len(counts)).repeat(counts)
@@ -53,21 +53,16 @@ class Experience:
         self._sizes = warmups + lengths + 1
         places = _counting(self._sizes) - warmups.repeat(self._sizes)
         rows = (data.first_rows[episodes] + firsts).repeat(self._sizes) + places
-        sent = self._tensor(rows)
-        self._z, self.actions, self.rewards = (
-            data.on(self._device, name).index_select(0, sent)
-            for name in ("mean", "action", "reward")
-        )
-        if "std" in data.columns:
-            normal = rng.standard_normal(self._z.shape, np.float32)
-            self._z += self._tensor(data.columns["std"][rows] * normal)
+        self._z = upload(data.at(rows), self._device)
+        self.actions = self._tensor(data.columns["action"][rows])
+        self.rewards = self._tensor(data.columns["reward"][rows])
         ended = np.isin(rows, (data.first_rows + data.lengths - 1)[data.terminated])
         self.ended = self._tensor(ended.astype(np.float32))
         self._external, self._horizon = data.external, recipe.horizon
         self._last_rows = self._tensor((np.cumsum(self._sizes) - 1).repeat(self._sizes))
         (self._steps,) = np.nonzero((places >= 0) & (places < lengths.repeat(self._sizes)))
         """The rows that count. The others warm a memory up, or end a piece."""
-        marks = data.marks[rows[self._steps]]
+        marks = data.columns["mark"][rows[self._steps]]
         _, kinds, repeats = np.unique(marks, return_inverse=True, return_counts=True)
         self._chances = np.cumsum(weights.repeat(lengths) / repeats[kinds] ** recipe.levelling)
         self._remember(model)

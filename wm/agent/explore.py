@@ -6,12 +6,12 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from wm.agent.encoded import Encoded
 from wm.agent.experience import Experience
 from wm.agent.recipe import Recipe
 from wm.compute.devices import mixed_precision
 from wm.compute.products import linear, second_moments
 from wm.compute.replaying import Varying
-from wm.data.sequences import Sequences
 from wm.models import Model, State
 
 
@@ -39,7 +39,7 @@ class Novelty:
         return self.weight * (self.deviation(after).clamp(max=self.largest) - 1)
 
 
-def novelty_weight(data: Sequences, decisions: int, recipe: Recipe) -> float:
+def novelty_weight(data: Encoded, decisions: int, recipe: Recipe) -> float:
     """In units of the reward. It fades with the run's `decisions`, once there is more to seek."""
     lowest, highest = data.reward_moments()[2:]
     size = data.reward_size()

@@ -46,27 +46,43 @@ class Dreamer:
     model: Model
     critic: Critic | None
     controller: ControllerShape
-    terms: Sequence[RewardTerm] = ()
-    trust: float = 1.0
+    trust: Tensor
     """At each step, the weight of dreaming on against asking the critic."""
+    terms: Sequence[RewardTerm] = ()
     steer: Steer | None = None
 
     @property
-    def steps(self) -> int:
-        """Those of a dream: as many as the trust lasts on average, within the horizon."""
-        if not self.trust:
-            return 0
-        return round(1 / max(1 - self.trust, 1 / self.recipe.horizon))
+    def length(self) -> Tensor:
+        """The steps of a dream that count: as many as the trust lasts on average, within the
+        horizon."""
+        lasts = 1 / (1 - self.trust).clamp(min=1 / self.recipe.horizon)
+        return lasts.round().long() * (self.trust > 0)
+
+    @property
+    def is_padded(self) -> bool:
+        """On a GPU no size follows the trust. To read it would be a wait, and each size a graph."""
+        return not self.trust.is_cpu
+
+    def room_for(self, count: Tensor, most: int) -> int:
+        return most if self.is_padded else int(count)
+
+    def follows(self) -> Tensor:
+        """For each step that is dreamt: 1 if the next one counts."""
+        length = self.length
+        steps = self.room_for(length, self.recipe.horizon)
+        return (torch.arange(steps, device=length.device) + 1 < length).float()
 
     @torch.inference_mode()
     def score(self, candidates: Candidates) -> Tensor:
         """Each candidate's fitness."""
         rng = np.random.default_rng(candidates.seed)
         fitness = replayed(self._fitness, self.model.device)
-        return fitness(replace(candidates, seed=0), self.steps, rng)  # One graph for all seeds.
+        return fitness(replace(candidates, seed=0), rng)  # One graph for all seeds.
 
-    def _fitness(self, candidates: Candidates, steps: int, rng: Generator) -> Tensor:
+    def _fitness(self, candidates: Candidates, rng: Generator) -> Tensor:
         recipe, model, critic = self.recipe, self.model, self.critic
+        trust, follows = self.trust.float(), self.follows()
+        steps = len(follows)
         # Drawing the choices makes the fitness change smoothly with their logits.
         outputs = candidates.outputs(self.controller, model)
         actor = Actor(self.controller, outputs, recipe.jitter, sharpness=1, steer=self.steer)
@@ -79,8 +95,8 @@ class Dreamer:
         returns = values[0]
         if steps:
             continues = [x * (critic.discount if critic else 1) for x in dream.survivals]
-            dreamt = lambda_returns(dream.rewards, continues, values[1:], [self.trust] * steps)
-            returns = returns.lerp(dreamt[0], self.trust)
+            dreamt = lambda_returns(dream.rewards, continues, values[1:], [*(trust * follows)])
+            returns = returns.lerp(dreamt[0], trust)
         return candidates.fitness(widest(returns))
 
 

@@ -8,13 +8,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
+from wm.agent.encoded import Encoded
 from wm.agent.imagine import RewardTerm
 from wm.agent.recipe import Recipe
 from wm.agent.training import Descent, descend, tensors
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.products import Dense
 from wm.compute.replaying import Varying
-from wm.data.sequences import Sequences
 from wm.envs.plant import Plant
 from wm.models import ActionShape, Model, State, Vae
 from wm.models.dynamics import cross_entropy
@@ -32,7 +32,7 @@ def external_latents(plant: Plant, encoder: Vae) -> list[int]:
     return [*plant.external, *turned, *(place + len(angles) for place in turned)]
 
 
-def limit_price(data: Sequences, recipe: Recipe) -> Varying:
+def limit_price(data: Encoded, recipe: Recipe) -> Varying:
     return Varying(recipe.limit_price * (data.reward_size() or 1))
 
 
@@ -71,7 +71,7 @@ class Cost(nn.Module):
         return -self.price * self.logits(state.z, actions, after.z).sigmoid()
 
 
-def fit_cost(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Cost | None:
+def fit_cost(model: Model, data: Encoded, recipe: Recipe, rng: Generator) -> Cost | None:
     """None, until a step has had one. Half of a batch has, so that a rare one is not ignored."""
     rows, columns = data.rows_of_steps(), data.columns
     if not len(costly := rows[columns["cost"][rows]]):
@@ -83,9 +83,9 @@ def fit_cost(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> C
     def losses() -> Iterator[Tensor]:
         while True:
             own = np.concatenate([rng.choice(rows, _BATCH // 2), rng.choice(costly, _BATCH // 2)])
-            arrays = {name: columns[name][own] for name in ("mean", "action", "cost")}
-            batch = tensors(arrays | {"next": columns["mean"][own + 1]}, model.device)
-            logits = cost.logits(batch["mean"], batch["action"], batch["next"])
+            arrays = {name: columns[name][own] for name in ("action", "cost")}
+            batch = tensors({**arrays, "z": data.at(own), "next": data.at(own + 1)}, model.device)
+            logits = cost.logits(batch["z"], batch["action"], batch["next"])
             yield cross_entropy(logits, batch["cost"].float()).mean()
 
     updates = min(recipe.clone_updates, recipe.model_first_updates)
@@ -94,7 +94,7 @@ def fit_cost(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> C
 
 
 def limit_terms(
-    plant: Plant, encoder: Vae, model: Model, data: Sequences, recipe: Recipe, rng: Generator
+    plant: Plant, encoder: Vae, model: Model, data: Encoded, recipe: Recipe, rng: Generator
 ) -> list[RewardTerm]:
     terms: list[RewardTerm] = []
     if plant.limits:

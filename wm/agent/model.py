@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from wm.agent.categories import Categories
+from wm.agent.encoded import Encoded
 from wm.agent.experience import Experience, Steps
 from wm.agent.memory import History, HistoryShape
 from wm.agent.recipe import Recipe
 from wm.compute.products import Dense
-from wm.data.sequences import Sequences
 from wm.models import Batch, Memory, Model, ModelShape, Noise, State
 from wm.models.dynamics import (
     LOG_STD_RANGE,
@@ -181,7 +181,7 @@ class FeedForward(Model):
         outcome = self.outcome_losses(rewards.clamp(*self.reward_range), end_logit, batch)
         return {"latent": best_gaussian_loss(mean, next_z, goes_on)} | outcome
 
-    def prepare(self, data: Sequences, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:
+    def prepare(self, data: Encoded, recipe: Recipe, rng: Generator, fresh: bool) -> Experience:
         """The steps that its gradients will come from."""
         return Experience(data, self, recipe, rng)
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wm.agent.arx import ArxShape
 from wm.agent.categories import one_hot_places
+from wm.agent.encoded import Encoded
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.experience import Experience
 from wm.agent.memory import HistoryShape
@@ -18,7 +19,6 @@ from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.agent.training import Descent, LastLoss, Trainer, descend, tensors
 from wm.compute.devices import upload
-from wm.data.sequences import Sequences
 from wm.envs import Interface
 from wm.models import Batch, MdnRnn, Model, ModelShape, RnnShape
 from wm.models.actions import action_shape
@@ -75,7 +75,7 @@ def fit_model(
 
 def _fit_feed_forward(
     model: FeedForward,
-    data: Sequences,
+    data: Encoded,
     descent: Descent,
     recipe: Recipe,
     rng: Generator,
@@ -97,13 +97,13 @@ def _fit_feed_forward(
     return experience, trainer.finish()
 
 
-def _held_out_batch(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
+def _held_out_batch(model: Model, data: Encoded, recipe: Recipe, rng: Generator) -> Batch:
     length = recipe.sequence_length
     windows = min(recipe.held_out_steps, 2 * int(data.lengths.sum())) // length + 1
     return tensors(data.batch(rng, windows, length), model.device)
 
 
-def held_out_figures(model: Model, data: Sequences, recipe: Recipe, rng: Generator) -> Batch:
+def held_out_figures(model: Model, data: Encoded, recipe: Recipe, rng: Generator) -> Batch:
     """The model's losses, beside those of trivial predictors."""
     batch = _held_out_batch(model, data, recipe, rng)
     return model.held_out_losses(batch) | model.baselines(batch)

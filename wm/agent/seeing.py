@@ -10,7 +10,7 @@ from torch import Tensor
 
 from wm.agent.clips import Clips
 from wm.agent.recipe import Recipe
-from wm.agent.training import Descent, Trainer, tensors
+from wm.agent.training import Descent, LastLoss, Trainer, tensors
 from wm.compute.devices import full_precision
 from wm.models import Batch
 from wm.models.dynamics import masked_mean
@@ -23,8 +23,7 @@ _TINY = 1e-6
 
 def fit_picture(
     picture: Picture, clips: Clips, recipe: Recipe, rng: Generator, fresh: bool
-) -> float:
-    """Returns the last loss."""
+) -> LastLoss:
     updates = recipe.encoder_first_updates if fresh else recipe.encoder_updates
     rate = recipe.encoder_rate * (1 if fresh else recipe.encoder_later_rate)
     descent = Descent("encoder", updates, rate, recipe.encoder_decay, recipe.encoder_schedule)
@@ -38,7 +37,7 @@ def fit_picture(
     batches, frames = _CLIPS_FOR_UNITS
     samples = (tensors(clips.draw(rng, frames, 1), device) for _ in range(batches))
     picture.take_units(torch.cat([picture.look(each["image"][:, 0])[0] for each in samples]))
-    return last.checked()
+    return last
 
 
 def loss(picture: Picture, clips: Batch, recipe: Recipe) -> Tensor:

@@ -1,7 +1,7 @@
 """The one gradient loop, for all of the agent's networks."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from wm.compute.adam import Adam, one_cycle
 from wm.compute.devices import mixed_precision, upload
 from wm.compute.replaying import Varying, replayed
 from wm.errors import RunFailed
-from wm.files import Arrays
 from wm.models import Batch
 
 
@@ -30,8 +29,8 @@ class Descent:
     gradient_limit: float | None = None
 
 
-def tensors(arrays: Arrays, device: torch.device) -> Batch:
-    return {name: upload(torch.from_numpy(array), device) for name, array in arrays.items()}
+def tensors(arrays: Mapping[str, Any], device: torch.device) -> Batch:
+    return {name: upload(torch.as_tensor(array), device) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)

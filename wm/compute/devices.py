@@ -104,7 +104,7 @@ def widest(tensor: Tensor) -> Tensor:
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
     """From pageable memory, a copy to CUDA would wait for all the work before it."""
-    if device.type == "cuda" and tensor.numel():
+    if device.type == "cuda" and tensor.is_cpu and tensor.numel():
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

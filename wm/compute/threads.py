@@ -1,25 +1,30 @@
 """Work beside the caller's. torch lets go of Python's lock in each operation."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 
-Start = Callable[[Callable[[], None]], Future[None]]
-"""Begins a piece of work. Its result must not depend on when it runs."""
+Lanes = Callable[[str, Callable[[], Any]], Future[Any]]
+"""Begins a piece of work, which follows the earlier ones in the lane of that name. Its result must
+not depend on when it runs."""
 
 
-def at_once(work: Callable[[], None]) -> Future[None]:
-    work()
-    done: Future[None] = Future()
-    done.set_result(None)
+def at_once(lane: str, work: Callable[[], Any]) -> Future[Any]:
+    done: Future[Any] = Future()
+    done.set_result(work())
     return done
 
 
 @contextmanager
-def second_thread(wanted: bool) -> Iterator[Start]:
-    """Each operation in it has as many threads as the caller's."""
-    settings = (torch.get_num_threads(),)
-    with ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=settings) as thread:
-        yield thread.submit if wanted else at_once
+def threads_as_lanes(wanted: bool) -> Iterator[Lanes]:
+    """Each operation in them has as many threads as the caller's."""
+    count = (torch.get_num_threads(),)
+    with ExitStack() as stack:
+        threads: dict[str, Executor] = defaultdict(
+            lambda: stack.enter_context(ThreadPoolExecutor(1, "", torch.set_num_threads, count))
+        )
+        yield (lambda lane, work: threads[lane].submit(work)) if wanted else at_once

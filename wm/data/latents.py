@@ -53,7 +53,7 @@ def _cached(store: EpisodeStore, entries: Entries, vae: Vae, paths: list[Path]) 
 
 
 class Latents(Sequences):
-    """Stored episodes under a VAE, mapped from the disk."""
+    """Stored episodes under a VAE, with the columns `mean` and `std`, mapped from the disk."""
 
     def __init__(self, store: EpisodeStore, entries: Entries, vae: Vae, cache: Path) -> None:
         with files.writing(cache):
@@ -62,6 +62,10 @@ class Latents(Sequences):
         columns = mapped_table(cache, _cached(store, entries, vae, self.files))
         lengths = np.array([entry.length for entry in entries])
         super().__init__(columns, lengths, np.array([entry.terminated for entry in entries]))
+
+    def latents(self, rng: Generator, rows: np.ndarray) -> np.ndarray:
+        mean, std = self.columns["mean"][rows], self.columns["std"][rows]
+        return np.asarray(mean + std * rng.standard_normal(mean.shape, np.float32))
 
     def windows(
         self, rng: Generator, episodes: np.ndarray, starts: np.ndarray, span: int

@@ -1,7 +1,7 @@
 """Encoded episodes as one table, and the windows that training draws from it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,14 +38,14 @@ def encode(vae: Vae, observations: Mapping[str, np.ndarray]) -> tuple[np.ndarray
 def encode_episodes(vae: Vae, episodes: Sequence[Episode]) -> Arrays:
     names = episodes[0].observations
     seen = {name: np.concatenate([each.observations[name] for each in episodes]) for name in names}
-    return columns_with(posteriors(vae, seen), episodes)
+    mean, std = encode(vae, seen)
+    return {"mean": mean, "std": std} | step_columns(episodes)
 
 
-def columns_with(latents: Tensor, episodes: Sequence[Episode]) -> Arrays:
-    """Those of `Sequences`, from the episodes' `posteriors`."""
-    mean, std = latents.cpu().numpy()
+def step_columns(episodes: Sequence[Episode]) -> Arrays:
+    """Those that all `Sequences` have."""
     rewards = np.concatenate([np.append(each.rewards, 0) for each in episodes])
-    columns = {"mean": mean, "std": std, "action": action_rows(episodes), "reward": rewards}
+    columns = {"action": action_rows(episodes), "reward": rewards}
     return {name: column.astype(np.float32, copy=False) for name, column in columns.items()}
 
 
@@ -55,36 +55,18 @@ def action_rows(episodes: Sequence[Episode]) -> np.ndarray:
 
 
 class Sequences:
-    """`columns` hold T + 1 rows for each episode: the latent's `mean`, its `std` if it has one,
-    and the `action` and `reward`, which the last row lacks."""
+    """`columns` hold T + 1 rows for each episode, with the `action` and `reward`, which the last
+    row lacks. A subclass has the latents."""
 
     def __init__(self, columns: Arrays, lengths: np.ndarray, terminated: np.ndarray) -> None:
         self.columns, self.lengths, self.terminated = columns, lengths, terminated
         self.first_rows = np.cumsum(lengths + 1) - lengths - 1
         self.priorities: np.ndarray | None = None
         """How often each episode's steps are drawn, relative to the others'. None: equally."""
-        self.external: list[int] = []
-        """The places in a latent that no action affects."""
-        self.sent: dict[str, Tensor] = {}
-        """The first rows of columns, as far as a GPU already has them."""
 
-    def on(self, device: torch.device, name: str) -> Tensor:
-        """A column. Only the rows that the device lacks are sent."""
-        column = torch.from_numpy(self.columns[name])
-        if device.type == "cpu":
-            return column
-        if name not in self.sent:
-            self.sent[name] = upload(column, device)
-        elif (count := len(self.sent[name])) < len(column):
-            self.sent[name] = torch.cat([self.sent[name], upload(column[count:], device)])
-        return self.sent[name]
-
-    @cached_property
-    def marks(self) -> np.ndarray:
-        """A hash of each latent."""
-        z = self.columns["mean"]
-        factors = np.random.default_rng(0).bit_generator.random_raw(z.shape[1])
-        return np.einsum("ij,j", z.view(np.uint32), factors)
+    def latents(self, rng: Generator, rows: np.ndarray) -> np.ndarray | Tensor:
+        """`[..., Z]`, as a model learns from them."""
+        raise NotImplementedError
 
     def reward_moments(self) -> np.ndarray:
         """`[4, 2]`: the means, deviations, minima and maxima of running rewards and of final ones.
@@ -110,25 +92,18 @@ class Sequences:
         """All but each episode's last."""
         return np.delete(np.arange((self.lengths + 1).sum()), self.first_rows + self.lengths)
 
-    def calibrate(self, model: Model, rng: Generator, fresh: bool, extremes: bool = False) -> None:
-        """Give a model the units of these data. With `extremes`, its bounds miss no rare value."""
-        sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
-        goes_on = sample["ended"][:, 0] == 0
-        pairs = torch.from_numpy(sample.pop("z")[goes_on if goes_on.any() else slice(None)])
-        if extremes:
-            pairs[:2] = torch.from_numpy(self.extremes())[: len(pairs), None]
+    def calibrate(self, model: Model, rng: Generator, fresh: bool) -> None:
+        """Give a model the units of these data."""
+        z, next_z = upload(self.transitions(rng), model.device).unbind(1)
         rewards = upload(torch.tensor(self.reward_moments()).float(), model.device)
         hazard = float(self.terminated.sum() / self.lengths.sum())
-        z, next_z = upload(pairs, model.device).unbind(1)
         model.calibrate(z, next_z, rewards, hazard, fresh)
 
-    def extremes(self) -> np.ndarray:
-        """`[2, Z]`. What follows a termination is often blank, and does not count."""
-        z = self.columns["mean"]
-        counts = np.ones((len(z), 1), bool)
-        counts[(self.first_rows + self.lengths)[self.terminated]] = False
-        low = z.min(0, where=counts, initial=np.inf)
-        return np.stack([low, z.max(0, where=counts, initial=-np.inf)])
+    def transitions(self, rng: Generator) -> Tensor:
+        """`[N, 2, Z]`: a sample of steps, without terminations unless all are."""
+        sample = self.windows(rng, *self.positions(rng, CALIBRATION_STEPS), 1)
+        pairs, goes_on = torch.as_tensor(sample["z"]), np.flatnonzero(sample["ended"] == 0)
+        return pairs[upload(torch.from_numpy(goes_on), pairs.device)] if len(goes_on) else pairs
 
     def positions(self, rng: Generator, count: int, lead: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Episodes and steps, uniform over all decisions; each first step counts `lead` more times.
@@ -156,21 +131,19 @@ class Sequences:
 
     def windows(
         self, rng: Generator, episodes: np.ndarray, starts: np.ndarray, span: int
-    ) -> Arrays:
+    ) -> dict[str, Any]:
         """A batch for a model's losses. Steps past an episode's end are masked, not the next's."""
         lengths = self.lengths[episodes, None]
         steps = starts[:, None] + np.arange(span + 1)
         rows = self.rows(episodes, starts, span)
-        z = self.columns["mean"][rows]
-        if "std" in self.columns:
-            z = z + self.columns["std"][rows] * rng.standard_normal(z.shape, np.float32)
         steps = steps[:, :-1]
         ended = (steps == lengths - 1) & self.terminated[episodes, None]
         batch = {name: self.columns[name][rows[:, :-1]] for name in ("action", "reward")}
         flags = {"valid": steps < lengths, "ended": ended}
-        return batch | {"z": z} | {name: flag.astype(np.float32) for name, flag in flags.items()}
+        batch |= {name: flag.astype(np.float32) for name, flag in flags.items()}
+        return {**batch, "z": self.latents(rng, rows)}
 
-    def batch(self, rng: Generator, size: int, length: int) -> Arrays:
+    def batch(self, rng: Generator, size: int, length: int) -> dict[str, Any]:
         longest = int(self.lengths.max())
         if longest <= length:
             return self.windows(rng, self._favoured(rng, size, 1), np.zeros(size, int), longest)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from wm.agent.encoded import Encoded
 from wm.agent.recipe import Recipe
-from wm.data.sequences import Sequences
 from wm.envs import Interface
 from wm.envs.menu import whole_of
 from wm.envs.plant import action_names
@@ -17,7 +17,7 @@ _TEST_SIGNAL = (3, 0.1, 0.5)
 """In units of half an amount's range: so many times the data's spread, within these bounds."""
 
 
-def likely_external(data: Sequences, size: int, recipe: Recipe) -> list[int]:
+def likely_external(data: Encoded, size: int, recipe: Recipe) -> list[int]:
     """Of the first `size` latents, those that vary, and whose future neither the actions nor the
     other observations help to predict (a test in Granger's sense)."""
     rows = np.concatenate(
@@ -31,7 +31,7 @@ def likely_external(data: Sequences, size: int, recipe: Recipe) -> list[int]:
     inputs = _LAGS * (size + actions.shape[1])
     if size > _MOST_NUMBERS or len(rows) < _STEPS_FOR_EACH_INPUT * inputs:
         return []
-    table = np.c_[data.columns["mean"][:, :size], actions].astype(float)
+    table = np.c_[data.z[:, :size].cpu().numpy(), actions].astype(float)
     past, future = table[rows[:, None] - np.arange(_LAGS)], table[rows + 1, :size]
 
     def errors(columns: list[int]) -> np.ndarray:

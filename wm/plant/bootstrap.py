@@ -9,10 +9,10 @@ from numpy.random import Generator
 from torch import nn
 
 from wm.agent.arx import Arx, ArxShape
+from wm.agent.encoded import Encoded
 from wm.agent.modelling import fit_model, model_shape
 from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
-from wm.data.sequences import Sequences
 from wm.envs import Interface
 from wm.seeds import private_global_random
 
@@ -59,7 +59,7 @@ def new_bootstrap(interface: Interface, recipe: Recipe, members: int, rng: Gener
 
 def fit_bootstrap(
     bootstrap: Bootstrap,
-    data: Sequences,
+    data: Encoded,
     recipe: Recipe,
     rng: Generator,
     fresh: bool = True,
@@ -71,6 +71,6 @@ def fit_bootstrap(
         replay = Replay()
         replay.training = copy.copy(data)
         replay.training.priorities = np.random.default_rng(number).exponential(1, len(data.lengths))
-        data.calibrate(member, rng, new_units, extremes=True)
+        data.calibrate(member, rng, new_units)
         _, loss = fit_model(member, replay, _of_a_member(recipe), rng, fresh)
         loss.checked()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,14 +11,12 @@ from torch import Tensor
 
 from wm.agent.agent import Agent, Figures
 from wm.agent.anchor import WHOLE_RANGE, anchor_shape
+from wm.agent.encoded import Encoded
 from wm.agent.experience import Experience
-from wm.agent.fitness import Score, score_here
 from wm.agent.imagine import RewardTerm
 from wm.agent.limits import Bounds, fit_cost, limit_price
 from wm.agent.replay import Replay
 from wm.compute.devices import upload
-from wm.compute.threads import Start, at_once
-from wm.data.sequences import Sequences
 from wm.envs import Policy
 from wm.models import frozen, weights_of
 from wm.plant.bootstrap import Bootstrap, fit_bootstrap, new_bootstrap
@@ -44,10 +43,8 @@ class CautiousAgent(Agent):
     """They stay on the CPU, where a trial's small steps are faster."""
 
     @torch.no_grad()
-    def improve(
-        self, replay: Replay, rng: Generator, score: Score = score_here, start: Start = at_once
-    ) -> Figures:
-        figures = super().improve(replay, rng, score, start)
+    def improve(self, replay: Replay, rng: Generator, *options: Any) -> Figures:
+        figures = super().improve(replay, rng, *options)
         assert self.anchor
         gain = self._backed_gain(replay.training, rng) if self.anchor.reach else 0.0
         kept = gain > 0 and gain >= self.recipe.kept_gain * float(self.anchor.gain)
@@ -77,7 +74,7 @@ class CautiousAgent(Agent):
         assert self.validators
         return replace(super().snapshot(), validators=weights_of(self.validators))
 
-    def _clone(self, data: Sequences, experience: Experience, rng: Generator) -> None:
+    def _clone(self, data: Encoded, experience: Experience, rng: Generator) -> None:
         """A baseline that can be called shows what it does in dreams. The data may be another's."""
         if self.fresh:
             with private_global_random(int(rng.integers(2**31))):
@@ -91,7 +88,7 @@ class CautiousAgent(Agent):
         if self.fresh:
             self.anchor.clone.measure_spread(*logged, self.recipe)
 
-    def _lessons(self, baseline: Policy, data: Sequences, rng: Generator) -> tuple[Tensor, Tensor]:
+    def _lessons(self, baseline: Policy, data: Encoded, rng: Generator) -> tuple[Tensor, Tensor]:
         """Features `[M, F]` and the baseline's actions. Those that are taken get noise, so that the
         clone learns to recover, and not to repeat itself (Laskey et al.'s DART)."""
         assert self.validators
@@ -130,7 +127,7 @@ class CautiousAgent(Agent):
         support = Bounds(low, high, unit, limit_price(replay.training, self.recipe))
         return [*super()._reward_terms(replay, experience, rng), support]
 
-    def _backed_gain(self, data: Sequences, rng: Generator) -> float:
+    def _backed_gain(self, data: Encoded, rng: Generator) -> float:
         """Over the clone, for each step, less its standard error. It is not above 0 for a
         controller that breaks limits more often than the clone, or that leaves the data."""
         assert self.validators

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wm.agent.encoded import Encoded
 from wm.agent.limits import Cost
 from wm.agent.recipe import Recipe
-from wm.data.sequences import Sequences
 from wm.envs.plant import COST, Plant
 from wm.models import Vae
 from wm.plant.trial import Step
@@ -45,9 +45,9 @@ class Conduct:
         return bool(own <= other)
 
 
-def support_of(data: Sequences, recipe: Recipe) -> Tensor:
+def support_of(data: Encoded, recipe: Recipe) -> Tensor:
     """`[2, Z]`: the least and the greatest latent that the data back."""
-    low, high = torch.from_numpy(data.extremes())
+    low, high = data.extremes().cpu()
     margin = recipe.support_margin * (high - low).clamp(min=1)
     margin[data.external] = torch.inf
     return torch.stack([low - margin, high + margin])

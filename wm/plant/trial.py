@@ -14,9 +14,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from wm.agent.encoded import Encoded
 from wm.agent.imagine import predict
 from wm.agent.recipe import Recipe
-from wm.data.sequences import Sequences
 from wm.envs import Policy
 from wm.models import Model, State, Vae
 from wm.real.policy import ControllerPolicy
@@ -73,7 +73,7 @@ class Windows:
         return torch.arange(len(self.real))[:, None] % self.real.sum(0).long()
 
 
-def windows_of(data: Sequences, recipe: Recipe) -> Windows:
+def windows_of(data: Encoded, recipe: Recipe) -> Windows:
     """They are spread evenly over the data."""
     counts = -(-data.lengths // recipe.trial_steps)
     spans = [
@@ -86,7 +86,7 @@ def windows_of(data: Sequences, recipe: Recipe) -> Windows:
     kept = spans[:: -(-len(spans) // recipe.trial_windows)]
     firsts, lengths, terminated = map(np.array, zip(*kept, strict=True))
     steps = np.arange(lengths.max())[:, None]
-    rows, z = firsts + steps % lengths, data.columns["mean"]
+    rows, z = firsts + steps % lengths, data.z.cpu().numpy()
     real, ended = steps < lengths, terminated & (steps % lengths == lengths - 1)
     # What follows a termination is often blank.
     arrays = [z[rows], z[rows + ~ended], data.columns["action"][rows], data.columns["reward"][rows]]

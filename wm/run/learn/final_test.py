@@ -237,4 +237,5 @@ def _dreamt(job: Job, snapshot: Snapshot, decisions: int) -> dict[str, float]:
     seen = {name: np.stack([each[name] for each in firsts]) for name in firsts[0]}
     mean, _ = encode(agent.encoder, seen)
     rng = generator(job.config.seed, Purpose.REPORT)
-    return describe(agent.dreamt_returns(torch.tensor(rng.choice(mean, _DREAMS)), decisions, rng))
+    z, parameters = torch.tensor(rng.choice(mean, _DREAMS)), torch.tensor(snapshot.parameters)
+    return describe(agent.dreamt_returns(z, decisions, rng, parameters).double().numpy())

@@ -51,7 +51,7 @@ def _episodes(job: Job, encoder: Vae) -> Replay:
     data = Replay()
     data.played = [Played(store.read(x), 0, x.file in held_out) for x in store.entries]
     data.external = external_latents(job.plant, encoder)
-    data.encode(encoder, recipe)
+    data.encode(encoder, recipe, torch.device("cpu"))
     return data
 
 

@@ -13,9 +13,9 @@ from wm.agent.agent import Agent, new_agent
 from wm.agent.encoders import compresses, encoder_shape
 from wm.agent.fitness import Candidates, Dreamer, score_here
 from wm.agent.replay import Played, Replay
-from wm.compute.devices import repeatable_gradients, upload, using_threads
+from wm.compute.devices import repeatable_gradients, using_threads
 from wm.compute.replaying import forget_graphs
-from wm.compute.threads import second_thread
+from wm.compute.threads import threads_as_lanes
 from wm.data.episodes import Episode
 from wm.data.table import Table
 from wm.models import frozen
@@ -38,7 +38,6 @@ from wm.seeds import Purpose, generator
 
 log = logging.getLogger(__name__)
 
-_WHOLE_DREAMS = 32
 _LARGEST_TABLE = 2**30
 """In bytes. Each is an open file, and is freed only once all its episodes are dropped."""
 
@@ -89,20 +88,16 @@ class AgentLearner:
         self._fill_replay(round.number)
         agent = self._resident.pop(round.number - 1, None)
         agent = agent or self._agent(previous.snapshot() if previous else None, rng)
+        if isinstance(agent, CautiousAgent):  # The last round's might carry a state over.
+            agent.baseline = baseline_in(job.config, job.store.interface, job.baseline)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
-        with second_thread(job.pool.size > 1 and job.device.type == "cpu") as start:
-            figures = agent.improve(replay, rng, self._score, start)
+        whole_dreams = compared_decisions(job) if round.validated else 0
+        with threads_as_lanes(job.pool.size > 1 and job.device.type == "cpu") as lanes:
+            figures = agent.improve(replay, rng, self._score, lanes, whole_dreams)
         write_snapshot(stage / round.snapshot_name, agent.snapshot())
-        if not job.config.cautious:  # A baseline might carry a state from round to round.
-            self._resident = {round.number: agent}
+        self._resident = {round.number: agent}
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)
-        dreamt = np.zeros(0)
-        if round.validated:
-            data = replay.training
-            z = data.columns["mean"][rng.choice(data.first_rows, _WHOLE_DREAMS)]
-            starts = upload(torch.from_numpy(z), job.device)
-            dreamt = agent.dreamt_returns(starts, compared_decisions(job), rng)
         summary = {
             "snapshot": round.snapshot_name,
             DISPOSABLE: thins_out(job.config),
@@ -110,7 +105,7 @@ class AgentLearner:
             "generations": figures.evolution.generations,
             "fitness": describe(figures.evolution.last_fitness),
             "rescored": describe(figures.evolution.first_fitness),
-            "dream": describe(dreamt),
+            "dream": describe(figures.dreamt),
             "losses": figures.held_out,
             "scalars": figures.scalars | _baselines(figures.held_out),
             "updates_per_second": speed,
@@ -130,10 +125,7 @@ class AgentLearner:
         else:
             agent = new_agent(interface, recipe, self._replay, rng, job.device, job.plant)
             _tell_of(agent)
-        if not job.config.cautious:
-            return agent
-        baseline = baseline_in(job.config, interface, job.baseline)
-        return CautiousAgent(**vars(agent), baseline=baseline, validators=validators)
+        return CautiousAgent(**vars(agent), validators=validators) if job.config.cautious else agent
 
     def _fill_replay(self, newest: int) -> None:
         """Only the episodes that are new since the last round are read."""
