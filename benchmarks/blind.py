@@ -11,7 +11,8 @@ from wm.config.schema import CollectConfig
 from wm.envs import seeded_env
 from wm.envs.explore import explorer
 from wm.gui.observer import GuiObserver
-from wm.real.evaluate import describe, score
+from wm.real.evaluate import score
+from wm.real.intervals import describe
 from wm.real.play import Rules
 from wm.run.folder import Run
 from wm.run.snapshots import read_snapshot

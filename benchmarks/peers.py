@@ -12,7 +12,7 @@ from wm.config import CollectConfig
 from wm.config.loading import read_config
 from wm.envs import probe_env, seeded_env
 from wm.envs.making import DEFAULT_TIME_LIMIT
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.run.learn.request import LONGEST_TEST
 from wm.seeds import Purpose, seeds
 

@@ -34,7 +34,7 @@ from options import QUIET
 from plant_envs import PI
 
 import wm
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.seeds import Purpose, seeds
 
 ROWS, EPISODES, PEER_UPDATES = 10_000, 30, 10_000

@@ -24,7 +24,7 @@ from torch import nn
 from wm.config.layers import validate
 from wm.config.loading import load
 from wm.envs import probe_env, seeded_env
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.seeds import Purpose, seed, seeds
 
 CONFIG = validate(load("doom").layer)

@@ -12,7 +12,8 @@ import torch
 
 from wm.envs import seeded_env
 from wm.gui.observer import GuiObserver
-from wm.real.evaluate import describe, score
+from wm.real.evaluate import score
+from wm.real.intervals import describe
 from wm.real.play import Rules
 from wm.real.policy import ControllerPolicy
 from wm.run.folder import Run

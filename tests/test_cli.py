@@ -1,7 +1,5 @@
 import json
 import re
-import subprocess
-import sys
 
 import gymnasium
 import pytest
@@ -86,12 +84,20 @@ def test_a_failed_run_has_status_1(tmp_path):
     assert "the pole fell over" in command("run", "-c", config, cwd=tmp_path, status=1)[1]
 
 
-def test_help_does_not_import_torch():
-    program = [sys.executable, "-X", "importtime", "-m", "wm", "--help"]
-    done = subprocess.run(program, capture_output=True, text=True, check=True)
-    assert "train-controller" in done.stdout
-    assert "click" in done.stderr
-    assert "torch" not in done.stderr
+@pytest.mark.parametrize(
+    ("arguments", "printed"),
+    [
+        ("--help", "train-controller"),
+        ("compare run", "validation"),
+        ("check --data log.csv --observation a --action u --reward r", "a vector of 1"),
+    ],
+)
+def test_a_command_that_runs_no_model_does_not_import_torch(run, arguments, printed):
+    rows = (f"{n % 7 / 10},{n % 11 / 10},{n % 13 / 10}\n" for n in range(1000))
+    (run.parent / "log.csv").write_text("a,u,r\n" + "".join(rows))
+    out, err = command(*arguments.split(), cwd=run.parent, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert printed in out and "click" in err
+    assert "torch" not in err
 
 
 def test_config_prints_a_file_that_check_accepts(tmp_path):

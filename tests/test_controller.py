@@ -9,7 +9,7 @@ from wm import files
 from wm.config.schema import ControllerConfig
 from wm.optimisers.cma_es import CmaEs
 from wm.paper.dream import Dreamer
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.real.select import choose, ranks, shortlist
 from wm.run import pipeline
 from wm.run.folder import Run

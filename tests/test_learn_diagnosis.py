@@ -10,7 +10,7 @@ from support import BRIEF_LEARN, QUIET
 
 import wm
 from wm.cli.commands import group
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.run.folder import Run
 from wm.run.results import table
 from wm.run.verdict import verdict

@@ -72,6 +72,20 @@ def test_a_vector_run(tmp_path):
     assert "beats random play" in page.text and page.problems == []
 
 
+def test_a_repeated_command_makes_the_report_again_only_if_that_would_differ(tmp_path):
+    def learn(more=None):
+        overrides = BRIEF | {"logging.report": True} | (more or {})
+        return wm.learn("toy_envs:Slider-v0", 800, output=tmp_path, overrides=overrides, debug=True)
+
+    page, first = tmp_path / "report.html", learn()
+    whole, written = page.read_bytes(), page.stat().st_mtime_ns
+    assert learn() == first and page.stat().st_mtime_ns == written
+    page.write_bytes(whole[:-100])
+    assert learn() == first and page.read_bytes() == whole
+    learn({"logging.project": "another-project"})
+    assert "another-project" in page.read_text()
+
+
 def test_a_picture_run_with_a_constant_reward(tmp_path):
     page = page_of(tmp_path, "wm/Dodge-v0", PICTURES)
     page.check(compresses=True)

@@ -6,7 +6,7 @@ import pytest
 from support import BRIEF_LEARN, SMALL_ENCODER, command
 
 import wm
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.run.folder import Run
 from wm.run.results import remarks
 

@@ -50,6 +50,15 @@ def test_each_gpu_has_a_worker_of_its_own_which_ends_with_the_pool(tmp_path):
     assert not any(map(alive, pids))
 
 
+def test_tasks_that_come_one_by_one_start_only_one_worker():
+    with SpawnPool(3, 60) as pool:
+        seats = set()
+        for _ in range(4):
+            time.sleep(0.2)  # Its thread is idle again.
+            seats.add(pool.result(pool.submit(worker_index)))
+    assert seats == {0}
+
+
 POOLS = {
     "inline": InlinePool,
     "spawn": lambda: SpawnPool(2, 60),

@@ -5,7 +5,7 @@ import pytest
 from support import LEARNS_MATCH, command, results, train
 
 import wm
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.run.folder import Run
 from wm.tools.report.diagnosis import diagnose
 from wm.tools.report.evidence import Evidence

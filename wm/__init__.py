@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Everything in the subpackages may cha
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from wm.compute.garbage import uncollected
 from wm.errors import BadInput, RunFailed
 from wm.registration import register_environments
 
@@ -37,4 +38,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'wm' has no attribute '{name}'")
     tools = {"DreamEnv": "dream_env", "DreamVectorEnv": "dream_env", "WorldModel": "world_model"}
     module = f"wm.tools.{tools[name]}" if name in tools else "wm.api"
-    return getattr(importlib.import_module(module), name)
+    with uncollected():
+        return getattr(importlib.import_module(module), name)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wm import files
+from wm.compute.garbage import uncollected
 from wm.config import ConfigSource, layer_of_values, validate
 from wm.config.document import Node
 from wm.errors import BadInput, WmError
@@ -14,6 +15,7 @@ from wm.run.provenance import module_folders
 from wm.run.request import Request, make_request
 from wm.run.results import gather
 from wm.seeds import private_global_random
+from wm.tools.report.kept import kept_diagnosis
 
 if TYPE_CHECKING:
     from wm.tools.agent import Agent
@@ -69,8 +71,9 @@ def learn(
     `reward` may be a function. The five before them describe a plant, as the options do; `baseline`
     may be the controller itself. In a script, call this under `if __name__ == "__main__":`.
     """
-    from wm.run.learn.request import learning_request
-    from wm.tools.objects import data_layer, named, plant_layer
+    with uncollected():
+        from wm.run.learn.request import learning_request
+        from wm.tools.objects import data_layer, named, plant_layer
 
     if not (callback is None or callable(callback)):
         raise BadInput(
@@ -96,7 +99,7 @@ def perform(request: Request) -> dict[str, Any]:
             results = gather(run)
             try:
                 if request.config.logging.report:
-                    results["diagnosis"] = _report(run)
+                    results["diagnosis"] = kept_diagnosis(run, results, _report)
             finally:
                 if "real" in results:
                     files.write_json(run / RESULTS, results)
@@ -143,6 +146,7 @@ def evaluate(
             return retest(folder, str(env_id), episodes, seed, clip, debug or here, baseline)
 
 
+@uncollected()
 def load(source: str | Path) -> "Agent":
     """The agent of a run folder or an exported file, with `reset`, `act` and `predict`."""
     from wm.run.snapshots import read_snapshot
@@ -151,6 +155,7 @@ def load(source: str | Path) -> "Agent":
     return Agent(read_snapshot(source))
 
 
+@uncollected()
 def export(run: str | Path, file: str | Path) -> None:
     """Write the agent as one file: `.onnx`, `.c`, or `.safetensors`, which `load` reads."""
     from wm.run.snapshots import read_snapshot, write_snapshot

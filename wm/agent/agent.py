@@ -112,6 +112,7 @@ class Agent:
         if self.critic:
             self.critic.discount.fill_(discount_for(self.interface.decisions, data, recipe))
             training = CriticTraining(dreamer, data, experience, rng, self.fresh, lanes)
+            training.begin(self._actor(self._parameters()))
         search = new_search(dreamer, self._parameters(), experience, rng)
         means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
         scores, began = [], time.perf_counter()

@@ -136,16 +136,20 @@ class CriticTraining:
         """The critic's weights after each block that is under way."""
         self._shown_updates = self._begun_updates = 0
 
+    def begin(self, actor: Actor) -> None:
+        """Keep two blocks under way. The `actor` must not change afterwards."""
+        total = self._trainer.descent.updates
+        while len(self._begun) < 2 and self._begun_updates < total:
+            updates = min(self._recipe.target_updates, total - self._begun_updates)
+            block = self._lanes("lessons", partial(self._teacher.block, actor, updates))
+            self._begun.append(self._lanes("critic", partial(self._learn, block)))
+            self._begun_updates += updates
+
     def advance(self, actor: Callable[[], Actor], share: float) -> None:
         """Until the dreamer's critic has had this `share` of the updates. `actor` gives a copy of
         the controller as it is."""
-        total = self._trainer.descent.updates
-        while self._shown_updates < math.ceil(share * total):
-            while len(self._begun) < 2 and self._begun_updates < total:
-                updates = min(self._recipe.target_updates, total - self._begun_updates)
-                block = self._lanes("lessons", partial(self._teacher.block, actor(), updates))
-                self._begun.append(self._lanes("critic", partial(self._learn, block)))
-                self._begun_updates += updates
+        while self._shown_updates < math.ceil(share * self._trainer.descent.updates):
+            self.begin(actor())
             self._shown.load_state_dict(self._begun.popleft().result())
             self._shown_updates += self._recipe.target_updates
 

@@ -13,7 +13,7 @@ from wm.agent.recipe import Recipe
 from wm.envs.plant import COST, Plant
 from wm.models import Vae
 from wm.plant.trial import Step
-from wm.real.evaluate import student
+from wm.real.intervals import student
 
 
 @dataclass

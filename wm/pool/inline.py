@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from contextlib import chdir, contextmanager, redirect_stdout
 from typing import Any
 
-from wm.compute.devices import using_threads
 from wm.pool.base import Pool, T, WorkerState
 from wm.pool.scratch import Scratch, marked
 
@@ -21,6 +20,8 @@ class InlinePool(Pool):
 
     @contextmanager
     def _like_a_worker(self) -> Iterator[None]:
+        from wm.compute.devices import using_threads  # With torch, which a check of logs spares.
+
         one = using_threads(1)
         # A debugger at a terminal needs standard output; anywhere else it is kept for results.
         output = sys.stdout if sys.stdout.isatty() else sys.stderr

@@ -30,6 +30,9 @@ class QueuedPool(Pool):
     def __init__(self, size: int) -> None:
         self.size = size
         self._tasks: queue.PriorityQueue[Task] = queue.PriorityQueue()
+        self._idle: dict[int, queue.SimpleQueue[Task]] = {}
+        """Where each thread that has no task waits for one, by its index."""
+        self._handing = threading.Lock()
         self._numbers = itertools.count()
         self._closed = threading.Event()
         self._failure: Future[Any] = Future()
@@ -48,8 +51,13 @@ class QueuedPool(Pool):
 
     def _put(self, rank: int, function: Callable[..., T], args: tuple[Any, ...]) -> "Future[T]":
         task = Task((rank, next(self._numbers)), function, args)
-        self._tasks.put(task)
+        self._offer(task)
         return task.future
+
+    def _offer(self, task: Task) -> None:
+        """The first idle worker gets it. In turns, each would load torch and the environment."""
+        with self._handing:
+            (self._idle.pop(min(self._idle)) if self._idle else self._tasks).put(task)
 
     def submit(self, function: Callable[..., T], *args: Any) -> "Future[T]":
         return self._put(_AHEAD, function, args)
@@ -62,8 +70,14 @@ class QueuedPool(Pool):
         wait_for_any(future, self._failure)
         return (future if future.done() else self._failure).result()
 
-    def _next(self) -> Task | None:
-        task = self._tasks.get()
+    def _next(self, index: int) -> Task | None:
+        own: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        with self._handing:
+            try:
+                own.put(self._tasks.get_nowait())
+            except queue.Empty:
+                self._idle[index] = own
+        task = own.get()
         return None if task.place[0] == _LEAVE else task
 
     def _fail(self, task: Task, error: Exception) -> None:

@@ -57,7 +57,7 @@ class RayPool(QueuedPool):
 
     def _serve(self, index: int, actor: Any) -> None:
         loaded: dict[str, str] = {}
-        while task := self._next():
+        while task := self._next(index):
             self._busy.add(index)
             try:
                 task.future.set_result(self._call(actor, task, loaded))
@@ -99,7 +99,7 @@ class RayPool(QueuedPool):
             return self._fail(task, RunFailed(f"A task lost {task.lost} Ray workers: {error}"))
         if not self._closed.is_set():
             log.warning("A Ray worker or its node was lost; its task is redone")
-        self._tasks.put(task)
+        self._offer(task)
 
     def _watch(self) -> None:
         deserted = 0.0

@@ -42,7 +42,7 @@ class SpawnPool(QueuedPool):
         return self._for_gpus
 
     def _feed(self, index: int) -> None:
-        while task := self._next():
+        while task := self._next(index):
             try:
                 task.future.set_result(self._attempt(index, task.function, task.args))
             except Exception as error:

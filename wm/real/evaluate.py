@@ -1,4 +1,4 @@
-"""Step 7: score a controller on real episodes, beside random play, with a 95% interval."""
+"""Step 7: score a controller on real episodes, beside random play."""
 
 import math
 from collections.abc import Iterable
@@ -9,15 +9,13 @@ import numpy as np
 
 from wm.config import CollectConfig
 from wm.envs import Env, Policy, explorer
+from wm.real.intervals import describe
 from wm.real.play import Rules, play
 from wm.real.policy import ControllerPolicy
 
 Score = dict[str, Any]
 Rival = CollectConfig | Policy
 """An explorer, or the baseline."""
-
-_T_975 = [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262]
-_Z_975 = 1.959964
 
 
 def score(env: Env, rules: Rules, policy: Policy, seed: int, horizon: int) -> Score:
@@ -80,23 +78,3 @@ def same_horizon(scores: list[Score], decisions: int, repeat: int) -> int:
         if (rewards := each.pop("rewards", None)) and uncut < decisions:
             each["early"] = sum(rewards[: uncut * repeat])
     return uncut
-
-
-def student(freedom: int) -> float:
-    """The 97.5% point of Student's t; past the table, its expansion in 1 / freedom."""
-    if freedom <= len(_T_975):
-        return _T_975[freedom - 1]
-    z = _Z_975
-    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-
-
-def describe(returns: Iterable[float]) -> dict[str, Any]:
-    """What too few episodes cannot tell is NaN, which is null in JSON."""
-    values = np.array(list(returns), float)
-    count = len(values)
-    known = values if count else np.array([math.nan])
-    with np.errstate(invalid="ignore"):
-        mean, std = float(known.mean()), float(known.std(ddof=1)) if count > 1 else math.nan
-    half = student(count - 1) * std / math.sqrt(count) if count > 1 else math.nan
-    ends = {"min": float(known.min()), "max": float(known.max())}
-    return {"mean": mean, "std": std, "ci95": [mean - half, mean + half], "episodes": count} | ends

@@ -76,7 +76,12 @@ def _enough_episodes(request: Request) -> EpisodeStore | None:
 
 def interface_for(request: Request, pool: Pool) -> Interface:
     config, begun = request.config, stored_interface(request)
-    interface = begun if config.offline else probe(config, pool, begun)
+    if config.offline:
+        interface = begun
+    elif request.interface and not config.ray:  # It has just been tried on this machine.
+        interface = read_as(request.interface, begun) if begun else request.interface
+    else:
+        interface = probe(config, pool, begun)
     if not (begun and interface):
         interface = fitted_to_sources(request, interface)
     return interface

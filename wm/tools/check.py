@@ -78,12 +78,12 @@ def check(request: Request) -> Checked:
     elif request.logs and 0 < facts["steps"] < FEWEST_STEPS and not facts["steps_of_runs"]:
         log.warning("Without an environment, learning needs at least %d steps", FEWEST_STEPS)
     else:
-        from wm.run.learn.keys import recipe_of
-        from wm.run.learn.plant import check_plant
-
         with request.blaming():
             interface = fitted_to_sources(request, None)
             if request.config.method == "agent":
+                from wm.run.learn.keys import recipe_of
+                from wm.run.learn.plant import check_plant
+
                 with importing_from(request.folders):
                     check_plant(request.config, interface, recipe_of(request.config), None)
         described = interface.described()

@@ -8,6 +8,7 @@ import numpy as np
 
 from wm import files
 from wm.errors import BadInput
+from wm.real.intervals import describe
 from wm.run.folder import Run
 from wm.run.results import duration, gather, number
 
@@ -44,8 +45,6 @@ def _curve(run: Run, results: dict[str, Any]) -> list[list[float]]:
 
 def _across(scores: list[dict[str, Any] | None]) -> dict[str, Any] | None:
     """One run's interval is over its episodes, and that of several over their means."""
-    from wm.real.evaluate import describe
-
     known = [score for score in scores if score and score["mean"] is not None]
     if not known:
         return None

@@ -11,7 +11,7 @@ from wm.data.episodes import Episode
 from wm.envs.plant import action_names
 from wm.logs.encoding import with_columns
 from wm.plant.views import in_users_units
-from wm.real.evaluate import describe, student
+from wm.real.intervals import describe, student
 from wm.run.job import Job
 
 

@@ -21,8 +21,9 @@ from wm.envs.menu import Actions
 from wm.logs.sources import IN_MEMORY
 from wm.plant.caution import clone_in
 from wm.pool import Shared
-from wm.real.evaluate import Rival, Score, describe, same_horizon, score_beside
+from wm.real.evaluate import Rival, Score, same_horizon, score_beside
 from wm.real.faults import breaches_of
+from wm.real.intervals import describe
 from wm.real.policy import ControllerPolicy, Snapshot, Translated
 from wm.run.findings import keep_first
 from wm.run.folder import Run

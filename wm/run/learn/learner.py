@@ -21,7 +21,7 @@ from wm.data.table import Table
 from wm.models import frozen
 from wm.plant.caution import CautiousAgent
 from wm.pool import Shared
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.real.policy import Snapshot
 from wm.run.history import BACKED_GAIN, round_folder
 from wm.run.job import Job, Outcome

@@ -51,11 +51,17 @@ def act_shard(
     return [Collected(played) for played in episodes]
 
 
+def _load() -> None:
+    """A worker that gets this task imports torch, while the first round is still being learned."""
+
+
 class Actors:
     def __init__(self, config: Config, pool: Pool) -> None:
         self._pool, self._count = pool, config.loop.environments
         slot = "env" if config.env.single_instance else "actor"
         self._environments = Shared(slot, Environments, for_workers(config.env), self._count)
+        if not config.offline:
+            pool.submit(_load)
 
     def collect(self, round: Round, policy: Shared | None) -> Summary:
         """A round that is already collected needs no policy."""

@@ -10,7 +10,7 @@ import torch
 from wm import files
 from wm.models import ModelShape, Weights, frozen
 from wm.paper import assembly
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.real.select import ranks
 from wm.run.folder import CACHE
 from wm.run.job import Job, Outcome

@@ -7,8 +7,9 @@ from wm import files
 from wm.config import CollectConfig
 from wm.envs.making import DEFAULT_TIME_LIMIT
 from wm.pool import Shared
-from wm.real.evaluate import Rival, Score, describe, same_horizon, score_beside, uncut_by_faults
+from wm.real.evaluate import Rival, Score, same_horizon, score_beside, uncut_by_faults
 from wm.real.faults import breaches_of, faults_in
+from wm.real.intervals import describe
 from wm.real.policy import ControllerPolicy
 from wm.run.findings import keep_first
 from wm.run.job import Job, Outcome, rewind_metrics

@@ -8,8 +8,9 @@ import numpy as np
 
 from wm import files
 from wm.pool import Shared
-from wm.real.evaluate import Score, describe, returns_of, score_candidate, uncut_by_faults
+from wm.real.evaluate import Score, returns_of, score_candidate, uncut_by_faults
 from wm.real.faults import faults_in
+from wm.real.intervals import describe
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.real.select import choose, shortlist
 from wm.run.findings import keep_first

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from wm import files
-from wm.real.evaluate import describe
+from wm.real.intervals import describe
 from wm.run.results import Results
 from wm.run.stages.evaluation import EPISODES
 from wm.run.verdict import ENOUGH_TO_TELL, verdict
