@@ -78,6 +78,7 @@ def round_costs(env, settings, run, factor=1):
     work = {"model_updates": 3, "critic_updates": 6, "generations": 3, "encoder_updates": 3}
     settings = settings | {f"agent.{name}": factor * x for name, x in work.items()}
     settings = SHORT_LEARN | settings | {"loop.max_rounds": 5, "agent.units_growth": 1000}
+    settings |= {"loop.validation_share": None} if factor > 1 else {}
     del settings["loop.updates_per_step"]
     rounds, learn, encode = [], AgentLearner._round, Replay.encode
     trusts = iter([0.3, 0.9, 0.0, 0.6, 1.0])

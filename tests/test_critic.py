@@ -251,6 +251,18 @@ def test_the_trust_sets_the_share_and_the_length_of_its_dreams_on_a_gpu_too(
     assert shares.tolist() == pytest.approx([1 - share, *[share / max(length, 1)] * length])
 
 
+@pytest.mark.parametrize("horizon", [1, 2, 3, 4, 5, 20])
+def test_a_gpu_has_room_for_the_dreams_of_any_trust(horizon, monkeypatch):
+    monkeypatch.setattr(Dreamer, "is_padded", True)
+    recipe, model = replace(RECIPE, dreamt_share=1, horizon=horizon), Ring()
+    rng, critic = np.random.default_rng(0), critic_shape(model.shape, recipe).build()
+    experience = Experience(laps(False), model, recipe, rng)
+    for trust in np.linspace(0, 1, 101):
+        dreamer = Dreamer(recipe, model, critic, GOING.shape, trusting(trust))
+        block = Teacher(dreamer, experience, torch.tensor(0.0), rng).block(GOING, 1)
+        assert len(block.counted.unique()) == recipe.critic_batch_size
+
+
 def test_trust_goes_to_whichever_predicts_real_steps_better():
     data = laps(False)
     rough, good = trained(Ring(), data, critic_first_updates=10), trained(Ring(), data)

@@ -94,6 +94,13 @@ def test_a_picture_run_with_a_constant_reward(tmp_path):
     assert page.problems[0]["stage"] == "encoder"
 
 
+@pytest.mark.parametrize("later", [{}, {"agent.model": "lstm"}, {"agent.pessimism": 0.5}])
+def test_a_diverged_encoder_is_named_and_not_what_learns_from_it(tmp_path, later):
+    wild = {"agent.encoder_later_rate": 1e30, "agent.encoder_updates": 4}
+    with pytest.raises(wm.RunFailed, match="the encoder's loss became NaN"):
+        page_of(tmp_path, "wm/Dodge-v0", PICTURES | wild | later)
+
+
 def test_a_run_from_logs(tmp_path):
     own = {k: v for k, v in BRIEF.items() if not k.startswith(("env", "collect", "loop.round"))}
     table = logs(lambda _, rng: rng.uniform(-1, 1), 20)

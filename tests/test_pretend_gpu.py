@@ -21,8 +21,9 @@ def test_whole_runs_and_their_graphs_on_a_pretend_device(tmp_path):
     for name in ("vectors", "pictures"):
         usual, double = (seen[f"rounds of {name}, {factor}"] for factor in (1, 2))
         assert {each["stalls"] for each in usual + double} == {1}, name
-        assert usual[-1]["validated"] and usual[-1]["waits"] == double[-1]["waits"], name
-        assert not any("captures" in each for each in usual[2:-1] + double[2:-1]), name
+        assert [each.get("validated", 0) for each in usual[-2:] + double[-2:]] == [0, 1, 1, 1]
+        assert usual[-1]["waits"] == double[-1]["waits"], name
+        assert not any("captures" in each for each in usual[2:-1] + double[2:]), name
         added = {key: double[-1][key] - usual[-1][key] for key in ("operations", "replays")}
         assert 0 < added["operations"] < 30 * added["replays"], name
     sent = [each["sent for the replay"] for each in seen["rounds of vectors, 1"]]

@@ -27,6 +27,7 @@ from wm.agent.recipe import Recipe
 from wm.agent.replay import Replay
 from wm.agent.search import new_search
 from wm.agent.targets import CriticTraining, discount_for, earned_trust
+from wm.agent.training import checked_at_the_end
 from wm.compute.devices import upload, widest
 from wm.compute.replaying import replayed
 from wm.compute.threads import Lanes, at_once
@@ -85,59 +86,62 @@ class Agent:
         rng: Generator,
         score: Score = score_here,
         lanes: Lanes = at_once,
-        whole_dreams: int = 0,
+        dreamt_decisions: int = 0,
     ) -> Figures:
-        """One round's learning, from all episodes so far. Then it may dream episodes, each of
-        `whole_dreams` decisions."""
+        """One round's learning, from all episodes so far. With `dreamt_decisions`, it ends by
+        dreaming whole episodes of that length."""
         recipe, model = self.recipe, self.model
         new_units = self.fresh or needs_new_units(self.encoder, replay, recipe)
-        encoder_loss = None
         replay.external = external_latents(self.plant, self.encoder)
-        if not self.fresh:
-            if new_units:
-                encoder_loss = fit_encoder(self.encoder, self.interface, replay, recipe, rng, False)
-            replay.encode(self.encoder, recipe, model.device)
-        data, trust = replay.training, self._trust(replay, rng)
+        with checked_at_the_end() as losses:
+            if not self.fresh:
+                if new_units:
+                    losses += fit_encoder(self.encoder, self.interface, replay, recipe, rng, False)
+                replay.encode(self.encoder, recipe, model.device)
+            data, trust = replay.training, self._trust(replay, rng)
 
-        data.calibrate(model, rng, new_units)
-        experience, model_loss = fit_model(model, replay, recipe, rng, self.fresh)
-        if self.ensemble and new_units:
-            fit_ensemble(self.ensemble, model, experience, recipe, rng)
-        self.before_the_search(replay, experience, rng, new_units)
-        terms = self._reward_terms(replay, experience, rng)
+            data.calibrate(model, rng, new_units)
+            experience, model_loss = fit_model(model, replay, recipe, rng, self.fresh)
+            losses.append(model_loss)
+            if self.ensemble and new_units:
+                fit_ensemble(self.ensemble, model, experience, recipe, rng)
+            self.before_the_search(replay, experience, rng, new_units)
+            terms = self._reward_terms(replay, experience, rng)
 
-        dreamer = Dreamer(recipe, model, self.critic, self.controller, trust, terms, self._steer)
-        generations = recipe.first_generations if self.fresh else recipe.generations
-        training = None
-        if self.critic:
-            self.critic.discount.fill_(discount_for(self.interface.decisions, data, recipe))
-            training = CriticTraining(dreamer, data, experience, rng, self.fresh, lanes)
-            training.begin(self._actor(self._parameters()))
-        search = new_search(dreamer, self._parameters(), experience, rng)
-        means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
-        scores, began = [], time.perf_counter()
-        for generation in range(1, generations + 1):
+            networks = (model, self.critic, self.controller)
+            dreamer = Dreamer(recipe, *networks, trust, terms, self._steer)
+            generations = recipe.first_generations if self.fresh else recipe.generations
+            training = None
+            if self.critic:
+                self.critic.discount.fill_(discount_for(self.interface.decisions, data, recipe))
+                training = CriticTraining(dreamer, data, experience, rng, self.fresh, lanes)
+                training.begin(self._actor(self._parameters()))
+            search = new_search(dreamer, self._parameters(), experience, rng)
+            means: deque[Tensor] = deque(maxlen=recipe.averaged_generations)
+            scores, began = [], time.perf_counter()
+            for number in range(1, generations + 1):
+                if training:
+                    training.advance(lambda: self._actor(search.mean.clone()), number / generations)
+                tasks = search.ask().split(recipe.dreams_per_task)
+                scores.append(torch.cat(score(dreamer, tasks)))
+                search.tell(scores[-1])
+                means.append(search.mean.clone())
+            parameters = torch.stack(list(means)).mean(0)
             if training:
-                training.advance(lambda: self._actor(search.mean.clone()), generation / generations)
-            tasks = search.ask().split(recipe.dreams_per_task)
-            scores.append(torch.cat(score(dreamer, tasks)))
-            search.tell(scores[-1])
-            means.append(search.mean.clone())
-        parameters = torch.stack(list(means)).mean(0)
-        critic_loss = training and training.finish()
-        held_out = held_out_figures(model, replay.held_out, recipe, rng)
-        firsts = data.at(rng.choice(data.first_rows, _WHOLE_DREAMS * bool(whole_dreams)))
-        dreamt = self.dreamt_returns(firsts, whole_dreams, rng, parameters)
-        steps = generations * recipe.population * recipe.dreams_per_candidate * dreamer.length
+                losses.append(training.finish())
 
-        # A GPU has all its work by now, so these readings wait for it only once.
-        losses = (loss for loss in (encoder_loss, model_loss, critic_loss) if loss)
-        scalars = {f"{loss.name}_loss": loss.checked() for loss in losses} | {"trust": float(trust)}
-        del scalars["model_loss"]  # Its held-out losses say more.
+            held_out = held_out_figures(model, replay.held_out, recipe, rng)
+            firsts = data.at(rng.choice(data.first_rows, _WHOLE_DREAMS if dreamt_decisions else 0))
+            dreamt = self.dreamt_returns(firsts, dreamt_decisions, rng, parameters)
+            steps = generations * recipe.population * recipe.dreams_per_candidate * dreamer.length
+
+        # A GPU had all its work before the first of these readings, so they wait only once.
         self.parameters, self.fresh = parameters.cpu().numpy(), False
+        scalars = {f"{x.name}_loss": float(x.loss) for x in losses if x is not model_loss}
         first, last, returns = (x.cpu().double().numpy() for x in (scores[0], scores[-1], dreamt))
         evolution = Evolution(generations, first, last, int(steps) / (time.perf_counter() - began))
-        return Figures(scalars, {k: float(x) for k, x in held_out.items()}, evolution, returns)
+        errors = {name: float(x) for name, x in held_out.items()}
+        return Figures(scalars | {"trust": float(trust)}, errors, evolution, returns)
 
     def before_the_search(
         self, replay: Replay, experience: Experience, rng: Generator, new_units: bool
@@ -158,16 +162,14 @@ class Agent:
 
     def _trust(self, replay: Replay, rng: Generator) -> Tensor:
         """It must be asked before the round's steps are learned from."""
-        recipe, certain = self.recipe, widest(torch.ones((), device=self.model.device))
-        if not self.critic:
-            return certain
-        if recipe.trust != "auto":
-            return recipe.trust * certain
-        if self.fresh:
-            return recipe.first_trust * certain
+        recipe = self.recipe
+        given = recipe.first_trust if self.fresh and recipe.trust == "auto" else recipe.trust
+        if not self.critic or given != "auto":
+            trust = widest(torch.empty((), device=self.model.device))
+            return trust.fill_(float(given) if self.critic else 1)
         few = replace(recipe, working_steps=2 * recipe.regression_starts)
         terms = self._reward_terms(replay, Experience(replay.training, self.model, few, rng), rng)
-        unseen = Experience(replay.unseen, self.model, few, rng)
+        unseen = Experience(replay.unseen(), self.model, few, rng)
         actor = self._actor(self._parameters())
         return earned_trust(self.model, self.critic, actor, unseen, recipe, rng, terms)
 
@@ -223,7 +225,7 @@ def new_agent(
     """The encoder learns first, since the controller's first features depend on it."""
     with private_global_random(int(rng.integers(2**31))):
         encoder = placed(encoder_shape(interface, recipe).build(), device)
-        if loss := fit_encoder(encoder, interface, replay, recipe, rng, fresh=True):
+        for loss in fit_encoder(encoder, interface, replay, recipe, rng, fresh=True):
             loss.checked()
         replay.external = external_latents(plant, encoder)
         replay.encode(encoder, recipe, device)

@@ -62,9 +62,9 @@ def needs_new_units(encoder: Vae, replay: Replay, recipe: Recipe) -> bool:
 
 def fit_encoder(
     encoder: Vae, interface: Interface, replay: Replay, recipe: Recipe, rng: Generator, fresh: bool
-) -> LastLoss | None:
-    """A standardiser has nothing to learn but its units."""
-    replay.encoder = None
+) -> list[LastLoss]:
+    """A standardiser has no loss, and nothing to learn but its units."""
+    replay.forget_latents()
     pictures = encoder.shape.learns
     if fresh or encoder.shape.vector or not pictures:  # A picture keeps its first units.
         sample = Frames(list(replay.episodes())).spread(encoder.shape.calibration_frames)
@@ -73,6 +73,6 @@ def fit_encoder(
         encoder.to(cpu).calibrate(tensors(sample, cpu), recipe.rare_colour_power)
         encoder.to(device)
     if not pictures:
-        return None
+        return []
     clips = Clips(list(replay.episodes()), action_shape(interface), recipe)
-    return fit_picture(encoder.parts["image"], clips, recipe, rng, fresh)
+    return [fit_picture(encoder.parts["image"], clips, recipe, rng, fresh)]

@@ -18,6 +18,8 @@ from wm.models import State
 
 _SHARES = 20
 """oneDNN keeps memory for each size of batch that it has met, so there must be few."""
+_STEPS_FOR_EACH_DREAM = 5
+"""The fewest in a block. Dreams are shorter only at a trust that also makes their share small."""
 
 
 class Segments(NamedTuple):
@@ -115,7 +117,8 @@ class Teacher:
         actor, count = replace(actor, jitter=recipe.jitter), updates * recipe.critic_batch_size
         dreamt = (self._share * count).long()
         segments = []
-        if dreams := dreamer.room_for(-(-dreamt // self._length), count):
+        most = -(-count // min(recipe.horizon, _STEPS_FOR_EACH_DREAM))
+        if dreams := dreamer.room_for(-(-dreamt // self._length), most):
             starts = self._experience.starts(self._experience.draw(self._rng, dreams)[None])
             segments.append(self._dream(actor, starts, self._rng))
         if real := dreamer.room_for(count - dreamt, count):

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -49,8 +51,6 @@ class Replay:
 
     training: Encoded
     held_out: Encoded
-    unseen: Encoded
-    """The episodes of the latest round, or where there are none the held-out ones."""
 
     def __init__(self, mirror: Sequence[int] = ()) -> None:
         self.played: Sequence[Played] = ()
@@ -61,8 +61,7 @@ class Replay:
         """What each action becomes in a mirror, where training episodes count mirrored too."""
         self.external: list[int] = []
         """The places in a latent that no action affects."""
-        self.encoder: Vae | None = None
-        """That of the latents. Whoever changes it sets this to None."""
+        self._encoder: Vae | None = None
 
     def episodes(self, held_out: bool = False) -> Iterator[Played]:
         for played in self.played:
@@ -77,16 +76,23 @@ class Replay:
     def newest(self) -> list[Played]:
         return [played for played in self.played if played.round == self.round]
 
+    def unseen(self) -> Encoded:
+        """The episodes of the latest round, or where there are none the held-out ones."""
+        return _joined(newest) if (newest := self.newest()) else self.held_out
+
+    def forget_latents(self) -> None:
+        """For when the encoder learns. To compare its weights would be to wait for a GPU."""
+        self._encoder = None
+
     def encode(self, encoder: Vae, recipe: Recipe, device: torch.device) -> None:
-        """Make `training`, `held_out` and `unseen`. The first draws recent episodes more often."""
+        """Make `training` and `held_out`. The first draws recent episodes more often."""
         training, held_out = list(self.episodes()), list(self.episodes(held_out=True))
         for played in training + held_out:
-            if played.z is None or encoder is not self.encoder:
+            if played.z is None or encoder is not self._encoder:
                 means = posteriors(encoder, played.episode.observations)[0]
                 played.z = upload(means.clone(), device)
-        self.encoder = encoder
+        self._encoder = encoder
         self.training, self.held_out = _joined(training), _joined(held_out)
-        self.unseen = _joined(self.newest() or held_out)
         self.training.external = self.held_out.external = self.external
         self.training.priorities = priorities(training, recipe)
 
@@ -103,12 +109,14 @@ def _lazily_mirrored(episode: Episode, swaps: Sequence[int]) -> Episode:
 
 
 def _joined(episodes: list[Played]) -> Encoded:
-    """Each episode's latents become a view of it, so that they are held only once."""
+    """Each episode's latents and columns become views of it, so that they are held only once."""
     lengths = np.array([len(each.episode.actions) for each in episodes])
-    z = torch.cat([each.z for each in episodes if each.z is not None])
-    for played, own in zip(episodes, z.split_with_sizes((lengths + 1).tolist()), strict=True):
-        played.z = own
+    z = torch.cat([cast(Tensor, each.z) for each in episodes])
     columns = {k: np.concatenate([x.columns[k] for x in episodes]) for k in episodes[0].columns}
+    edges = np.cumsum([0, *(lengths + 1)]).tolist()
+    for played, (first, end) in zip(episodes, pairwise(edges), strict=True):
+        played.z = z[first:end]
+        played.columns = {name: column[first:end] for name, column in columns.items()}
     return Encoded(z, columns, lengths, np.array([each.episode.terminated for each in episodes]))
 
 

@@ -1,7 +1,8 @@
 """The one gradient loop, for all of the agent's networks."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -45,6 +46,17 @@ class LastLoss:
             advice = f"Try a lower agent.{self.name}_rate"
             raise RunFailed(f"the {self.name}'s loss became NaN or infinite. {advice}")
         return last
+
+
+@contextmanager
+def checked_at_the_end() -> Iterator[list[LastLoss]]:
+    """In their order, and after an error too: what learns from a diverged network fails with it."""
+    losses: list[LastLoss] = []
+    try:
+        yield losses
+    finally:
+        for loss in losses:
+            loss.checked()
 
 
 class Trainer:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,9 +23,9 @@ def at_once(lane: str, work: Callable[[], Any]) -> Future[Any]:
 @contextmanager
 def threads_as_lanes(wanted: bool) -> Iterator[Lanes]:
     """Each operation in them has as many threads as the caller's."""
-    count = (torch.get_num_threads(),)
+    start = partial(torch.set_num_threads, torch.get_num_threads())
     with ExitStack() as stack:
         threads: dict[str, Executor] = defaultdict(
-            lambda: stack.enter_context(ThreadPoolExecutor(1, "", torch.set_num_threads, count))
+            lambda: stack.enter_context(ThreadPoolExecutor(1, initializer=start))
         )
         yield (lambda lane, work: threads[lane].submit(work)) if wanted else at_once

@@ -25,7 +25,7 @@ from wm.plant.trial import Player, disturbances_in, player_of, replay, windows_o
 from wm.real.policy import ControllerPolicy, Snapshot
 from wm.seeds import private_global_random
 
-_LESSON_NOISE = 0.1
+_EXAMPLE_NOISE = 0.1
 
 
 def clone_in(snapshot: Snapshot) -> Snapshot:
@@ -43,8 +43,8 @@ class CautiousAgent(Agent):
     """They stay on the CPU, where a trial's small steps are faster."""
 
     @torch.no_grad()
-    def improve(self, replay: Replay, rng: Generator, *options: Any) -> Figures:
-        figures = super().improve(replay, rng, *options)
+    def improve(self, replay: Replay, rng: Generator, *more: Any, **named: Any) -> Figures:
+        figures = super().improve(replay, rng, *more, **named)
         assert self.anchor
         gain = self._backed_gain(replay.training, rng) if self.anchor.reach else 0.0
         kept = gain > 0 and gain >= self.recipe.kept_gain * float(self.anchor.gain)
@@ -83,12 +83,12 @@ class CautiousAgent(Agent):
         assert self.anchor
         steps = experience.steps(experience.weighted_rows(self.recipe.regression_steps)[0])
         logged = (self.model.features(steps.state), steps.actions)
-        lessons = self._lessons(self.baseline, data, rng) if self.baseline else logged
-        self.anchor.clone.fit(*lessons, self.recipe, rng)
+        examples = self._examples(self.baseline, data, rng) if self.baseline else logged
+        self.anchor.clone.fit(*examples, self.recipe, rng)
         if self.fresh:
             self.anchor.clone.measure_spread(*logged, self.recipe)
 
-    def _lessons(self, baseline: Policy, data: Encoded, rng: Generator) -> tuple[Tensor, Tensor]:
+    def _examples(self, baseline: Policy, data: Encoded, rng: Generator) -> tuple[Tensor, Tensor]:
         """Features `[M, F]` and the baseline's actions. Those that are taken get noise, so that the
         clone learns to recover, and not to repeat itself (Laskey et al.'s DART)."""
         assert self.validators
@@ -101,8 +101,8 @@ class CautiousAgent(Agent):
             def disturbed(z: Tensor) -> np.ndarray:
                 wanted.append(own := act(z))
                 other = self.interface.action.from_uniform(rng.random(own.shape))
-                choices = np.where(rng.random((rows, 1)) < _LESSON_NOISE, other, own)
-                amounts = (own + _LESSON_NOISE * other).clip(-1, 1)
+                choices = np.where(rng.random((rows, 1)) < _EXAMPLE_NOISE, other, own)
+                amounts = (own + _EXAMPLE_NOISE * other).clip(-1, 1)
                 return np.where(np.arange(action.size) < len(action.categories), choices, amounts)
 
             return disturbed

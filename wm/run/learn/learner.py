@@ -92,9 +92,9 @@ class AgentLearner:
             agent.baseline = baseline_in(job.config, job.store.interface, job.baseline)
         fresh = agent.fresh
         updates = recipe.model_first_updates if fresh else recipe.model_updates
-        whole_dreams = compared_decisions(job) if round.validated else 0
+        decisions = compared_decisions(job) if round.validated else 0
         with threads_as_lanes(job.pool.size > 1 and job.device.type == "cpu") as lanes:
-            figures = agent.improve(replay, rng, self._score, lanes, whole_dreams)
+            figures = agent.improve(replay, rng, self._score, lanes, decisions)
         write_snapshot(stage / round.snapshot_name, agent.snapshot())
         self._resident = {round.number: agent}
         speed = (updates + recipe.critic_updates) / (time.perf_counter() - began)

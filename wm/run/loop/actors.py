@@ -51,8 +51,8 @@ def act_shard(
     return [Collected(played) for played in episodes]
 
 
-def _load() -> None:
-    """A worker that gets this task imports torch, while the first round is still being learned."""
+def _import_this_module() -> None:
+    """As a task: its worker has loaded torch by the time that the first round is learned."""
 
 
 class Actors:
@@ -61,7 +61,7 @@ class Actors:
         slot = "env" if config.env.single_instance else "actor"
         self._environments = Shared(slot, Environments, for_workers(config.env), self._count)
         if not config.offline:
-            pool.submit(_load)
+            pool.submit(_import_this_module)
 
     def collect(self, round: Round, policy: Shared | None) -> Summary:
         """A round that is already collected needs no policy."""

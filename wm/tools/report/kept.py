@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from wm import files
-from wm.errors import DamagedFile
+from wm.errors import CannotWrite, DamagedFile
 from wm.run.folder import CACHE, CONFIG, REPORT, Run
 from wm.run.lineage import LOOP_STAGES
 from wm.run.results import Results
@@ -15,7 +15,7 @@ Diagnosis = list[dict[str, str]]
 
 
 def kept_diagnosis(run: Run, results: Results, report: Callable[[Run], Diagnosis]) -> Diagnosis:
-    """What `report` gives. It is called unless the page, and all that it shows, are as then."""
+    """What `report` gives. It is called unless the page, the config and the stages are as then."""
 
     def state() -> str:
         paths = [run / REPORT, run / CONFIG, *(run.stage(name) / RECORD for name in LOOP_STAGES)]
@@ -26,5 +26,6 @@ def kept_diagnosis(run: Run, results: Results, report: Callable[[Run], Diagnosis
     with suppress(DamagedFile, LookupError, TypeError):
         return list(files.read_json(note)[state()])
     diagnosis = report(run)
-    files.write_json(note, {state(): diagnosis})
+    with suppress(CannotWrite):
+        files.write_json(note, {state(): diagnosis})
     return diagnosis
