@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For brief work only. It saves about a fifth of the time."""
+    """For brief work only. It saves about a tenth of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
