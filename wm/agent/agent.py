@@ -131,8 +131,10 @@ class Agent:
                 losses.append(training.finish())
 
             held_out = held_out_figures(model, replay.held_out, recipe, rng)
-            firsts = data.at(rng.choice(data.first_rows, _WHOLE_DREAMS if dreamt_decisions else 0))
-            dreamt = self.dreamt_returns(firsts, dreamt_decisions, rng, parameters)
+            dreamt = torch.zeros(0)
+            if dreamt_decisions:
+                firsts = data.at(rng.choice(data.first_rows, _WHOLE_DREAMS))
+                dreamt = self.dreamt_returns(firsts, dreamt_decisions, rng, parameters)
             steps = generations * recipe.population * recipe.dreams_per_candidate * dreamer.length
 
         # A GPU had all its work before the first of these readings, so they wait only once.
@@ -163,10 +165,13 @@ class Agent:
     def _trust(self, replay: Replay, rng: Generator) -> Tensor:
         """It must be asked before the round's steps are learned from."""
         recipe = self.recipe
-        given = recipe.first_trust if self.fresh and recipe.trust == "auto" else recipe.trust
-        if not self.critic or given != "auto":
-            trust = widest(torch.empty((), device=self.model.device))
-            return trust.fill_(float(given) if self.critic else 1)
+        known = widest(torch.empty((), device=self.model.device)).fill_
+        if not self.critic:
+            return known(1)
+        if recipe.trust != "auto":
+            return known(recipe.trust)
+        if self.fresh:
+            return known(recipe.first_trust)
         few = replace(recipe, working_steps=2 * recipe.regression_starts)
         terms = self._reward_terms(replay, Experience(replay.training, self.model, few, rng), rng)
         unseen = Experience(replay.unseen(), self.model, few, rng)

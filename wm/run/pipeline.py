@@ -78,10 +78,9 @@ def interface_for(request: Request, pool: Pool) -> Interface:
     config, begun = request.config, stored_interface(request)
     if config.offline:
         interface = begun
-    elif request.interface and not config.ray:  # It has just been tried on this machine.
-        interface = read_as(request.interface, begun) if begun else request.interface
     else:
-        interface = probe(config, pool, begun)
+        tried = None if config.ray else request.interface  # Just now, on this machine.
+        interface = read_as(tried or probe(config, pool), begun)
     if not (begun and interface):
         interface = fitted_to_sources(request, interface)
     return interface

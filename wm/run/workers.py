@@ -60,10 +60,12 @@ def probe(config: Config, pool: Pool, stored: Interface | None = None) -> Interf
             "is none: this needs an environment, which `wm evaluate` takes as --env", "env.id"
         )
     interface = pool.result(pool.submit(probe_env, for_workers(config.env), config.collect))
-    return read_as(interface, stored) if stored else interface
+    return read_as(interface, stored)
 
 
-def read_as(now: Interface, then: Interface) -> Interface:
+def read_as(now: Interface, then: Interface | None) -> Interface:
+    if not then:
+        return now
     if not now.fits(then):
         message = "its spaces have changed since the episodes were collected; start a new run"
         raise BadInput(message, "env.id")
